@@ -1,0 +1,70 @@
+//! SPDX 2.3, as JSON.
+
+use serde_json::{Value, json};
+
+use super::{
+    TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp, without_nulls,
+};
+use crate::inventory::{Inspection, Package};
+
+const IMAGE: &str = "SPDXRef-image";
+const UNKNOWN: &str = "NOASSERTION";
+
+pub fn spdx(inspection: &Inspection) -> Value {
+    let installed = &inspection.inventory.packages;
+    let id = |index: usize| format!("SPDXRef-{}", identifier(index, &installed[index]));
+    let mut image = bare_package(IMAGE, subject_name(inspection), Some(inspection.image_id.as_str()));
+    image["primaryPackagePurpose"] = "CONTAINER".into();
+    let mut packages = vec![image];
+    let mut relationships = vec![relationship("SPDXRef-DOCUMENT", "DESCRIBES", IMAGE)];
+
+    for (index, one) in installed.iter().enumerate() {
+        packages.push(package(&id(index), one, inspection));
+        relationships.push(relationship(IMAGE, "CONTAINS", &id(index)));
+        relationships
+            .extend(one.depends_on.iter().map(|needed| relationship(&id(index), "DEPENDS_ON", &id(*needed))));
+    }
+    for (list, name, version, id) in agent_items(inspection) {
+        let id = format!("SPDXRef-{id}");
+        let mut item = bare_package(&id, name, version);
+        item["comment"] = format!("Listed under agent.{list} in the manifest; not installed.").into();
+        packages.push(without_nulls(item));
+        relationships.push(relationship(IMAGE, "DEPENDS_ON", &id));
+    }
+    json!({
+        "spdxVersion": "SPDX-2.3",
+        "dataLicense": "CC0-1.0",
+        "SPDXID": "SPDXRef-DOCUMENT",
+        "name": subject_name(inspection),
+        "documentNamespace": format!("https://spdx.org/spdxdocs/sandcast-{TOOL_VERSION}-{}", inspection.image_id.hex()),
+        "creationInfo": { "created": timestamp(inspection), "creators": [format!("Tool: sandcast-{TOOL_VERSION}")] },
+        "packages": packages,
+        "relationships": relationships,
+    })
+}
+
+fn bare_package(id: &str, name: &str, version: Option<&str>) -> Value {
+    json!({ "SPDXID": id, "name": name, "versionInfo": version, "downloadLocation": UNKNOWN, "filesAnalyzed": false })
+}
+
+fn package(id: &str, package: &Package, inspection: &Inspection) -> Value {
+    let mut value = bare_package(id, &package.name, Some(&package.version));
+    let expression = license_expression(package);
+    value["licenseDeclared"] = expression.unwrap_or(UNKNOWN).into();
+    value["licenseComments"] = json!(
+        package.license.as_ref().filter(|_| expression.is_none()).map(|text| format!("Stated as: {text}"))
+    );
+    value["externalRefs"] = json!(purl(package, inspection).map(|purl| {
+        [json!({ "referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl })]
+    }));
+    // Not `downloadLocation`: validators refuse one on a bare address or a private host name.
+    value["sourceInfo"] = json!(package.download.as_ref().map(|(url, _)| format!("Downloaded from {url}")));
+    value["checksums"] = json!(
+        package.download.as_ref().map(|(_, sum)| [json!({ "algorithm": "SHA256", "checksumValue": sum })])
+    );
+    without_nulls(value)
+}
+
+fn relationship(from: &str, kind: &str, to: &str) -> Value {
+    json!({ "spdxElementId": from, "relationshipType": kind, "relatedSpdxElement": to })
+}

@@ -1,0 +1,102 @@
+//! The command line: which command to run, and how its outcome is printed.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::*;
+use crate::diagnostic::{Code, Diagnostic, Failure, Result, Verdict};
+use crate::host::{terminal, undo};
+use crate::report;
+
+/// The container images that coding agents run in, from a short manifest.
+#[derive(Parser)]
+#[command(name = "sandcast", version, after_help = AFTER_HELP, max_term_width = 110)]
+struct Cli {
+    /// Start from this folder instead of the current one
+    #[arg(short = 'C', global = true, value_name = "DIR", help_heading = "Global options")]
+    folder: Option<PathBuf>,
+    /// Print one JSON document instead of text
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+An IMAGE is docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, or a bare reference: the
+engine's image if it has one, else the registry's.
+
+Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.";
+
+#[derive(Subcommand)]
+enum Command {
+    Render(render::Render),
+    Check(check::Check),
+    CheckImage(check_image::CheckImage),
+    Pins(pins::Pins),
+    Schema(schema::Schema),
+    Inspect(inspect::Inspect),
+    Diff(diff::Diff),
+    Why(why::Why),
+    Report(html_report::Report),
+    Sbom(sbom::Sbom),
+    /// Print shell completions
+    #[command(
+        after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = dispatch(&cli).unwrap_or_else(Outcome::from);
+    let printed = print(&outcome, cli.json);
+    ExitCode::from(
+        printed.map_or_else(|failure| Outcome::from(failure).exit_code(), |()| outcome.exit_code()),
+    )
+}
+
+fn dispatch(cli: &Cli) -> Result<Outcome> {
+    undo::watch_signals()?;
+    let start = cli.folder.clone().unwrap_or(".".into());
+    let folder = start.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(|| {
+        Diagnostic::new(Code::Usage, format!("{} is not a folder", start.display()))
+            .hint("check the value of `-C`")
+            .invalid()
+    })?;
+    let context = &Context::new(folder);
+    match &cli.command {
+        Command::Render(command) => command.run(context),
+        Command::Check(command) => command.run(context),
+        Command::CheckImage(command) => command.run(context),
+        Command::Pins(command) => command.run(context),
+        Command::Schema(command) => Ok(command.run()),
+        Command::Inspect(command) => command.run(context),
+        Command::Diff(command) => command.run(context),
+        Command::Why(command) => command.run(context),
+        Command::Report(command) => command.run(context),
+        Command::Sbom(command) => command.run(context),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);
+            Ok(Outcome::document(String::from_utf8_lossy(&script).into_owned()))
+        }
+    }
+}
+
+fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
+    let document = outcome.to_json().filter(|_| as_json);
+    let printed = terminal::result(document.as_deref().unwrap_or(&outcome.text)).map_err(Failure::from);
+    let unwritten = Verdict {
+        findings: printed.clone().err().map(|failure| failure.findings).unwrap_or_default(),
+        notes: Vec::new(),
+    };
+    for verdict in [&outcome.verdict, &unwritten] {
+        report::diagnostics::human(verdict).iter().for_each(|text| terminal::diagnostic(text));
+    }
+    printed
+}

@@ -1,0 +1,140 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::building::{self, BuildOptions};
+use super::context::ImageOptions;
+use super::{Context, Outcome, check};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::host::files;
+use crate::host::home::Home;
+use crate::inventory::diff::{Diff, diff};
+use crate::inventory::{Inspection, Kind};
+use crate::manifest::Class;
+use crate::oci::sha256_hex;
+use crate::project::Project;
+use crate::{attest, json, report};
+
+/// Check, build and prove each class, and show what is in it and what moved
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast check-image workstation --base bootstrap")]
+pub struct CheckImage {
+    /// By default, all
+    #[arg(value_name = "CLASS")]
+    classes: Vec<String>,
+    /// Compare with an image or a saved report instead of the last build; `release` is the newest published version
+    #[arg(long, value_name = "IMAGE|FILE|release")]
+    against: Option<String>,
+    #[command(flatten)]
+    build: BuildOptions,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Checked {
+    #[serde(flatten)]
+    inspection: Inspection,
+    stand_in_base: Option<String>,
+    diff: Option<Diff>,
+    sbom: PathBuf,
+}
+
+impl CheckImage {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let project = context.project()?;
+        let classes = project.classes(&self.classes)?;
+        let mut verdict = check::check(&project, &classes)?;
+        let mut images = Vec::new();
+        if verdict.findings.is_empty() {
+            for class in &classes {
+                images.push(self.check_one(context, &project, class, &mut verdict)?);
+            }
+        }
+        let text: Vec<String> = images.iter().map(Checked::text).collect();
+        Ok(Outcome::new(&json!({ "images": images }), text.join("\n")).with(verdict))
+    }
+
+    fn check_one(
+        &self,
+        context: &Context,
+        project: &Project,
+        class: &Class,
+        verdict: &mut Verdict,
+    ) -> Result<Checked> {
+        let home = Home::find()?;
+        let kept =
+            home.state.join("builds").join(&sha256_hex(project.root.0.as_os_str().as_encoded_bytes())[..16]);
+        let (last_build, sbom) =
+            (kept.join(format!("{}.json", class.name)), kept.join(format!("{}.cdx.json", class.name)));
+        // Read before the build, which moves the class's tag.
+        let earlier = match &self.against {
+            Some(name) => Some(context.inspect_or_read(name, Some(&class.name), &ImageOptions::default())?),
+            None => std::fs::read(&last_build).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()),
+        };
+
+        let built = building::build_checked(context, project, class, &self.build)?;
+        let inspection = built.image.inspect(&home)?;
+        verdict.notes.extend(
+            [built.notes, skipped_scripts(class, &inspection), inspection.inventory.findings()].concat(),
+        );
+        let diff = earlier.map(|earlier| diff(&earlier, &inspection));
+
+        files::write(
+            &last_build,
+            json::compact(&Inspection { image: "the last build".into(), ..inspection.clone() }),
+        )?;
+        files::write(&sbom, json::pretty(&attest::cyclonedx(&inspection)))?;
+        if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+            let markdown = report::image::markdown(&inspection, diff.as_ref());
+            fs_err::OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(summary)?
+                .write_all(markdown.as_bytes())?;
+        }
+        Ok(Checked { inspection, stand_in_base: self.build.base.clone(), diff, sbom })
+    }
+}
+
+impl Checked {
+    fn text(&self) -> String {
+        let checks = self.inspection.recipe.as_ref().map_or(0, |recipe| recipe.manifest.checks.len());
+        let stand_in = self
+            .stand_in_base
+            .as_ref()
+            .map(|base| format!(", on the stand-in base `{base}`"))
+            .unwrap_or_default();
+        let changes =
+            self.diff.as_ref().map(|diff| format!("\n{}", report::image::diff(diff))).unwrap_or_default();
+        let (contents, checks) =
+            (report::image::inspection(&self.inspection), crate::units::count(checks, "check"));
+        format!("{contents}  {checks} passed{stand_in}\n  SBOM: {}\n{changes}", self.sbom.display())
+    }
+}
+
+fn skipped_scripts(class: &Class, inspection: &Inspection) -> Vec<Diagnostic> {
+    let mut notes = Vec::new();
+    for (index, entry) in class.manifest.npm.iter().enumerate().filter(|(_, entry)| !entry.runs_scripts()) {
+        let folder = format!("/usr/local/lib/node_modules/{}", entry.name());
+        let is_inside = |path: &String| std::path::Path::new(path).starts_with(&folder);
+        let packages = inspection
+            .inventory
+            .packages
+            .iter()
+            .filter(|package| package.kind == Kind::Npm && package.has_install_script);
+        for package in packages.filter(|package| package.path.as_ref().is_some_and(is_inside)) {
+            let note = Diagnostic::new(
+                Code::SkippedScript,
+                format!("the install script of {}@{} was skipped", package.name, package.version),
+            );
+            let hint = format!(
+                "if it is needed, write `{{ \"package\": \"{}\", \"scripts\": true }}`",
+                entry.spec()
+            );
+            notes.push(note.at(class.locate(&format!("npm/{index}"))).hint(hint));
+        }
+    }
+    notes
+}

@@ -1,0 +1,86 @@
+//! What every command starts from: a folder, and from it a project, a home and images.
+
+use std::path::PathBuf;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::host::files;
+use crate::host::home::Home;
+use crate::image::Image;
+use crate::inventory::Inspection;
+use crate::oci::Platform;
+use crate::project::{Folder, Project};
+use crate::report;
+
+const MAX_SAVED_REPORT_BYTES: u64 = 200_000_000;
+
+pub struct Context {
+    pub folder: Folder,
+}
+
+#[derive(clap::Args, Default)]
+pub struct ImageOptions {
+    /// Which image of an index to read, such as linux/arm64
+    #[arg(long, value_parser = |text: &str| Platform::parse(text).ok_or("write linux/amd64 or linux/arm64"))]
+    pub platform: Option<Platform>,
+}
+
+impl Context {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder: Folder(folder) }
+    }
+
+    pub fn project(&self) -> Result<Project> {
+        Project::find(&self.folder.0)
+    }
+
+    /// The name of one of the project's classes stands for its last build.
+    pub fn image(&self, name: &str, options: &ImageOptions) -> Result<Image> {
+        let project =
+            if names_class(name) { Project::find_optional(&self.folder.0).ok().flatten() } else { None };
+        let Some(project) = project.filter(|project| project.manifest_path(name).is_ok()) else {
+            return Image::open(name, &self.folder.0, options.platform.as_ref());
+        };
+        let (engine, tag) = (crate::engine::Engine::new(), super::building::tag_of(&project, name));
+        let built = engine.find_image(&tag)?.ok_or_else(|| {
+            let problem =
+                Diagnostic::new(Code::NoSuchImage, format!("the class `{name}` has not been built here"));
+            problem.hint(format!("run `sandcast check-image {name}`")).invalid()
+        })?;
+        Ok(Image::from_engine(&engine, name, built))
+    }
+
+    pub fn inspect(&self, name: &str, options: &ImageOptions) -> Result<Inspection> {
+        self.image(name, options)?.inspect(&Home::find()?)
+    }
+
+    /// An image, or a file that `inspect --json`, `check-image --json` or `report` wrote.
+    /// Of several images in one file, `class` picks one.
+    pub fn inspect_or_read(
+        &self,
+        name: &str,
+        class: Option<&str>,
+        options: &ImageOptions,
+    ) -> Result<Inspection> {
+        let path = self.folder.join(name);
+        if !path.is_file() && !name.ends_with(".json") && !name.ends_with(".html") {
+            return self.inspect(name, options);
+        }
+        let bytes = files::read_bytes(&path, name, MAX_SAVED_REPORT_BYTES)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let json = report::html::embedded_data(&text).unwrap_or(&text).trim_start_matches('\u{feff}');
+        let saved: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        let images = saved["images"].as_array().map_or(std::slice::from_ref(&saved), Vec::as_slice);
+        let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);
+        let inspection: Option<Inspection> =
+            chosen.and_then(|image| serde_json::from_value(image.clone()).ok());
+        inspection.map(|inspection| Inspection { image: name.to_owned(), ..inspection }).ok_or_else(|| {
+            let hint = "save one with `inspect --json`, `check-image --json` or `report`; an archive is `docker-archive:FILE`";
+            Diagnostic::new(Code::Unreadable, format!("{name} is not a saved report of this image")).hint(hint).invalid()
+        })
+    }
+}
+
+/// Where a command takes `CLASS|IMAGE`, a bare word is a class.
+pub fn names_class(word: &str) -> bool {
+    !word.contains(['/', ':', '@'])
+}

@@ -1,0 +1,28 @@
+use super::context::ImageOptions;
+use super::inspect::completeness;
+use super::{Context, Outcome};
+use crate::diagnostic::Result;
+use crate::{inventory, report};
+
+/// Show the packages added, removed and changed between two images
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: sandcast diff ghcr.io/acme/acme-sandbox:1.12.0 ghcr.io/acme/acme-sandbox:1.13.0"
+)]
+pub struct Diff {
+    /// The older image, or a saved report of it
+    a: String,
+    /// The newer one
+    b: String,
+    #[command(flatten)]
+    options: ImageOptions,
+}
+
+impl Diff {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let new = context.inspect_or_read(&self.b, None, &self.options)?;
+        let old = context.inspect_or_read(&self.a, new.class.as_deref(), &self.options)?;
+        let diff = inventory::diff::diff(&old, &new);
+        Ok(Outcome::new(&diff, report::image::diff(&diff)).with(completeness(&old)).with(completeness(&new)))
+    }
+}

@@ -1,0 +1,53 @@
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::context::ImageOptions;
+use super::inspect::completeness;
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::host::files;
+use crate::inventory::diff::diff;
+use crate::report::html;
+
+/// Write one HTML page with a treemap and a searchable table
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast report workstation --out workstation.html")]
+pub struct Report {
+    /// An image, or a class for its last build
+    image: String,
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Also show the changes since this image or saved report
+    #[arg(long, value_name = "IMAGE|FILE")]
+    against: Option<String>,
+    /// Replace a file that is not one of sandcast's reports
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    options: ImageOptions,
+}
+
+impl Report {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let out = context.folder.join(&self.out);
+        let found = std::fs::read(&out).unwrap_or_default();
+        if !self.force && !found.is_empty() && html::embedded_data(&String::from_utf8_lossy(&found)).is_none()
+        {
+            let problem = Diagnostic::new(
+                Code::NotGenerated,
+                format!("{} was not written by sandcast", self.out.display()),
+            );
+            return Err(problem.hint("choose another name, or replace it with `--force`").refused());
+        }
+        let inspection = context.inspect(&self.image, &self.options)?;
+        let earlier = self
+            .against
+            .as_ref()
+            .map(|name| context.inspect_or_read(name, inspection.class.as_deref(), &self.options));
+        let changes = earlier.transpose()?.map(|earlier| diff(&earlier, &inspection));
+        files::write(&out, html::page(&inspection, changes.as_ref(), ""))?;
+        Ok(Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()))
+            .with(completeness(&inspection)))
+    }
+}

@@ -1,0 +1,18 @@
+//! One file for each verb: load, plan, act, and hand back an [`Outcome`].
+
+mod building;
+pub mod check;
+pub mod check_image;
+mod context;
+pub mod diff;
+pub mod html_report;
+pub mod inspect;
+mod outcome;
+pub mod pins;
+pub mod render;
+pub mod sbom;
+pub mod schema;
+pub mod why;
+
+pub use context::Context;
+pub use outcome::Outcome;

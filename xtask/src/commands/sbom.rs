@@ -1,0 +1,38 @@
+use super::context::ImageOptions;
+use super::inspect::completeness;
+use super::{Context, Outcome};
+use crate::diagnostic::Result;
+use crate::{attest, json};
+
+/// Print an image's bill of materials
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: sandcast sbom ghcr.io/acme/acme-sandbox:1.13.0 --format spdx > sandbox.spdx.json"
+)]
+pub struct Sbom {
+    /// An image, or a class for its last build
+    image: String,
+    #[arg(long, value_enum, default_value = "cyclonedx")]
+    format: Format,
+    #[command(flatten)]
+    options: ImageOptions,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// CycloneDX 1.6
+    Cyclonedx,
+    /// SPDX 2.3
+    Spdx,
+}
+
+impl Sbom {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let inspection = context.inspect(&self.image, &self.options)?;
+        let document = match self.format {
+            Format::Cyclonedx => attest::cyclonedx(&inspection),
+            Format::Spdx => attest::spdx(&inspection),
+        };
+        Ok(Outcome::document(json::pretty(&document)).with(completeness(&inspection)))
+    }
+}

@@ -1,0 +1,40 @@
+use super::Outcome;
+use crate::document::schema_of;
+use crate::manifest::Manifest;
+use crate::manifest::load::CLASS_ONLY_KEYS;
+use crate::settings::ProjectFile;
+
+/// Print a JSON Schema for editors
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast schema > manifest.schema.json")]
+pub struct Schema {
+    #[arg(value_enum, default_value = "manifest")]
+    of: File,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum File {
+    Manifest,
+    /// An overlay or a group
+    Overlay,
+    /// deploy/images.toml
+    Project,
+}
+
+impl Schema {
+    pub fn run(&self) -> Outcome {
+        let mut schema = schema_of::<Manifest>();
+        match self.of {
+            File::Manifest => schema["required"] = serde_json::json!(["from"]),
+            File::Overlay => {
+                schema["title"] = "sandcast overlay".into();
+                schema["properties"]
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|keys| keys.retain(|key, _| !CLASS_ONLY_KEYS.contains(&key.as_str())));
+            }
+            File::Project => schema = schema_of::<ProjectFile>(),
+        }
+        Outcome::document(crate::json::pretty(&schema))
+    }
+}

@@ -1,0 +1,85 @@
+//! The stable code of every diagnostic. Scripts match on these, so one is never renamed.
+
+use std::fmt;
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $summary:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+        pub enum Code { $(#[serde(rename = $name)] $variant,)* }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$(Code::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Code::$variant => $name,)* }
+            }
+
+            pub fn summary(self) -> &'static str {
+                match self { $(Code::$variant => $summary,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    // Input
+    Usage "usage" "The command line asks for something that cannot be done.",
+    NoProject "no-project" "No folder upward has `manifests/`.",
+    UnknownClass "unknown-class" "No class has that name.",
+    Unreadable "unreadable" "A file is missing, or is not UTF-8 text.",
+    Syntax "syntax" "A file is not valid JSON, TOML or Dockerfile syntax.",
+    Limit "limit" "The input is past a stated limit of size, nesting or count.",
+    UnknownKey "unknown-key" "A table has a key that means nothing there.",
+    MissingKey "missing-key" "A table lacks a key that it needs.",
+    InvalidValue "invalid-value" "A value has the wrong type or form.",
+    Conflict "conflict" "Two entries ask for things that cannot both hold.",
+    IncludeCycle "include-cycle" "A file includes itself, directly or through others.",
+    OutsideContext "outside-context" "A file lies outside the build context.",
+    TailConflict "tail-conflict" "An entry changes what the tail sets.",
+    // Pins
+    FloatingBase "floating-base" "An image has no tag, or the tag `latest`.",
+    FloatingNpm "floating-npm" "An npm package has no exact version.",
+    FloatingPip "floating-pip" "A Python package has no exact version.",
+    UncheckedDownload "unchecked-download" "A download is not checked against a checksum before use.",
+    FloatingGit "floating-git" "A repository is cloned at a branch or tag, which can move.",
+    FloatingAction "floating-action" "A GitHub Action is not pinned to a commit.",
+    FloatingAgent "floating-agent" "A model, MCP server or tool has no exact version.",
+    UnknownPin "unknown-pin" "Whether something is pinned cannot be told from the text.",
+    BadExemption "bad-exemption" "An exemption names no rule, or gives no reason.",
+    UnusedExemption "unused-exemption" "An exemption matches no finding.",
+    CommentedOut "commented-out" "A shell comment swallows the lines that continue it.",
+    // Generated files
+    Drift "drift" "A generated file is missing, stale or edited.",
+    RendererChanged "renderer-changed" "Another release of sandcast rendered the file.",
+    Orphan "orphan" "A rendered Dockerfile has no manifest.",
+    NotGenerated "not-generated" "A file that sandcast did not write is in the way.",
+    PairMismatch "pair-mismatch" "A base's tag differs from the dependency that it is paired with.",
+    // Building
+    Io "io" "Reading or writing failed.",
+    Tool "tool" "A program that sandcast runs is missing, or failed.",
+    Engine "engine" "The container engine is missing, stopped or failed.",
+    BuildFailed "build-failed" "The build failed.",
+    CheckFailed "check-failed" "One of the manifest's checks failed.",
+    StandInBase "stand-in-base" "The image was built on another base than its manifest names.",
+    BaseUserDropped "base-user-dropped" "The base ends as a user of its own, and the image as root.",
+    SkippedScript "skipped-script" "An npm install script was not run.",
+    // Images
+    NoSuchImage "no-such-image" "The image is not where the reference says.",
+    NoSuchPackage "no-such-package" "The image has no package of that name.",
+    Registry "registry" "A registry could not be reached, or gave an unexpected answer.",
+    Unauthorized "unauthorized" "A registry refused the credential.",
+    CorruptImage "corrupt-image" "A manifest, config or layer is damaged or does not match its digest.",
+    UnreadableDatabase "unreadable-database" "The image has a package database that could not be read.",
+}
+
+impl Code {
+    pub fn parse(name: &str) -> Option<Code> {
+        Code::ALL.iter().copied().find(|code| code.name() == name)
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

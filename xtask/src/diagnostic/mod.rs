@@ -1,0 +1,156 @@
+//! What sandcast says when something is wrong, and the exit code that goes with it.
+
+mod code;
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+
+pub use code::Code;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// Why a command stopped early.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub exit: Exit,
+    pub findings: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// A check or a gate said no.
+    Refused = 1,
+    /// The input or the usage is wrong.
+    Invalid = 2,
+    /// The engine, a registry, a package manager or the disk failed.
+    Outside = 3,
+}
+
+/// One finding or note.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Diagnostic {
+    pub code: Code,
+    #[serde(flatten)]
+    pub location: Option<Location>,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Location {
+    pub file: String,
+    pub line: usize,
+    /// The text of the line, and the bytes of it to underline.
+    #[serde(skip)]
+    pub excerpt: Option<(String, Range<usize>)>,
+}
+
+/// What one pass had to say. Findings fail a command; notes do not.
+#[derive(Debug, Default, Clone, Serialize)]
+pub struct Verdict {
+    pub findings: Vec<Diagnostic>,
+    pub notes: Vec<Diagnostic>,
+}
+
+impl Diagnostic {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, location: None, message: message.into(), hint: None, diff: None }
+    }
+
+    pub fn at(self, location: impl Into<Option<Location>>) -> Self {
+        Self { location: location.into(), ..self }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn refused(self) -> Failure {
+        Failure { exit: Exit::Refused, findings: vec![self] }
+    }
+
+    pub fn invalid(self) -> Failure {
+        Failure { exit: Exit::Invalid, findings: vec![self] }
+    }
+
+    pub fn outside(self) -> Failure {
+        Failure { exit: Exit::Outside, findings: vec![self] }
+    }
+}
+
+impl Location {
+    pub fn new(file: impl Into<String>, line: usize) -> Self {
+        Self { file: file.into(), line, excerpt: None }
+    }
+}
+
+impl Verdict {
+    pub fn extend(&mut self, other: Verdict) {
+        self.findings.extend(other.findings);
+        self.notes.extend(other.notes);
+    }
+}
+
+impl Exit {
+    /// Fails in this way if there is any finding.
+    pub fn unless_empty(self, findings: Vec<Diagnostic>) -> Result<()> {
+        if findings.is_empty() { Ok(()) } else { Err(Failure { exit: self, findings }) }
+    }
+}
+
+impl Failure {
+    pub fn is(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
+    }
+}
+
+/// Collects every value, or every finding, so that one pass reports all problems.
+pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let (mut values, mut findings, mut exit) = (Vec::new(), Vec::new(), Exit::Invalid);
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(failure) => {
+                exit = failure.exit;
+                // Classes that share a group would each report its faults.
+                let unseen: Vec<_> =
+                    failure.findings.into_iter().filter(|new| !findings.contains(new)).collect();
+                findings.extend(unseen);
+            }
+        }
+    }
+    exit.unless_empty(findings).map(|()| values)
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let messages: Vec<&str> = self.findings.iter().map(|finding| finding.message.as_str()).collect();
+        f.write_str(&messages.join("; "))
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<std::io::Error> for Failure {
+    /// A failure that crossed a `Read` or a `Write` comes back out as itself.
+    fn from(error: std::io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Diagnostic::new(Code::Io, error.to_string()).outside())
+    }
+}
+
+impl From<Failure> for std::io::Error {
+    fn from(failure: Failure) -> Self {
+        Self::other(failure)
+    }
+}

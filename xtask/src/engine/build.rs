@@ -1,0 +1,200 @@
+//! `docker build`, and tracing its failure back to a line of the manifest.
+
+use std::path::Path;
+
+use super::{Engine, EngineImage};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::host::files::{self, Scratch};
+use crate::host::process::Output;
+use crate::manifest::Class;
+use crate::recipe::{RECIPE_LABEL, Recipe};
+use crate::render::{Instruction, Rendered};
+use crate::requirement::{Requirement, apt_name, split_npm};
+
+/// One argument of a process holds 128 KiB.
+const MAX_RECIPE_BYTES: usize = 130_000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Network {
+    /// The engine's own network
+    #[default]
+    Default,
+    /// This machine's network, loopback included
+    Host,
+    /// No network at all
+    None,
+}
+
+pub struct Build<'a> {
+    pub class: &'a Class,
+    pub rendered: &'a Rendered,
+    pub context: &'a Path,
+    pub recipe: &'a Recipe,
+    pub network: Network,
+    pub no_cache: bool,
+}
+
+impl Engine {
+    pub fn build(&self, build: &Build) -> Result<EngineImage> {
+        let label = format!("--label={RECIPE_LABEL}={}", crate::json::compact(build.recipe));
+        if label.len() > MAX_RECIPE_BYTES {
+            let problem = Diagnostic::new(
+                Code::Limit,
+                format!("the manifest needs more than {MAX_RECIPE_BYTES} bytes as a label"),
+            );
+            return Err(problem
+                .at(build.class.locate(""))
+                .hint("move long `text` and `steps` into files")
+                .invalid());
+        }
+        let scratch = Scratch::new()?;
+        let (dockerfile, id_file) = (scratch.path.join("Dockerfile"), scratch.path.join("id"));
+        files::write(&dockerfile, build.rendered.text())?;
+
+        // Without --force-rm, a failed legacy build leaves a container that keeps its layers alive.
+        let mut arguments = vec!["build".to_owned(), "--force-rm".into(), label];
+        arguments
+            .extend([format!("--file={}", dockerfile.display()), format!("--iidfile={}", id_file.display())]);
+        arguments
+            .extend(build.class.manifest.platform.iter().map(|platform| format!("--platform={platform}")));
+        arguments.extend(build.no_cache.then(|| "--no-cache".to_owned()));
+        arguments.extend(build.network.flag().map(str::to_owned));
+        let context = if build.context.is_dir() { build.context } else { &scratch.path };
+        arguments.push(context.to_string_lossy().into_owned());
+
+        // buildx's own attestations would make every build a different index.
+        let output = self
+            .command(arguments)
+            .with(|docker| docker.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1"))
+            .show()?;
+        if !output.succeeded {
+            return Err(explain(build, &output));
+        }
+        self.image(fs_err::read_to_string(id_file)?.trim())
+    }
+}
+
+impl Network {
+    pub fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::Default => None,
+            Self::Host => Some("--network=host"),
+            Self::None => Some("--network=none"),
+        }
+    }
+}
+
+fn explain(build: &Build, output: &Output) -> Failure {
+    let class = build.class;
+    let lines: Vec<&str> = output.stderr.lines().map(without_progress_prefix).collect();
+    let failed = failed_instruction(build.rendered, &lines);
+    let complaints = complaints(&lines);
+    let entries = failed.map_or(&[][..], |instruction| &instruction.entries);
+    let entry = entries.iter().find(|entry| is_named_in(class, entry, &complaints)).or(entries.first());
+    let location = entry.map(|entry| class.locate(entry));
+
+    let check = entry
+        .and_then(|entry| class.manifest.checks.get(entry.strip_prefix("checks/")?.parse::<usize>().ok()?));
+    if let Some(check) = check.map(|check| check.as_step()) {
+        let message =
+            format!("the check `{}` failed as {}", check.run, check.user.as_deref().unwrap_or("root"));
+        return Diagnostic::new(Code::CheckFailed, message)
+            .at(location)
+            .hint("its output is above")
+            .refused();
+    }
+    let cause =
+        if complaints.is_empty() { format!("{:.300}", output.last_words()) } else { complaints.join("\n") };
+    if cause.starts_with("tail: ") {
+        let hint = "a tail asserts this of the finished image; the base, a package or a step has undone it";
+        return Diagnostic::new(Code::TailConflict, cause).at(location).hint(hint).refused();
+    }
+    let hint = match () {
+        () if cause.contains("did NOT match") => {
+            "the download is not what its sha256 says; find out why before you change the sum"
+        }
+        () if cause.contains("127.0.0.1") || cause.contains("localhost") => {
+            "a server on this machine needs `--network host`"
+        }
+        () => "the whole output is above",
+    };
+    Diagnostic::new(Code::BuildFailed, format!("building `{}` failed: {cause}", class.name))
+        .at(location)
+        .hint(hint)
+        .outside()
+}
+
+/// Every builder repeats the failed command in its last words, each with its own quoting.
+fn failed_instruction<'a>(rendered: &'a Rendered, lines: &[&str]) -> Option<&'a Instruction> {
+    let squeeze =
+        |text: &str| text.replace("\\n", "").replace("\\t", "").replace(|c: char| !c.is_alphanumeric(), "");
+    let is_verdict = |line: &&str| {
+        ["The command ", "failed to solve", "executor failed", "at STEP"]
+            .iter()
+            .any(|words| line.contains(words))
+    };
+    let by_command = lines.iter().rposition(is_verdict).and_then(|verdict| {
+        let repeated = squeeze(&lines[verdict..].join(""));
+        let runs = rendered
+            .instructions
+            .iter()
+            .filter_map(|instruction| Some((instruction, squeeze(instruction.text.strip_prefix("RUN")?))));
+        runs.filter(|(_, command)| repeated.contains(command)).max_by_key(|(_, command)| command.len())
+    });
+    let by_step = || {
+        let (number, _) = lines.iter().rev().find_map(|line| line.strip_prefix("Step ")?.split_once('/'))?;
+        rendered.instructions.get(number.parse::<usize>().ok()?.checked_sub(1)?)
+    };
+    // The legacy builder counts its steps, which is exact.
+    by_step().or(by_command.map(|(instruction, _)| instruction))
+}
+
+/// BuildKit puts `#7 1.234 ` before each line.
+fn without_progress_prefix(line: &str) -> &str {
+    let Some(numbered) = line.strip_prefix('#') else { return line };
+    let mut words = numbered.splitn(3, ' ');
+    match (words.next(), words.next().map(str::parse::<f64>), words.next()) {
+        (_, Some(Ok(_)), Some(rest)) => rest,
+        _ => line,
+    }
+}
+
+/// What the package managers and our own commands said went wrong, in their words.
+fn complaints<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    let openings = [
+        "E: ",
+        "ERROR: Could",
+        "ERROR: No m",
+        "ERROR: Cannot",
+        "ERROR: THESE",
+        "npm error",
+        "npm ERR!",
+        "npm is missing",
+        "curl: ",
+        "sha256sum: ",
+        "tail: ",
+        "useradd: ",
+    ];
+    let start = lines.iter().rposition(|line| line.starts_with("Step ")).unwrap_or(0);
+    let mut found = Vec::new();
+    for line in lines[start..].iter().filter(|line| openings.iter().any(|opening| line.starts_with(opening)))
+    {
+        if !found.contains(line) && found.len() < 6 {
+            found.push(*line);
+        }
+    }
+    found
+}
+
+fn is_named_in(class: &Class, entry: &str, complaints: &[&str]) -> bool {
+    let Some((_, written)) = class.manifest.entries().into_iter().find(|(path, _)| path == entry) else {
+        return false;
+    };
+    let name = match entry.split('/').next() {
+        Some("apt") => apt_name(&written),
+        Some("npm") => split_npm(&written).0,
+        _ => Requirement::pip(&written).name().unwrap_or(&written),
+    };
+    let words = complaints.iter().flat_map(|line| line.split([' ', '\'', '=', '"']));
+    words.map(|word| split_npm(word).0).any(|word| word == name)
+}

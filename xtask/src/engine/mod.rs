@@ -1,0 +1,164 @@
+//! The local container engine, through its own command-line client.
+
+pub mod bootstrap;
+mod build;
+
+use std::ffi::OsStr;
+
+use serde::Deserialize;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::host::process::{self, Command};
+use crate::host::terminal;
+use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
+use crate::oci::{Digest, ImageConfig, Platform, Reference};
+
+pub use build::{Build, Network};
+
+#[derive(Debug, Clone)]
+pub struct Engine {
+    program: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct EngineImage {
+    pub id: Digest,
+    /// Where the engine has pulled it from or pushed it to.
+    pub repo_digests: Vec<Reference>,
+    pub config: ImageConfig,
+    pub size_bytes: u64,
+}
+
+impl Engine {
+    /// `SANDCAST_ENGINE`, or else docker, or else podman. Whether it runs shows at the first use.
+    pub fn new() -> Self {
+        let installed = || ["docker", "podman"].into_iter().find(|program| process::find(program).is_some());
+        let program = std::env::var("SANDCAST_ENGINE").ok().filter(|name| !name.is_empty());
+        Self { program: program.unwrap_or_else(|| installed().unwrap_or("docker").to_owned()) }
+    }
+
+    pub fn command(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+        Command::new(&self.program, arguments)
+    }
+
+    pub fn read(&self, arguments: &[&str]) -> Result<String> {
+        self.command(arguments).read(Code::Engine)
+    }
+
+    /// `None` if the engine answers and has no such image.
+    pub fn find_image(&self, name: &str) -> Result<Option<EngineImage>> {
+        // With a digest, the tag beside it is only a comment.
+        let by_digest = Reference::parse(name)
+            .and_then(|reference| Some(reference.with_digest(reference.digest.as_ref()?)));
+        let name = by_digest.map_or(name.to_owned(), |reference| reference.to_string());
+        let unreachable = |cause: &str| {
+            let problem = Diagnostic::new(Code::Engine, format!("no container engine: {cause}"));
+            problem.hint("install or start Docker, or name another client in SANDCAST_ENGINE").outside()
+        };
+        let output = self
+            .command(["image", "inspect", "--", &name])
+            .output()
+            .map_err(|failure| unreachable(&failure.to_string()))?;
+        if !output.succeeded {
+            let complaint = output.stderr.to_lowercase();
+            let is_absent = ["no such image", "not known", "invalid reference"]
+                .iter()
+                .any(|words| complaint.contains(words));
+            return if is_absent { Ok(None) } else { Err(unreachable(output.last_words())) };
+        }
+        let inspected: Vec<Inspected> = parse_json("the engine's answer", output.stdout.as_bytes())?;
+        Ok(inspected.into_iter().next().and_then(Inspected::into_image))
+    }
+
+    pub fn image(&self, name: &str) -> Result<EngineImage> {
+        self.find_image(name)?.ok_or_else(|| {
+            Diagnostic::new(Code::NoSuchImage, format!("the engine has no image `{name}`"))
+                .hint("`docker images` lists what it has")
+                .outside()
+        })
+    }
+
+    /// The image, pulled only if the engine lacks it for this platform.
+    pub fn obtain(&self, name: &str, platform: Option<&str>) -> Result<EngineImage> {
+        let fits = |image: &EngineImage| {
+            platform.and_then(Platform::parse).is_none_or(|wanted| wanted.accepts(&image.config.platform))
+        };
+        match self.find_image(name)?.filter(fits) {
+            Some(image) => Ok(image),
+            None => self.pull(name, platform),
+        }
+    }
+
+    pub fn pull(&self, name: &str, platform: Option<&str>) -> Result<EngineImage> {
+        terminal::progress("Pulling", name);
+        let platform = platform.map(|platform| format!("--platform={platform}"));
+        let output =
+            self.command(["pull"].into_iter().chain(platform.as_deref()).chain(["--", name])).show()?;
+        if !output.succeeded {
+            return Err(output
+                .failure(Code::Registry, &format!("pulling {name}"))
+                .hint("check the name, and `docker login`")
+                .outside());
+        }
+        self.image(name)
+    }
+
+    pub fn tag(&self, image: &Digest, tag: &str) -> Result<()> {
+        self.read(&["tag", image.as_str(), tag]).map(drop)
+    }
+}
+
+impl EngineImage {
+    /// The digest under which the repository of `name` holds it, or any registry, or else its id.
+    pub fn digest(&self, name: &str) -> Digest {
+        let place = |reference: &Reference| (reference.registry().to_owned(), reference.repository());
+        let named = Reference::parse(name);
+        let own = self.repo_digests.iter().find(|known| named.as_ref().map(place) == Some(place(known)));
+        let known = own.or(self.repo_digests.first()).and_then(|known| known.digest.clone());
+        named.and_then(|named| named.digest).or(known).unwrap_or_else(|| self.id.clone())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Inspected {
+    id: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    repo_digests: Vec<String>,
+    created: Option<String>,
+    architecture: String,
+    variant: Option<String>,
+    os: String,
+    #[serde(default)]
+    size: u64,
+    #[serde(default, deserialize_with = "null_as_default")]
+    config: RunConfig,
+    #[serde(rename = "RootFS")]
+    root_fs: RootFs,
+}
+
+impl Inspected {
+    fn into_image(self) -> Option<EngineImage> {
+        let platform = Platform {
+            architecture: self.architecture,
+            os: self.os,
+            variant: self.variant.filter(|variant| !variant.is_empty()),
+        };
+        Some(EngineImage {
+            id: parse_id(&self.id)?,
+            repo_digests: self.repo_digests.iter().filter_map(|text| Reference::parse(text)).collect(),
+            config: ImageConfig {
+                platform,
+                created: self.created,
+                config: self.config,
+                rootfs: self.root_fs,
+            },
+            size_bytes: self.size,
+        })
+    }
+}
+
+/// Podman leaves out the `sha256:`.
+fn parse_id(text: &str) -> Option<Digest> {
+    Digest::parse(&format!("sha256:{}", text.trim().trim_start_matches("sha256:")))
+}

@@ -1,0 +1,104 @@
+//! Reading users' files within a limit, and writing files whole or not at all.
+
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::undo::{self, Undo};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::source::Source;
+
+const MAX_TEXT_BYTES: u64 = 2_000_000;
+
+/// `name` is the path as diagnostics show it.
+pub fn read_source(path: &Path, name: &str) -> Result<Arc<Source>> {
+    let text = String::from_utf8(read_bytes(path, name, MAX_TEXT_BYTES)?).map_err(|error| {
+        let sound = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+        let at = crate::diagnostic::Location::new(name, sound.matches('\n').count() + 1);
+        Diagnostic::new(Code::Unreadable, format!("{name} is not UTF-8 text"))
+            .at(at)
+            .hint("save it as UTF-8")
+            .invalid()
+    })?;
+    Ok(Source::new(name, &text))
+}
+
+/// For Dockerfiles, in which Docker takes any bytes.
+pub fn read_source_lossy(path: &Path, name: &str) -> Result<Arc<Source>> {
+    Ok(Source::new(name, &String::from_utf8_lossy(&read_bytes(path, name, MAX_TEXT_BYTES)?)))
+}
+
+pub fn read_bytes(path: &Path, name: &str, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(
+        |error| {
+            Diagnostic::new(Code::Unreadable, format!("cannot read {name}: {error}"))
+                .hint("check the path")
+                .invalid()
+        },
+    )?;
+    if bytes.len() as u64 > limit {
+        let problem =
+            Diagnostic::new(Code::Limit, format!("{name} is larger than the limit of {limit} bytes"));
+        return Err(problem.hint("check that this is the file that you meant").invalid());
+    }
+    Ok(bytes)
+}
+
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_all(&[(path.to_owned(), bytes.as_ref())])
+}
+
+/// Every file is written beside its place before any is moved in, so a full disk changes nothing.
+pub fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
+    let failed = |path: &Path, error: io::Error| {
+        Diagnostic::new(Code::Io, format!("cannot write {}: {error}", path.display()))
+            .hint("check the space and permissions there")
+            .outside()
+    };
+    let mut staged = Vec::new();
+    for (path, bytes) in files {
+        // Through a link, not over it.
+        let path = path.canonicalize().unwrap_or_else(|_| path.clone());
+        staged.push((stage(&path, bytes).map_err(|error| failed(&path, error))?, path));
+    }
+    staged
+        .into_iter()
+        .try_for_each(|((file, _undo), path)| file.persist(&path).map_err(|error| failed(&path, error.error)))
+}
+
+fn stage(path: &Path, bytes: &[u8]) -> io::Result<(tempfile::TempPath, Undo)> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    let permissions = path.metadata().map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
+    let mut file =
+        tempfile::Builder::new().prefix(".sandcast-").permissions(permissions).tempfile_in(folder)?;
+    let temporary = file.path().to_owned();
+    let undo = undo::later(move || drop(std::fs::remove_file(temporary)));
+    file.write_all(bytes)?;
+    Ok((file.into_temp_path(), undo))
+}
+
+/// A temporary folder that also goes after Ctrl-C.
+pub struct Scratch {
+    pub path: PathBuf,
+    _undo: Undo,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let path = tempfile::Builder::new().prefix("sandcast-").tempdir()?.keep();
+        let doomed = path.clone();
+        Ok(Self { path, _undo: undo::later(move || drop(std::fs::remove_dir_all(doomed))) })
+    }
+}
+
+/// The names in a folder, sorted; none if it is not there.
+pub fn names_in(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> =
+        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}

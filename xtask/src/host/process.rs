@@ -1,0 +1,172 @@
+//! Running other programs. None is given to a shell, and none outlives sandcast.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use duct::Expression;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::terminal;
+use super::undo::{self, Undo};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+
+const KEPT_LINES: usize = 400;
+
+#[derive(Clone)]
+pub struct Command {
+    program: String,
+    expression: Expression,
+}
+
+pub struct Output {
+    pub succeeded: bool,
+    pub stdout: String,
+    /// For a program whose output was shown live, its last lines from both streams.
+    pub stderr: String,
+}
+
+impl Command {
+    pub fn new(program: impl AsRef<OsStr>, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let arguments = arguments.into_iter().map(|argument| argument.as_ref().to_owned());
+        let expression = duct::cmd(program.as_ref(), arguments).unchecked();
+        Self { program: program.as_ref().to_string_lossy().into_owned(), expression }
+    }
+
+    /// Changes its input, folder or environment.
+    pub fn with(self, change: impl FnOnce(&Expression) -> Expression) -> Self {
+        Self { expression: change(&self.expression), ..self }
+    }
+
+    pub fn output(&self) -> Result<Output> {
+        let running = self
+            .expression
+            .stdin_null()
+            .stdout_capture()
+            .stderr_capture()
+            .start()
+            .map_err(|error| self.unstarted(&error))?;
+        let stop = stop_on_exit(running.pids());
+        let output = running.wait()?;
+        stop.cancel();
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        Ok(Output {
+            succeeded: output.status.success(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        })
+    }
+
+    /// Its standard output, or else a failure with its own last words.
+    pub fn read(&self, code: Code) -> Result<String> {
+        let output = self.output()?;
+        if output.succeeded { Ok(output.stdout) } else { Err(output.failure(code, &self.program).outside()) }
+    }
+
+    /// Shows what it prints as it goes, on standard error.
+    pub fn show(&self) -> Result<Output> {
+        let reader = self
+            .expression
+            .stdin_null()
+            .stderr_to_stdout()
+            .reader()
+            .map_err(|error| self.unstarted(&error))?;
+        let stop = stop_on_exit(reader.pids());
+        let mut last = VecDeque::new();
+        for line in BufReader::new(&reader).split(b'\n') {
+            let line = anstream::adapter::strip_str(&String::from_utf8_lossy(&line?)).to_string();
+            let line = line.trim_end().rsplit('\r').next().unwrap_or_default().to_owned();
+            terminal::relay(&line);
+            if last.len() == KEPT_LINES {
+                last.pop_front();
+            }
+            last.push_back(line);
+        }
+        let succeeded = reader.try_wait()?.is_some_and(|output| output.status.success());
+        stop.cancel();
+        Ok(Output { succeeded, stdout: String::new(), stderr: Vec::from(last).join("\n") })
+    }
+
+    /// Its standard output as a stream, which fails at its end if the program did.
+    pub fn stream(&self, code: Code) -> Result<Stream> {
+        let reader = Arc::new(
+            self.expression.stdin_null().stderr_capture().reader().map_err(|error| self.unstarted(&error))?,
+        );
+        let doomed = reader.clone();
+        Ok(Stream {
+            reader,
+            program: self.program.clone(),
+            code,
+            _stop: undo::later(move || drop(doomed.kill())),
+        })
+    }
+
+    /// Runs it for its effect, from a clean-up action, where nothing can be done about a failure.
+    pub fn run_quietly(&self) {
+        drop(self.expression.stdin_null().stdout_null().stderr_null().run());
+    }
+
+    fn unstarted(&self, error: &io::Error) -> Failure {
+        let hint = format!("install `{}`, and put it on PATH", self.program);
+        Diagnostic::new(Code::Tool, format!("cannot run `{}`: {error}", self.program)).hint(hint).outside()
+    }
+}
+
+impl Output {
+    pub fn last_words(&self) -> &str {
+        let is_telling = |line: &&str| !line.trim().is_empty() && !line.contains("--help");
+        self.stderr
+            .lines()
+            .rfind(is_telling)
+            .or(self.stdout.lines().rfind(is_telling))
+            .unwrap_or("it gave no reason")
+            .trim()
+    }
+
+    pub fn failure(&self, code: Code, what: &str) -> Diagnostic {
+        Diagnostic::new(code, format!("{what} failed: {}", self.last_words()))
+    }
+}
+
+pub struct Stream {
+    reader: Arc<duct::ReaderHandle>,
+    program: String,
+    code: Code,
+    _stop: Undo,
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = (&*self.reader).read(buffer)?;
+        let ended = if count == 0 && !buffer.is_empty() { self.reader.try_wait()? } else { None };
+        match ended.filter(|output| !output.status.success()) {
+            None => Ok(count),
+            Some(output) => {
+                let output = Output {
+                    succeeded: false,
+                    stdout: String::new(),
+                    stderr: String::from_utf8_lossy(&output.stderr).into(),
+                };
+                Err(output.failure(self.code, &self.program).outside().into())
+            }
+        }
+    }
+}
+
+/// Where a program is on `PATH`.
+pub fn find(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+/// Asks, not kills: a docker client that is asked cancels its build first.
+fn stop_on_exit(pids: Vec<u32>) -> Undo {
+    undo::later(move || {
+        for pid in pids.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+    })
+}

@@ -1,0 +1,58 @@
+//! Clean-up that runs when its guard is dropped, or when a signal ends the program first.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+type Action = Box<dyn FnOnce() + Send>;
+
+static PENDING: Mutex<BTreeMap<u64, Action>> = Mutex::new(BTreeMap::new());
+static NEXT: AtomicU64 = AtomicU64::new(0);
+
+#[must_use = "the action runs when this is dropped"]
+pub struct Undo(u64);
+
+/// The action runs with the list locked, so it must not make or drop an `Undo` itself.
+pub fn later(action: impl FnOnce() + Send + 'static) -> Undo {
+    let key = NEXT.fetch_add(1, Ordering::Relaxed);
+    pending().insert(key, Box::new(action));
+    Undo(key)
+}
+
+impl Undo {
+    pub fn cancel(self) {
+        pending().remove(&self.0);
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        let mut pending = pending();
+        if let Some(action) = pending.remove(&self.0) {
+            action();
+        }
+    }
+}
+
+/// From now on, Ctrl-C and its kin run what is pending, newest first, and then exit.
+pub fn watch_signals() -> std::io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    std::thread::spawn(move || {
+        for signal in signals.forever() {
+            // The lock is never given back, which stops every other thread at its next guard.
+            let mut pending = pending();
+            while let Some((_, action)) = pending.pop_last() {
+                action();
+            }
+            std::process::exit(128 + signal);
+        }
+    });
+    Ok(())
+}
+
+fn pending() -> MutexGuard<'static, BTreeMap<u64, Action>> {
+    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,58 @@
+//! Moving an image into the engine and out of it.
+
+use std::io::Read;
+
+use super::{Image, Place, Stored, decompressed, on_disk};
+use crate::diagnostic::{Code, Result};
+use crate::engine::{Engine, EngineImage};
+use crate::host::files::Scratch;
+use crate::host::terminal;
+
+impl Image {
+    /// Makes the engine hold the image, with no tag, and gives its view of it.
+    pub fn load_into(&self, engine: &Engine) -> Result<EngineImage> {
+        let (None, Place::Stored(stored)) = (engine.find_image(self.id.as_str())?, &self.place) else {
+            return engine.image(self.id.as_str());
+        };
+        terminal::progress("Loading", &self.name);
+        let scratch = Scratch::new()?;
+        let path = scratch.path.join("image.tar");
+        let mut archive = tar::Builder::new(fs_err::File::create(&path)?);
+        let mut add = |name: &str, content: &mut dyn Read| {
+            let mut header = tar::Header::new_gnu();
+            header.set_mode(0o644);
+            let mut member = archive.append_writer(&mut header, name)?;
+            std::io::copy(content, &mut member).and_then(|_| member.finish())
+        };
+        let names: Vec<String> = (0..stored.layers.len()).map(|index| format!("{index}.tar")).collect();
+        for (name, layer) in names.iter().zip(&stored.layers) {
+            // Unpacked here, since older engines cannot read zstd.
+            add(name, &mut decompressed(stored.store.blob(layer)?)?)?;
+        }
+        let config = format!("{}.json", self.id.hex());
+        add(&config, &mut &stored.raw_config[..])?;
+        add(
+            "manifest.json",
+            &mut serde_json::json!([{ "Config": config, "Layers": names }]).to_string().as_bytes(),
+        )?;
+        archive.finish()?;
+        // An engine on containerd gives the image an id of its own.
+        let said = engine.read(&["load", "--quiet", "--input", &path.to_string_lossy()])?;
+        engine.image(said.rsplit(' ').next().unwrap_or(self.id.as_str()))
+    }
+
+    /// The image with its layers at hand. One that is in the engine is saved into `scratch`.
+    pub fn stored(&self, scratch: &Scratch) -> Result<Stored> {
+        let engine = match &self.place {
+            Place::Stored(stored) => return Ok(stored.clone()),
+            Place::Engine(engine) => engine,
+        };
+        terminal::progress("Exporting", &self.name);
+        let name = format!("{}.tar", self.id.hex());
+        engine
+            .command(["save", self.id.as_str()])
+            .with(|save| save.stdout_path(scratch.path.join(&name)))
+            .read(Code::Engine)?;
+        on_disk::open(&scratch.path, &name, Some(&self.config.platform))?.stored(scratch)
+    }
+}

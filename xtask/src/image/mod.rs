@@ -1,0 +1,191 @@
+//! An image wherever it is: in a registry, the engine, an archive or an OCI folder.
+
+mod blob;
+mod inspect;
+mod load;
+mod on_disk;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::engine::{Engine, EngineImage};
+use crate::oci::document::{MAX_DOCUMENT_BYTES, corrupt, parse_json};
+use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, Reference};
+use crate::registry::Repository;
+
+pub use blob::{decompressed, verified};
+
+const MAX_LAYERS: usize = 1000;
+const MAX_INDEX_DEPTH: usize = 4;
+
+pub type Blob = Box<dyn Read + Send>;
+
+#[derive(Clone)]
+pub struct Image {
+    /// The reference as it was given.
+    pub name: String,
+    /// Of the manifest or index; the id, for an image that was never pushed.
+    pub digest: Digest,
+    pub id: Digest,
+    pub config: ImageConfig,
+    pub place: Place,
+}
+
+#[derive(Clone)]
+pub enum Place {
+    /// The engine hands out an image only whole, as one stream.
+    Engine(Engine),
+    Stored(Stored),
+}
+
+/// An image whose layers can be read one by one.
+#[derive(Clone)]
+pub struct Stored {
+    pub store: Arc<dyn Store>,
+    pub raw_config: Vec<u8>,
+    pub layers: Vec<Descriptor>,
+}
+
+/// Content by digest. What comes out has been checked against it by the time it ends.
+pub trait Store: Send + Sync {
+    fn manifest(&self, digest: &Digest) -> Result<RawManifest>;
+    fn blob(&self, blob: &Descriptor) -> Result<Blob>;
+}
+
+impl Store for Repository {
+    fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
+        Repository::manifest(self, digest.as_str())
+    }
+
+    fn blob(&self, blob: &Descriptor) -> Result<Blob> {
+        Ok(verified(self.open_blob(&blob.digest)?, blob))
+    }
+}
+
+impl Image {
+    /// Takes the spellings of skopeo. Paths are relative to `folder`.
+    pub fn open(name: &str, folder: &Path, platform: Option<&Platform>) -> Result<Self> {
+        let engine = Engine::new();
+        let from_registry = |text: &str| {
+            let reference = parse_reference(text)?;
+            Self::from_registry(&Repository::new(&reference), reference.selector(), platform)
+        };
+        let image = match name.split_once(':') {
+            Some(("docker", rest)) if rest.starts_with("//") => from_registry(&rest[2..]),
+            Some(("docker-daemon", rest)) => Ok(Self::from_engine(&engine, rest, engine.image(rest)?)),
+            Some(("docker-archive" | "oci" | "oci-archive", rest)) => on_disk::open(folder, rest, platform),
+            _ => match engine.find_image(name) {
+                Ok(Some(image)) => Ok(Self::from_engine(&engine, name, image)),
+                Ok(None) | Err(_) => from_registry(name),
+            },
+        };
+        Ok(Self { name: name.to_owned(), ..image? })
+    }
+
+    pub fn from_engine(engine: &Engine, name: &str, image: EngineImage) -> Self {
+        Self {
+            name: name.to_owned(),
+            digest: image.digest(name),
+            id: image.id,
+            config: image.config,
+            place: Place::Engine(engine.clone()),
+        }
+    }
+
+    pub fn from_registry(
+        repository: &Repository,
+        selector: &str,
+        platform: Option<&Platform>,
+    ) -> Result<Self> {
+        let image =
+            Self::from_manifest(Arc::new(repository.clone()), repository.manifest(selector)?, platform)?;
+        Ok(Self { name: repository.reference.to_string(), ..image })
+    }
+
+    /// Follows an index down to one platform's image.
+    pub fn from_manifest(
+        store: Arc<dyn Store>,
+        mut manifest: RawManifest,
+        platform: Option<&Platform>,
+    ) -> Result<Self> {
+        let digest = manifest.digest.clone();
+        for _ in 0..MAX_INDEX_DEPTH {
+            if manifest.parsed.manifests.is_some() {
+                manifest = store.manifest(&choose_platform(manifest.parsed.children(), platform)?.digest)?;
+            }
+        }
+        let config = manifest.parsed.config.ok_or_else(|| corrupt(format!("{digest} leads to no image")))?;
+        let raw_config = read_document(store.blob(&config)?)?;
+        Self::from_parts(Some(digest), Stored { store, raw_config, layers: manifest.parsed.layers })
+    }
+
+    fn from_parts(digest: Option<Digest>, stored: Stored) -> Result<Self> {
+        let config: ImageConfig = parse_json("the image's config", &stored.raw_config)?;
+        let (listed, layers) = (config.rootfs.diff_ids.len(), stored.layers.len());
+        if layers > MAX_LAYERS {
+            let problem = Diagnostic::new(
+                Code::Limit,
+                format!("the image has {layers} layers, and the limit is {MAX_LAYERS}"),
+            );
+            return Err(problem.hint("no engine runs an image with so many").invalid());
+        }
+        if listed != layers {
+            return Err(corrupt(format!("the image has {layers} layers, but its config lists {listed}")));
+        }
+        let id = Digest::of(&stored.raw_config);
+        Ok(Self {
+            name: id.to_string(),
+            digest: digest.unwrap_or_else(|| id.clone()),
+            id,
+            config,
+            place: Place::Stored(stored),
+        })
+    }
+}
+
+pub fn has_transport(name: &str) -> bool {
+    ["docker://", "docker-daemon:", "docker-archive:", "oci:", "oci-archive:"]
+        .iter()
+        .any(|transport| name.starts_with(transport))
+}
+
+pub fn parse_reference(text: &str) -> Result<Reference> {
+    Reference::parse(text).ok_or_else(|| {
+        let hint =
+            "write `name:tag`, `docker://REF`, `docker-daemon:REF`, `docker-archive:FILE` or `oci:DIR`";
+        Diagnostic::new(Code::Usage, format!("{text:?} is not an image reference")).hint(hint).invalid()
+    })
+}
+
+/// With no platform asked for: this machine's, or else the only one that there is.
+fn choose_platform<'a>(children: &'a [Descriptor], wanted: Option<&Platform>) -> Result<&'a Descriptor> {
+    let is_image = |child: &&Descriptor| {
+        child.artifact_type.is_none()
+            && child.platform.as_ref().is_none_or(|platform| platform.os != "unknown")
+    };
+    let images: Vec<&Descriptor> = children.iter().filter(is_image).collect();
+    let platform = wanted.cloned().unwrap_or_else(Platform::native);
+    let matching =
+        images.iter().find(|child| child.platform.as_ref().is_some_and(|offered| platform.accepts(offered)));
+    let only =
+        images.first().filter(|only| images.len() == 1 && (wanted.is_none() || only.platform.is_none()));
+    matching.or(only).copied().ok_or_else(|| {
+        let offered: Vec<String> =
+            images.iter().filter_map(|child| child.platform.as_ref()).map(Platform::to_string).collect();
+        let hint = format!("it has: {}; choose one with `--platform`", offered.join(", "));
+        Diagnostic::new(Code::NoSuchImage, format!("the index has no image for {platform}"))
+            .hint(hint)
+            .invalid()
+    })
+}
+
+fn read_document(blob: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    blob.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
+    match bytes.len() as u64 > MAX_DOCUMENT_BYTES {
+        true => Err(corrupt(format!("a manifest or config is over the limit of {MAX_DOCUMENT_BYTES} bytes"))),
+        false => Ok(bytes),
+    }
+}

@@ -1,0 +1,261 @@
+//! What is inside an image, worked out from readers of its layers. Nothing here opens a file.
+
+mod attribute;
+pub mod diff;
+mod dpkg;
+mod npm;
+mod python;
+pub mod scan;
+mod tree;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::oci::Digest;
+use crate::recipe::Recipe;
+use scan::{Content, ScannedLayer};
+use tree::Tree;
+
+pub use attribute::chains;
+
+/// An image and what it holds: the document that `inspect --json` prints.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inspection {
+    pub image: String,
+    pub digest: Digest,
+    pub image_id: Digest,
+    pub platform: String,
+    pub created: Option<String>,
+    pub class: Option<String>,
+    #[serde(flatten)]
+    pub inventory: Inventory,
+    pub recipe: Option<Recipe>,
+}
+
+/// The bytes of packages, `unowned_bytes` and `wasted_bytes` add up to `size_bytes`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Inventory {
+    pub size_bytes: u64,
+    /// In files that no package lists.
+    pub unowned_bytes: u64,
+    /// In files that a later layer replaces or deletes: pulled, but never seen.
+    pub wasted_bytes: u64,
+    /// `ID` and `VERSION_ID` of `os-release`.
+    pub distribution: Option<(String, String)>,
+    pub layers: Vec<Layer>,
+    pub entries: Vec<EntryCost>,
+    pub packages: Vec<Package>,
+    /// Package databases that could not be read, each with the reason.
+    pub unreadable: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Layer {
+    pub diff_id: Digest,
+    pub size_bytes: u64,
+    pub files: usize,
+    pub is_base: bool,
+}
+
+/// What one entry of the manifest adds to the base.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EntryCost {
+    /// Its kind and name: `apt git`.
+    pub entry: String,
+    /// What removing only this entry would save.
+    pub own_bytes: u64,
+    /// What it needs and another entry needs too.
+    pub shared_bytes: u64,
+    /// The packages that it names, as indexes into `packages`.
+    pub packages: Vec<usize>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Package {
+    pub kind: Kind,
+    pub name: String,
+    pub version: String,
+    pub arch: String,
+    pub size_bytes: u64,
+    pub origin: Origin,
+    pub license: Option<String>,
+    /// Where it is installed, for the kinds that can be installed in several places.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The apt package that ships it, and that its bytes are counted under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shipped_by: Option<String>,
+    /// For a binary, where it came from and the download's SHA-256.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download: Option<(String, String)>,
+    /// Indexes into `packages`.
+    pub depends_on: Vec<usize>,
+    /// The entries that bring it, as indexes into `entries`.
+    pub needed_by: Vec<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_install_script: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Apt,
+    Pip,
+    Npm,
+    Binary,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Declared,
+    #[default]
+    Dependency,
+    Base,
+}
+
+/// A package while the inventory is being taken.
+#[derive(Debug, Default)]
+struct Found {
+    package: Package,
+    /// The layer in which it first appears, and the one that last wrote it.
+    first_layer: usize,
+    last_layer: usize,
+    /// Whether its package manager says that someone asked for it by name.
+    is_requested: bool,
+    /// Other names that an entry may call it by.
+    provides: Vec<String>,
+    /// The part of its bytes that lies above the base.
+    added_bytes: u64,
+}
+
+/// The state that the readers of the package databases share.
+struct Survey {
+    tree: Tree,
+    found: Vec<Found>,
+    unreadable: Vec<String>,
+}
+
+/// Without a recipe, the first layer counts as the base.
+pub fn take(layers: Vec<ScannedLayer>, recipe: Option<&Recipe>, architecture: &str) -> Inventory {
+    let base_layers = recipe.map_or(1, |recipe| recipe.base.layers);
+    let summaries = layers.iter().enumerate().map(|(index, layer)| Layer {
+        diff_id: layer.diff_id.clone(),
+        size_bytes: layer.entries.iter().map(|entry| entry.size).sum(),
+        files: layer.entries.len(),
+        is_base: index < base_layers,
+    });
+    let summaries: Vec<Layer> = summaries.collect();
+    let mut survey = Survey { tree: Tree::flatten(layers), found: Vec::new(), unreadable: Vec::new() };
+    survey.note_unreadable();
+    // In this order, since a file belongs to the first package that claims it.
+    dpkg::read(&mut survey);
+    python::read(&mut survey);
+    npm::read(&mut survey);
+    let entries = attribute::attribute(&mut survey, recipe, base_layers, architecture);
+    Inventory {
+        size_bytes: summaries.iter().map(|layer| layer.size_bytes).sum(),
+        unowned_bytes: survey
+            .tree
+            .files
+            .values()
+            .filter(|file| file.owner.get().is_none())
+            .map(|file| file.size)
+            .sum(),
+        wasted_bytes: survey.tree.wasted_bytes,
+        distribution: distribution(&survey.tree),
+        layers: summaries,
+        entries,
+        packages: survey.found.into_iter().map(|found| found.package).collect(),
+        unreadable: survey.unreadable,
+    }
+}
+
+impl Inventory {
+    pub fn findings(&self) -> Vec<Diagnostic> {
+        let finding = |what: &String| {
+            Diagnostic::new(Code::UnreadableDatabase, what).hint("the list of packages is incomplete")
+        };
+        self.unreadable.iter().map(finding).collect()
+    }
+
+    pub fn base_bytes(&self) -> u64 {
+        self.layers.iter().filter(|layer| layer.is_base).map(|layer| layer.size_bytes).sum()
+    }
+
+    /// The dearest first.
+    pub fn entries_by_cost(&self) -> Vec<&EntryCost> {
+        let mut entries: Vec<&EntryCost> = self.entries.iter().collect();
+        entries.sort_by_key(|cost| std::cmp::Reverse((cost.own_bytes, cost.shared_bytes)));
+        entries
+    }
+}
+
+impl Inspection {
+    /// The manifest's file and line for an entry such as `apt git`.
+    pub fn line_of(&self, entry: &str) -> Option<&str> {
+        self.recipe.as_ref()?.lines.get(entry).map(String::as_str)
+    }
+}
+
+impl Package {
+    pub fn is_named(&self, name: &str) -> bool {
+        let normalize = crate::requirement::normalize_pip_name;
+        self.name == name || (self.kind == Kind::Pip && normalize(&self.name) == normalize(name))
+    }
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Apt => "apt",
+            Self::Pip => "pip",
+            Self::Npm => "npm",
+            Self::Binary => "binary",
+        }
+    }
+}
+
+impl Origin {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Declared => "declared",
+            Self::Dependency => "dependency",
+            Self::Base => "base",
+        }
+    }
+}
+
+impl Survey {
+    fn note_unreadable(&mut self) {
+        for (path, file) in &self.tree.files {
+            if let Some(Content::Unreadable(reason)) = file.content.as_deref() {
+                self.unreadable.push(format!("/{path} cannot be read: {reason}"));
+            }
+        }
+    }
+
+    /// The name of the apt package that owns the file at `path`.
+    fn shipper(&self, path: &str) -> Option<String> {
+        let owner = &self.found.get(self.tree.files.get(path)?.owner.get()?)?.package;
+        (owner.kind == Kind::Apt).then(|| owner.name.clone())
+    }
+}
+
+fn distribution(tree: &Tree) -> Option<(String, String)> {
+    let text = tree.text("etc/os-release").or_else(|| tree.text("usr/lib/os-release"))?;
+    let fields: BTreeMap<&str, &str> = text.lines().filter_map(|line| line.split_once('=')).collect();
+    let field = |name| fields.get(name).map(|value| value.trim_matches(['"', '\'']).to_owned());
+    Some((field("ID")?, field("VERSION_ID").or_else(|| field("VERSION_CODENAME")).unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests;

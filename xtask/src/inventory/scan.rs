@@ -1,0 +1,200 @@
+//! One pass over a layer: every entry's path and size, and what the package databases in it say.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tar::EntryType;
+
+use super::{dpkg, npm, python};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::oci::{Digest, Hashing};
+
+const MAX_LAYER_BYTES: u64 = 64_000_000_000;
+const MAX_PATH_BYTES: usize = 4096;
+/// For the headers before one entry, which the tar reader holds in memory whole.
+const MAX_HEADER_BYTES: u64 = 1_000_000;
+const MAX_DATABASE_BYTES: u64 = 32_000_000;
+/// What the scans of one image may keep: room for about two million files.
+const MAX_KEPT_BYTES: u64 = 400_000_000;
+const BYTES_PER_ENTRY: u64 = 120;
+
+const FOREIGN_DATABASES: [(&str, &str); 6] = [
+    ("lib/apk/db/installed", "apk"),
+    ("rpm/Packages", "rpm"),
+    ("rpm/Packages.db", "rpm"),
+    ("rpm/rpmdb.sqlite", "rpm"),
+    ("var/lib/pacman/local/ALPM_DB_VERSION", "pacman"),
+    ("var/lib/portage/world", "portage"),
+];
+
+#[derive(Debug, Clone)]
+pub struct ScannedLayer {
+    pub diff_id: Digest,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// With no `/` at either end.
+    pub path: String,
+    pub size: u64,
+    pub shape: Shape,
+    pub content: Option<Arc<Content>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Shape {
+    Folder,
+    Link(Box<str>),
+    Other,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    Text(String),
+    Npm(npm::PackageJson),
+    Unreadable(String),
+}
+
+/// The memory that the scans of one image have used.
+#[derive(Default)]
+pub struct Allowance(AtomicU64);
+
+/// Reads an uncompressed layer to its very end, so that the checks on its digests run.
+pub fn scan(layer: impl Read, allowance: &Allowance) -> Result<ScannedLayer> {
+    let mut hashed = Hashing::new(layer);
+    let room = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Bounded { inner: &mut hashed, room: &room });
+    let (mut entries, mut contents, mut total) = (Vec::new(), HashMap::new(), 0u64);
+    for entry in archive.entries().map_err(damaged)? {
+        let mut entry = entry.map_err(damaged)?;
+        total = total.saturating_add(entry.size());
+        if total > MAX_LAYER_BYTES || entry.path_bytes().len() > MAX_PATH_BYTES {
+            return Err(past_limit(format!(
+                "a layer holds more than {MAX_LAYER_BYTES} bytes, or a path of over {MAX_PATH_BYTES}"
+            )));
+        }
+        room.set(entry.size() + MAX_HEADER_BYTES);
+        let path = clean_path(&entry.path_bytes());
+        let link = entry.link_name_bytes().unwrap_or_default().into_owned();
+        let (mut size, mut kept) = (0, path.len() + link.len());
+        let (shape, content) = match entry.header().entry_type() {
+            EntryType::XGlobalHeader => continue,
+            EntryType::Directory => (Shape::Folder, None),
+            EntryType::Symlink => (Shape::Link(String::from_utf8_lossy(&link).into()), None),
+            EntryType::Link => {
+                (Shape::Other, reader_for(&path).and_then(|_| contents.get(&clean_path(&link)).cloned()))
+            }
+            _ => {
+                size = entry.size();
+                (Shape::Other, read_content(&path, &mut entry)?.map(Arc::new))
+            }
+        };
+        if let Some(content) = &content {
+            kept += content.bytes();
+            contents.insert(path.clone(), content.clone());
+        }
+        allowance.spend(kept as u64 + BYTES_PER_ENTRY)?;
+        entries.push(Entry { path, size, shape, content });
+        io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
+        room.set(MAX_HEADER_BYTES);
+    }
+    io::copy(&mut (&mut hashed).take(MAX_LAYER_BYTES), &mut io::sink()).map_err(damaged)?;
+    Ok(ScannedLayer { diff_id: hashed.digest(), entries })
+}
+
+/// A path as the engine would place it: relative to the root, and unable to leave it.
+pub fn clean_path(path: &[u8]) -> String {
+    let path = String::from_utf8_lossy(path);
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
+pub fn damaged(error: io::Error) -> Failure {
+    error.downcast().unwrap_or_else(|error| {
+        let reason: String =
+            error.to_string().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').take(120).collect();
+        crate::oci::document::corrupt(format!("a layer is truncated or corrupt: {reason}"))
+    })
+}
+
+fn read_content(path: &str, entry: &mut tar::Entry<impl Read>) -> Result<Option<Content>> {
+    if let Some((_, manager)) =
+        FOREIGN_DATABASES.iter().find(|(ending, _)| path.ends_with(ending) && entry.size() > 0)
+    {
+        return Ok(Some(Content::Unreadable(format!("sandcast does not read {manager} databases"))));
+    }
+    let Some(read) = reader_for(path) else { return Ok(None) };
+    if entry.size() > MAX_DATABASE_BYTES {
+        return Ok(Some(Content::Unreadable(format!("it is over the limit of {MAX_DATABASE_BYTES} bytes"))));
+    }
+    let mut bytes = Vec::with_capacity(entry.size() as usize);
+    entry.read_to_end(&mut bytes).map_err(damaged)?;
+    Ok(Some(read(&String::from_utf8_lossy(&bytes))))
+}
+
+/// How to boil down the file at `path`, if it is one that the inventory needs.
+fn reader_for(path: &str) -> Option<fn(&str) -> Content> {
+    match path.rsplit('/').next()? {
+        "copyright" if path.starts_with("usr/share/doc/") => Some(|text| Content::Text(dpkg::licenses(text))),
+        "package.json" if npm::is_package_json(path) => Some(npm::read_package_json),
+        _ if python::is_metadata(path) => Some(|text| Content::Text(python::headers(text))),
+        _ if python::is_file_list(path) => Some(|text| Content::Text(python::listed_files(text))),
+        _ if dpkg::is_database(path) || matches!(path, "etc/os-release" | "usr/lib/os-release") => {
+            Some(|text| Content::Text(text.to_owned()))
+        }
+        _ => None,
+    }
+}
+
+impl Content {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Unreadable(text) => text.len(),
+            Self::Npm(package) => package.bytes(),
+        }
+    }
+}
+
+impl Allowance {
+    fn spend(&self, bytes: u64) -> Result<()> {
+        match self.0.fetch_add(bytes, Ordering::Relaxed) > MAX_KEPT_BYTES {
+            true => Err(past_limit(format!(
+                "the image's file list and package databases need more than {MAX_KEPT_BYTES} bytes"
+            ))),
+            false => Ok(()),
+        }
+    }
+}
+
+fn past_limit(message: String) -> Failure {
+    Diagnostic::new(Code::Limit, message)
+        .hint("no real image comes near this limit; check where this one came from")
+        .invalid()
+}
+
+/// Fails once more is read than `room` allows.
+struct Bounded<'a, R> {
+    inner: R,
+    room: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Bounded<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        let left = self.room.get().checked_sub(count as u64);
+        self.room
+            .set(left.ok_or_else(|| past_limit(format!("a tar header is over {MAX_HEADER_BYTES} bytes")))?);
+        Ok(count)
+    }
+}

@@ -1,0 +1,179 @@
+use serde_json::json;
+
+use super::scan::{Allowance, scan};
+use super::*;
+
+/// A path that ends in `/` is a folder, and a content that starts with `->` a link.
+fn layer(files: &[(&str, &str)]) -> ScannedLayer {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(0);
+        if let Some(target) = content.strip_prefix("->") {
+            header.set_entry_type(tar::EntryType::Symlink);
+            archive.append_link(&mut header, path, target).unwrap();
+        } else {
+            header.set_entry_type(if path.ends_with('/') {
+                tar::EntryType::Directory
+            } else {
+                tar::EntryType::Regular
+            });
+            header.set_size(content.len() as u64);
+            archive.append_data(&mut header, path, content.as_bytes()).unwrap();
+        }
+    }
+    scan(&archive.into_inner().unwrap()[..], &Allowance::default()).unwrap()
+}
+
+fn status(packages: &[(&str, &str)]) -> String {
+    let paragraph = |(name, fields): &(&str, &str)| {
+        format!("Package: {name}\nStatus: install ok installed\nVersion: 1\nArchitecture: amd64\n{fields}\n")
+    };
+    packages.iter().map(paragraph).collect()
+}
+
+#[test]
+fn whiteouts_and_opaque_folders_hide_only_lower_layers() {
+    let tree = Tree::flatten(vec![
+        layer(&[
+            ("a/old", "1"),
+            ("a-b", "1"),
+            ("gone/deep/file", "22"),
+            ("kept", "1"),
+            ("folder/inner", "4444"),
+        ]),
+        layer(&[
+            ("a/new", "1"),
+            ("a/.wh..wh..opq", ""),
+            (".wh.gone", ""),
+            ("./kept", "88888888"),
+            ("folder", "1"),
+        ]),
+    ]);
+    assert_eq!(tree.files.keys().collect::<Vec<_>>(), ["a-b", "a/new", "folder", "kept"]);
+    assert_eq!(tree.wasted_bytes, 1 + 2 + 1 + 4);
+}
+
+#[test]
+fn entries_share_what_both_need_and_a_virtual_name_is_satisfied() {
+    let base = [("libc", "")];
+    let all = [
+        ("libc", ""),
+        ("impl", "Provides: other, api (= 2)\nDepends: libc, missing | common:any (>= 1)\n"),
+        ("tool", "Depends: common, helper\n"),
+        ("common", ""),
+        ("helper", ""),
+    ];
+    let removed = "Package: old\nStatus: deinstall ok config-files\nVersion: 1\n";
+    let layers = vec![
+        layer(&[
+            ("bin", "->usr/bin"),
+            ("usr/bin/c", "1"),
+            ("var/lib/dpkg/status", &status(&base)),
+            ("var/lib/dpkg/info/libc:amd64.list", "/bin/c\n"),
+        ]),
+        layer(&[
+            ("var/lib/dpkg/status", &(status(&all) + removed)),
+            ("var/lib/dpkg/info/impl.list", "/bin/impl\n"),
+            ("var/lib/dpkg/info/common.list", "/common\n"),
+            ("var/lib/dpkg/info/helper.list", "/helper\n"),
+            ("usr/bin/impl", "22"),
+            ("common", "4444"),
+            ("helper", "88888888"),
+        ]),
+    ];
+    let recipe: Recipe =
+        serde_json::from_value(json!({ "manifest": { "apt": ["api", "tool"] }, "base": { "layers": 1 } }))
+            .unwrap();
+    let inventory = take(layers, Some(&recipe), "amd64");
+
+    let listed: Vec<_> = inventory
+        .packages
+        .iter()
+        .map(|package| (package.name.as_str(), package.origin.name(), package.size_bytes))
+        .collect();
+    assert_eq!(
+        listed,
+        [
+            ("common", "dependency", 4),
+            ("helper", "dependency", 8),
+            ("impl", "declared", 2),
+            ("libc", "base", 1),
+            ("tool", "declared", 0)
+        ]
+    );
+    let costs: Vec<_> = inventory
+        .entries
+        .iter()
+        .map(|cost| (cost.entry.as_str(), cost.own_bytes, cost.shared_bytes))
+        .collect();
+    assert_eq!(costs, [("apt api", 2, 4), ("apt tool", 8, 4)]);
+    assert_eq!(chains(&inventory, 1).into_iter().map(|(_, chain)| chain).collect::<Vec<_>>(), [[4, 1]]);
+    assert_eq!(15 + inventory.unowned_bytes + inventory.wasted_bytes, inventory.size_bytes);
+}
+
+#[test]
+fn python_and_npm_packages_are_found_at_any_depth() {
+    let layers = vec![
+        layer(&[]),
+        layer(&[
+            (
+                "v/site-packages/A_b-1.4.0+cpu.dist-info/METADATA",
+                "Name: A_b\nVersion: 1.4.0+cpu\nRequires-Dist: c>=1\n\nName: prose",
+            ),
+            ("v/site-packages/c-2024.3.7.dist-info/METADATA", "Name: c\nVersion: 2024.3.7\nLicense: MIT\n"),
+            ("v/site-packages/c/_vendor/d-1.dist-info/METADATA", "Name: d\nVersion: 1\n"),
+            (
+                "lib/node_modules/@acme/cli/package.json",
+                r#"{"name": "@acme/cli", "version": "1.0.0", "dependencies": {"deep": "2"}}"#,
+            ),
+            (
+                "lib/node_modules/@acme/cli/dist/package.json",
+                r#"{"name": "not-a-package", "version": "1.0.0"}"#,
+            ),
+            (
+                "lib/node_modules/@acme/cli/node_modules/deep/package.json",
+                r#"{"name": "deep", "version": "2.0.0"}"#,
+            ),
+        ]),
+    ];
+    let manifest = json!({ "pip": ["a-B[x]==1.4.0"], "npm": ["@acme/cli@1.0.0"] });
+    let recipe: Recipe =
+        serde_json::from_value(json!({ "manifest": manifest, "base": { "layers": 1 } })).unwrap();
+    let inventory = take(layers, Some(&recipe), "amd64");
+    let listed: Vec<_> = inventory
+        .packages
+        .iter()
+        .map(|package| (package.name.as_str(), package.origin.name(), package.needed_by.clone()))
+        .collect();
+    assert_eq!(
+        listed,
+        [
+            ("A_b", "declared", vec![1]),
+            ("c", "dependency", vec![1]),
+            ("@acme/cli", "declared", vec![0]),
+            ("deep", "dependency", vec![0])
+        ]
+    );
+}
+
+#[test]
+fn a_database_that_cannot_be_read_is_reported() {
+    for file in [
+        ("var/lib/dpkg/status", "\u{1}not a status file"),
+        ("lib/apk/db/installed", "P:musl\n"),
+        ("var/lib/dpkg/info/a.list", "/a\n"),
+    ] {
+        assert_eq!(take(vec![layer(&[file])], None, "amd64").findings().len(), 1, "{file:?}");
+    }
+}
+
+#[test]
+fn an_endless_header_is_refused() {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::GNULongName);
+    header.set_size(8_000_000_000);
+    header.set_cksum();
+    let endless = std::io::Read::chain(&header.as_bytes()[..], std::io::repeat(b'a'));
+    assert!(scan(endless, &Allowance::default()).unwrap_err().is(Code::Limit));
+}

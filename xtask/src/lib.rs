@@ -1,0 +1,64 @@
+//! sandcast: the container images that coding agents run in, from a short manifest.
+//!
+//! Data flows one way: read, validate, plan as plain data, act, report. The modules below stand in
+//! that order, and each imports only from those above it. The first two tiers touch no file,
+//! process, network or clock. `tests/it/tidy.rs` holds both rules; `docs/architecture.md` is the tour.
+
+// 1. Values
+mod json;
+
+mod units;
+
+mod diagnostic;
+
+mod source;
+
+mod document;
+
+mod oci;
+
+mod requirement;
+
+mod manifest;
+
+mod settings;
+
+mod recipe;
+
+// 2. Pure functions of those values
+mod dockerfile;
+
+mod lint;
+
+mod render;
+
+mod inventory;
+
+mod attest;
+
+mod report;
+
+// 3. Effects
+mod host;
+
+mod project;
+
+mod registry;
+
+mod engine;
+
+mod image;
+
+// 4. Wiring
+mod commands;
+
+mod cli;
+
+pub use cli::main;
+
+/// The settings of every property test: the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,272 @@
+//! `unchecked-download` and `floating-git`: bytes from the network that nothing vouches for.
+//!
+//! A file that is downloaded waits here until a checksum or signature covers it. It becomes a
+//! finding when something uses it first, or when its stage ends.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use super::{Certainty, Observation};
+use crate::diagnostic::Code;
+use crate::dockerfile::arguments::{Arguments, is_among};
+use crate::dockerfile::calls::Call;
+use crate::dockerfile::scope::Scope;
+use crate::dockerfile::shell::Joint;
+use crate::dockerfile::{Instruction, Word, fetch};
+use crate::manifest::url_file_name;
+use crate::requirement::is_commit;
+
+const HASHERS: &str = "sha256sum sha384sum sha512sum sha224sum b2sum shasum sha3sum";
+/// Programs that can name a file without acting on its content.
+const HARMLESS: &str =
+    "echo printf ls rm chmod chown stat test [ [[ touch mkdir cd du wc file grep awk cut sed cat export";
+
+#[derive(Default)]
+pub struct Downloads {
+    /// By file name without its folder, since `cd` is not followed.
+    waiting: HashMap<String, Download>,
+    /// The words written to each file in this stage, for when it turns out to be a list of sums.
+    written: HashMap<String, HashSet<String>>,
+    pub seen: Vec<Observation>,
+}
+
+struct Download {
+    url: String,
+    span: Range<usize>,
+}
+
+impl Downloads {
+    pub fn observe_add(&mut self, add: &Instruction, scope: &Scope) {
+        let words: Vec<Word> = add.list().iter().map(|word| scope.expand(word)).collect();
+        let Some((destination, sources)) = words.split_last().filter(|_| add.flag("checksum").is_none())
+        else {
+            return;
+        };
+        for source in sources {
+            let (address, revision) = source.text.split_once('#').unwrap_or((&source.text, ""));
+            if address.starts_with("git@") || (address.contains("://") && address.ends_with(".git")) {
+                self.seen.extend(
+                    (!is_commit(revision.split(':').next().unwrap_or_default()))
+                        .then(|| floating_git(source)),
+                );
+            } else if address.starts_with("http://") || address.starts_with("https://") {
+                let is_folder = destination.text.ends_with(['/', '.']);
+                let file = if is_folder { url_file_name(address) } else { &destination.text };
+                self.wait(file, Download { url: source.text.clone(), span: source.span() });
+            }
+        }
+    }
+
+    pub fn observe_run(&mut self, calls: &[Call]) {
+        let mut pipelines = calls.split_inclusive(|call| call.command.joint != Joint::Pipe).peekable();
+        while let Some(pipeline) = pipelines.next() {
+            let next = pipelines.peek().and_then(|next| next.first());
+            let is_ignored = pipeline.last().is_some_and(|last| last.command.joint == Joint::Or)
+                && next.is_some_and(|next| is_among(next.program(), "true :"));
+            let words = words_of(pipeline);
+            if !self.fetches(pipeline, is_ignored) && (is_ignored || !self.verifies(pipeline, &words)) {
+                self.uses(pipeline, words);
+            }
+        }
+        self.clones(calls);
+    }
+
+    /// Ends a stage: what still waits was never checked.
+    pub fn settle(&mut self) {
+        self.written.clear();
+        for (_, download) in std::mem::take(&mut self.waiting) {
+            self.report(download, "is never checked against a checksum");
+        }
+    }
+
+    fn fetches(&mut self, pipeline: &[Call], is_ignored: bool) -> bool {
+        let mut any = false;
+        for (index, call) in pipeline.iter().enumerate() {
+            let readers = &pipeline[index + 1..];
+            for fetch in fetch::recognize(&call.command) {
+                any = true;
+                let download = Download { url: fetch.url.text, span: call.command.words[0].span() };
+                let saved = match readers {
+                    [reader, ..] if reader.program() == "tee" => {
+                        reader.arguments().iter().find(|word| !word.text.starts_with('-'))
+                    }
+                    _ => None,
+                };
+                let is_check = readers.iter().any(is_sum_check);
+                match (fetch.file, saved) {
+                    (Some(file), _) => self.wait(&file, download),
+                    (None, Some(_)) if is_check && !is_ignored => {}
+                    (None, Some(file)) if readers.len() == 1 => self.wait(&file.text, download),
+                    // A list of sums, fetched for the files that wait.
+                    (None, None) if is_check => self.vouch_from_network(),
+                    // Only the log sees it, as with a health check.
+                    (None, None) if !call.is_substituted && readers.iter().all(only_prints) => {}
+                    (None, _) => self.report(download, "is used without a check of its checksum"),
+                }
+            }
+        }
+        any
+    }
+
+    /// Whether the pipeline checks sums or a signature; if so, what it covers stops waiting.
+    fn verifies(&mut self, pipeline: &[Call], words: &HashSet<String>) -> bool {
+        let is_signature = pipeline.iter().any(is_signature_check);
+        // `test "$(sha256sum f)" = …`, or `sha256sum f | grep …`.
+        let is_compared = pipeline
+            .first()
+            .is_some_and(|first| is_hasher(first) && (first.is_substituted || pipeline.len() > 1))
+            && pipeline
+                .iter()
+                .all(|call| call.command.output().is_none_or(|output| output.target.text == "/dev/null"));
+        let check = pipeline.iter().find(|call| is_sum_check(call));
+        if !is_signature && !is_compared && check.is_none() {
+            return false;
+        }
+        let listed: Vec<String> =
+            words.iter().filter_map(|word| self.written.get(word)).flatten().cloned().collect();
+        let reads_list = check.is_some()
+            && !is_among(pipeline[0].program(), "echo printf")
+            && pipeline[0].command.input().is_none();
+        let mut covered = 0;
+        let list_was_fetched =
+            reads_list && words.iter().any(|word| self.waiting.contains_key(word) && is_sum_list(word));
+        for name in words.iter().chain(&listed) {
+            let Some(download) = self.waiting.remove(name) else { continue };
+            covered += 1;
+            if list_was_fetched {
+                self.seen.push(vouched_by_network(download));
+            }
+        }
+        match () {
+            () if list_was_fetched => self.vouch_from_network(),
+            // A list from the build context, or one that a signature covered: its names are not in sight.
+            () if reads_list && listed.is_empty() => self.waiting.clear(),
+            () if is_signature && covered == 0 => return false,
+            () => {}
+        }
+        true
+    }
+
+    fn uses(&mut self, pipeline: &[Call], words: HashSet<String>) {
+        if let [call] = pipeline
+            && is_among(call.program(), "mv cp")
+            && let [from, to] = &Arguments::parse(call.arguments(), "").operands[..]
+            && let Some(download) = self.waiting.remove(file_name(&from.text))
+        {
+            return self.wait(if to.text.ends_with('/') { &from.text } else { &to.text }, download);
+        }
+        if pipeline
+            .iter()
+            .any(|call| !is_among(call.program(), HARMLESS) && !is_hasher(call) && !call.program().is_empty())
+        {
+            for name in &words {
+                if let Some(download) = self.waiting.remove(name) {
+                    self.report(download, "is used without a check of its checksum");
+                }
+            }
+        }
+        if let Some(output) = pipeline.last().and_then(|last| last.command.output()) {
+            let sums = words.into_iter().filter(|_| !pipeline.iter().any(is_hasher));
+            self.written.entry(file_name(&output.target.text).to_owned()).or_default().extend(sums);
+        }
+    }
+
+    fn clones(&mut self, calls: &[Call]) {
+        let gits = calls.iter().filter(|call| call.program() == "git");
+        let gits: Vec<Arguments> = gits
+            .map(|git| Arguments::parse(git.arguments(), "-b --branch --depth -C -c -o --filter -j"))
+            .collect();
+        let is_revision = |word: &Word| {
+            word.is_partial || (word.text.len() >= 7 && word.text.bytes().all(|b| b.is_ascii_hexdigit()))
+        };
+        let is_pinned = gits.iter().any(|git| {
+            git.has("--revision")
+                || (is_among(git.operand(0), "checkout reset switch") && git.operands.iter().any(is_revision))
+        });
+        let cloned = gits
+            .iter()
+            .filter(|git| git.operand(0) == "clone" && !is_pinned)
+            .filter_map(|git| git.operands.get(1));
+        self.seen.extend(cloned.filter(|url| url.text.contains(':')).map(floating_git));
+    }
+
+    fn wait(&mut self, file: &str, download: Download) {
+        if let Some(replaced) = self.waiting.insert(file_name(file).to_owned(), download) {
+            self.report(replaced, "is never checked against a checksum");
+        }
+    }
+
+    fn vouch_from_network(&mut self) {
+        self.seen.extend(std::mem::take(&mut self.waiting).into_values().map(vouched_by_network));
+    }
+
+    fn report(&mut self, download: Download, what: &str) {
+        let hint = "save it to a file and run `echo \"SUM  FILE\" | sha256sum -c` first; a manifest's `binaries` does that";
+        let message = format!("the download of `{}` {what}", download.url);
+        self.seen.push(Observation::new(
+            Code::UncheckedDownload,
+            Certainty::Finding,
+            download.span,
+            message,
+            hint,
+        ));
+    }
+}
+
+fn vouched_by_network(download: Download) -> Observation {
+    let message = format!("`{}` is checked only against sums that are downloaded too", download.url);
+    Observation::new(
+        Code::UncheckedDownload,
+        Certainty::Unknown,
+        download.span,
+        message,
+        "write the sum into the Dockerfile",
+    )
+}
+
+fn floating_git(url: &Word) -> Observation {
+    let message = format!("`{}` is cloned at a branch or tag, which can move", url.text);
+    Observation::new(Code::FloatingGit, Certainty::Note, url.span(), message, "check out a commit")
+}
+
+/// The file names that a pipeline mentions, also inside text such as `"SUM  FILE"`.
+fn words_of(pipeline: &[Call]) -> HashSet<String> {
+    let words = pipeline.iter().flat_map(|call| {
+        call.command.words.iter().chain(call.command.redirects.iter().map(|redirect| &redirect.target))
+    });
+    let parts =
+        words.flat_map(|word| word.text.split([' ', '\t', '\n', '*', '=']).chain([word.text.as_str()]));
+    parts.map(|part| file_name(part.trim_end_matches("\\n").trim_end_matches('$')).to_owned()).collect()
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn is_sum_list(name: &str) -> bool {
+    ["sha", "sum", "digest"].iter().any(|part| name.to_lowercase().contains(part))
+}
+
+fn is_hasher(call: &Call) -> bool {
+    is_among(call.program(), HASHERS)
+        || (call.program() == "openssl"
+            && call.arguments().first().is_some_and(|verb| is_among(&verb.text, "dgst sha256 sha512")))
+}
+
+fn is_sum_check(call: &Call) -> bool {
+    is_among(call.program(), HASHERS) && Arguments::parse(call.arguments(), "-a").has("-c --check")
+}
+
+fn is_signature_check(call: &Call) -> bool {
+    let has = |names| call.arguments().iter().any(|word| is_among(&word.text, names));
+    match call.program() {
+        "gpg" | "gpg2" => has("--verify --decrypt"),
+        "cosign" | "slsa-verifier" => has("verify-blob verify-artifact"),
+        program => is_among(program, "gpgv minisign signify sqv"),
+    }
+}
+
+fn only_prints(call: &Call) -> bool {
+    is_among(call.program(), "grep head tail wc jq cat")
+        && call.command.output().is_none_or(|output| output.target.text == "/dev/null")
+}

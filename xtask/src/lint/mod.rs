@@ -1,0 +1,130 @@
+//! `pins`: what in a Dockerfile can change without the file changing.
+
+pub mod actions;
+mod base;
+mod download;
+mod exemption;
+mod packages;
+pub mod pair;
+
+use std::ops::Range;
+
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::dockerfile::scope::Scope;
+use crate::dockerfile::{self, calls};
+use crate::source::Source;
+
+pub use exemption::comment as exemption_comment;
+
+/// Something that a rule saw, before exemptions are applied.
+struct Observation {
+    /// The rule that it concerns, and that an exemption names.
+    rule: Code,
+    certainty: Certainty,
+    /// Bytes of the file.
+    span: Range<usize>,
+    message: String,
+    hint: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Finding,
+    /// Worth saying, but no reason to fail.
+    Note,
+    /// It depends on something that the text does not show.
+    Unknown,
+}
+
+impl Observation {
+    fn new(
+        rule: Code,
+        certainty: Certainty,
+        span: Range<usize>,
+        message: String,
+        hint: impl Into<String>,
+    ) -> Self {
+        Self { rule, certainty, span, message, hint: hint.into() }
+    }
+
+    fn unknown(rule: Code, word: &dockerfile::Word) -> Self {
+        let message = format!("whether `{}` is pinned depends on a value from outside the file", word.text);
+        Self::new(
+            rule,
+            Certainty::Unknown,
+            word.span(),
+            message,
+            "give the variable a default, or write the version out",
+        )
+    }
+}
+
+/// With `strict`, an image needs a digest as well.
+pub fn pins(source: &Source, strict: bool) -> Result<Verdict> {
+    let file = dockerfile::parse(source)?;
+    let mut scope = Scope::new(file.escape);
+    let images = base::Images::new(&file, strict);
+    let mut downloads = download::Downloads::default();
+    let mut seen = Vec::new();
+    for instruction in &file.instructions {
+        seen.extend(images.observe(instruction, &scope));
+        match instruction.keyword {
+            "FROM" => downloads.settle(),
+            "ADD" => downloads.observe_add(instruction, &scope),
+            "RUN" => {
+                let calls = calls::of_run(instruction, &scope.variables);
+                seen.extend(calls.list.iter().flat_map(packages::observe));
+                downloads.observe_run(&calls.list);
+                seen.extend(unread_parts(source, instruction, &calls));
+            }
+            _ => {}
+        }
+        scope.apply(instruction);
+    }
+    downloads.settle();
+    seen.extend(downloads.seen);
+    seen.sort_by_key(|observation| observation.span.start);
+
+    let mut verdict = exemption::apply(source, &file, &mut seen);
+    for Observation { rule, certainty, span, message, hint } in seen {
+        let code = if certainty == Certainty::Unknown { Code::UnknownPin } else { rule };
+        let list = if certainty == Certainty::Finding { &mut verdict.findings } else { &mut verdict.notes };
+        list.push(Diagnostic::new(code, message).at(source.locate(span)).hint(hint));
+    }
+    Ok(verdict)
+}
+
+/// Shell that never runs, or that could not be read.
+fn unread_parts(source: &Source, run: &dockerfile::Instruction, calls: &calls::Calls) -> Vec<Observation> {
+    let swallowing = calls
+        .comments
+        .iter()
+        .filter(|span| source.line_of(span.start) < source.line_of(span.end.saturating_sub(1)));
+    let mut seen: Vec<Observation> = swallowing
+        .map(|span| {
+            let message =
+                "Docker joins these lines first, so this comment hides the rest of the `RUN`".to_owned();
+            Observation::new(
+                Code::CommentedOut,
+                Certainty::Note,
+                span.clone(),
+                message,
+                "put the comment on a line of its own",
+            )
+        })
+        .collect();
+    if calls.is_too_deep {
+        let message = "this command nests too deeply to be read to its end".to_owned();
+        seen.push(Observation::new(
+            Code::UnknownPin,
+            Certainty::Unknown,
+            run.span.clone(),
+            message,
+            "move it into a script",
+        ));
+    }
+    seen
+}
+
+#[cfg(test)]
+mod tests;

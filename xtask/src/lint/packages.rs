@@ -1,0 +1,44 @@
+//! `floating-npm` and `floating-pip`: global installs without an exact version.
+
+use super::{Certainty, Observation};
+use crate::diagnostic::Code;
+use crate::dockerfile::calls::Call;
+use crate::dockerfile::install::{self, Ecosystem};
+use crate::requirement::Requirement;
+
+pub fn observe(call: &Call) -> Vec<Observation> {
+    let Some(install) = install::recognize(&call.command.words) else { return Vec::new() };
+    if install.arguments.has("--dry-run --no-index --offline") {
+        return Vec::new();
+    }
+    let (rule, separator, parse): (_, _, fn(&str) -> Requirement) = match install.ecosystem {
+        Ecosystem::Npm => (Code::FloatingNpm, "@X.Y.Z", |spec| Requirement::npm(spec)),
+        Ecosystem::Pip => (Code::FloatingPip, "==VERSION", |spec| Requirement::pip(spec)),
+    };
+    let is_constrained =
+        install.ecosystem == Ecosystem::Pip && install.arguments.has("-c --constraint --constraints");
+    let observations = install.specs.iter().filter(|spec| !spec.text.is_empty()).filter_map(|spec| {
+        let text = &spec.text;
+        let (certainty, message, hint) = match parse(text) {
+            Requirement::Local if !spec.is_partial || text.starts_with(['.', '/']) => return None,
+            _ if spec.is_partial => return Some(Observation::unknown(rule, spec)),
+            Requirement::Floating { .. } if is_constrained => (
+                Certainty::Unknown,
+                format!("`{text}` is pinned only if the constraints file pins it"),
+                "make sure that it does".to_owned(),
+            ),
+            Requirement::Floating { name } => (
+                Certainty::Finding,
+                format!("`{text}` has no exact version"),
+                format!("write `{name}{separator}`"),
+            ),
+            Requirement::Remote { pinned: false } => {
+                let hint = "name a commit of the repository, or download the archive and check its sha256";
+                (Certainty::Finding, format!("`{text}` can change under the same name"), hint.to_owned())
+            }
+            _ => return None,
+        };
+        Some(Observation::new(rule, certainty, spec.span(), message, hint))
+    });
+    observations.collect()
+}

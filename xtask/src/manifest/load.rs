@@ -1,0 +1,201 @@
+//! From a file to a valid [`Class`]: parse, merge the includes, validate.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, LazyLock};
+
+use serde_json::Value;
+
+use super::{Class, Manifest, Tail, conflict, validate};
+use crate::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::document::{self, Data, Node};
+use crate::source::Source;
+
+const MAX_INCLUDES: usize = 256;
+const MAX_MERGED_BYTES: usize = 4_000_000;
+
+/// The keys that say what a class is, which an overlay cannot change.
+pub const CLASS_ONLY_KEYS: [&str; 4] = ["from", "platform", "tail", "config"];
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(document::schema_of::<Manifest>);
+
+/// The files around a manifest. Loading reaches the disk only through this.
+pub trait Surroundings {
+    /// The file that `path` names when `from` includes it. One file always gets the same name.
+    fn include(&self, from: &Source, path: &str) -> Result<Arc<Source>>;
+    /// What the build context has at a relative path.
+    fn probe(&self, path: &str) -> Found;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Found {
+    File,
+    Folder,
+    Nothing,
+    /// A link that leads out of the context.
+    Outside,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    Class,
+    Overlay,
+}
+
+/// Also gives the merged tree as it was written, repeats included: an overlay's hash is of that.
+pub fn load(
+    name: &str,
+    role: Role,
+    source: &Arc<Source>,
+    around: &dyn Surroundings,
+) -> Result<(Class, Value)> {
+    let mut merger = Merger { around, open: Vec::new(), files: 0, bytes: 0, problems: Vec::new() };
+    let merged = merger.expand(source);
+    let mut problems = merger.problems;
+    let mut tree = merged.map_err(|mut failure| {
+        failure.findings.append(&mut problems);
+        failure
+    })?;
+    let written = tree.to_value();
+    drop_repeats(&mut tree);
+
+    let manifest: Manifest = tree.to_typed()?;
+    let sources = manifest.files.iter().filter_map(|file| file.source.clone());
+    let folders: BTreeSet<String> = sources.filter(|source| around.probe(source) == Found::Folder).collect();
+    let class = Class { name: name.to_owned(), manifest, tree, folders };
+
+    problems.extend(validate::validate(&class, role, around));
+    problems.extend(conflict::among_entries(&class));
+    problems.extend(class.manifest.tail().iter().flat_map(|tail| conflict::with_tail(&class, tail)));
+    problems.sort_by_key(|problem| problem.location.as_ref().map(|at| (at.file.clone(), at.line)));
+    problems.dedup();
+    Exit::Invalid.unless_empty(problems).map(|()| (class, written))
+}
+
+/// Refuses an overlay that would change what its base's tail sets.
+pub fn hold_to_tail(overlay: &Class, tail: &Tail) -> Result<()> {
+    Exit::Invalid.unless_empty(conflict::with_tail(overlay, tail))
+}
+
+struct Merger<'a> {
+    around: &'a dyn Surroundings,
+    /// The chain of files being expanded.
+    open: Vec<String>,
+    files: usize,
+    bytes: usize,
+    problems: Vec<Diagnostic>,
+}
+
+impl Merger<'_> {
+    fn expand(&mut self, source: &Arc<Source>) -> Result<Node> {
+        self.files += 1;
+        self.bytes += source.text.len();
+        if self.files > MAX_INCLUDES || self.bytes > MAX_MERGED_BYTES {
+            let message = format!("more than {MAX_INCLUDES} files or {MAX_MERGED_BYTES} bytes are included");
+            return Err(Diagnostic::new(Code::Limit, message)
+                .at(source.locate(0..0))
+                .hint("include each group once")
+                .invalid());
+        }
+        let mut own = document::parse(source, &mut self.problems)?;
+        document::conform(&mut own, &SCHEMA, &mut self.problems)?;
+        own.take("$schema");
+
+        let mut merged = Node { data: Data::Table(Default::default()), span: own.span.clone() };
+        self.open.push(source.name.clone());
+        for include in own.take("include").iter().flat_map(Node::items) {
+            match self.include(source, include) {
+                Ok(group) => self.merge(&mut merged, group, ""),
+                Err(failure) if failure.is(Code::Limit) => return Err(failure),
+                Err(failure) => {
+                    self.problems.extend(failure.findings.into_iter().map(|problem| match problem.location {
+                        Some(_) => problem,
+                        None => problem.at(include.span.locate()),
+                    }))
+                }
+            }
+        }
+        self.open.pop();
+        self.merge(&mut merged, own, "");
+        Ok(merged)
+    }
+
+    fn include(&mut self, from: &Source, path: &Node) -> Result<Node> {
+        let group = self.around.include(from, path.as_str().unwrap_or_default())?;
+        if self.open.contains(&group.name) {
+            let message = format!("include cycle: {} -> {}", self.open.join(" -> "), group.name);
+            return Err(Diagnostic::new(Code::IncludeCycle, message)
+                .hint("move what they share into a group that includes neither")
+                .invalid());
+        }
+        self.expand(&group)
+    }
+
+    /// Joins lists and merges tables. Nothing overrides: two values for one key are a conflict.
+    fn merge(&mut self, into: &mut Node, later: Node, key: &str) {
+        let is_command_line = matches!(key, "entrypoint" | "cmd");
+        match (&mut into.data, later.data) {
+            (Data::List(items), Data::List(more)) if !is_command_line => items.extend(more),
+            (Data::Table(table), Data::Table(more)) => {
+                for (key, (key_span, value)) in more {
+                    match table.entry(key.clone()) {
+                        Entry::Occupied(earlier) => self.merge(&mut earlier.into_mut().1, value, &key),
+                        Entry::Vacant(slot) => drop(slot.insert((key_span, value))),
+                    }
+                }
+            }
+            (_, data) => {
+                let later = Node { data, span: later.span };
+                if into.to_value() != later.to_value() {
+                    let hint = format!("{} gives it another value; keep one", into.span.locate());
+                    let problem = Diagnostic::new(Code::Conflict, format!("`{key}` is set twice"));
+                    self.problems.push(problem.at(later.span.locate()).hint(hint));
+                }
+            }
+        }
+    }
+}
+
+/// Two groups may well name the same package. A step may be meant to run twice, so it is a repeat
+/// only when its own file came in twice.
+fn drop_repeats(tree: &mut Node) {
+    let Data::Table(table) = &mut tree.data else { return };
+    for (key, (_, list)) in table {
+        let Data::List(items) = &mut list.data else { continue };
+        let mut seen = HashSet::new();
+        items.retain(|item| match key.as_str() {
+            "steps" => seen.insert(format!("{}:{}", item.span.source.name, item.span.range.start)),
+            _ => seen.insert(item.to_value().to_string()),
+        });
+    }
+}
+
+#[cfg(test)]
+pub mod fixture {
+    use super::*;
+
+    /// Files in memory. A context path that ends in `.d` is a folder, and `missing` is not there.
+    pub struct Files<'a>(pub &'a [(&'a str, &'a str)]);
+
+    impl Surroundings for Files<'_> {
+        fn include(&self, _: &Source, path: &str) -> Result<Arc<Source>> {
+            let found = self.0.iter().find(|(name, _)| *name == path);
+            found
+                .map(|(name, text)| Source::new(*name, text))
+                .ok_or_else(|| Diagnostic::new(Code::Unreadable, path).invalid())
+        }
+
+        fn probe(&self, path: &str) -> Found {
+            match path {
+                "missing" => Found::Nothing,
+                _ if path.ends_with(".d") => Found::Folder,
+                _ => Found::File,
+            }
+        }
+    }
+
+    /// Loads the first file as a class.
+    pub fn class(files: &[(&str, &str)]) -> Result<Class> {
+        load("demo", Role::Class, &Source::new(files[0].0, files[0].1), &Files(files)).map(|(class, _)| class)
+    }
+}

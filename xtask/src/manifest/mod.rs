@@ -1,0 +1,136 @@
+//! The manifest: what a class holds. The doc comments here are the schema that editors show.
+
+mod agent;
+mod conflict;
+mod entries;
+pub mod load;
+mod tail;
+mod validate;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::Location;
+use crate::document::Node;
+
+pub use agent::{Agent, AgentItem};
+pub use entries::*;
+pub use tail::{Tail, TailSpec};
+
+/// What an image holds.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(deny_unknown_fields, title = "sandcast manifest")]
+pub struct Manifest {
+    /// Where an editor finds this schema. sandcast ignores it.
+    #[serde(rename = "$schema", skip_serializing_if = "is_default")]
+    pub schema: Option<String>,
+    /// The base image, with a tag other than `latest`, a digest, or both.
+    #[serde(skip_serializing_if = "is_default")]
+    pub from: String,
+    /// The platform to build for, such as `linux/amd64`. By default, the engine's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub platform: Option<String>,
+    /// `sandbox`, `resident`, or a table with `name` and options.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tail: Option<TailSpec>,
+    /// Groups whose entries come before this file's own, as paths relative to this file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub include: Vec<String>,
+    /// Environment variables, set before anything is installed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, EnvValue>,
+    /// Absolute paths to delete from the base before anything is installed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remove: Vec<String>,
+    /// Signed third-party apt sources.
+    #[serde(skip_serializing_if = "is_default")]
+    pub apt_sources: Vec<AptSource>,
+    /// Debian packages, such as `["git"]`. Unpinned by design; `name=version` is allowed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub apt: Vec<String>,
+    /// Users to create.
+    #[serde(skip_serializing_if = "is_default")]
+    pub users: Vec<User>,
+    /// Paths to copy out of other images.
+    #[serde(skip_serializing_if = "is_default")]
+    pub copies: Vec<CopiedPath>,
+    /// Downloads: a bare file, an archive or a `.deb`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub binaries: Vec<Binary>,
+    /// Files, links and folders.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<File>,
+    /// Global npm packages at exact versions, such as `["pnpm@10.34.5"]`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub npm: Vec<Npm>,
+    /// Python packages at exact versions, such as `["requests==2.32.3"]`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pip: Vec<String>,
+    /// Shell commands for what no other kind can say.
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: Vec<Step>,
+    /// Shell commands that must succeed for the build to succeed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<Check>,
+    /// How a container of the image starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub config: Config,
+    /// What the agent is made of. Recorded and listed; installs nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent: Agent,
+}
+
+/// A manifest or an overlay with its includes merged in, and known to be valid.
+#[derive(Debug, Clone)]
+pub struct Class {
+    pub name: String,
+    pub manifest: Manifest,
+    /// The same entries as `manifest`, with where each was written.
+    pub tree: Node,
+    /// The `source`s in `files` that are folders.
+    pub folders: BTreeSet<String>,
+}
+
+impl Class {
+    /// Where the entry at a path such as `apt/2` was written.
+    pub fn locate(&self, path: &str) -> Location {
+        self.tree.locate(path)
+    }
+
+    /// The manifest's own file, as diagnostics name it.
+    pub fn file(&self) -> &str {
+        &self.tree.span.source.name
+    }
+}
+
+impl Manifest {
+    pub fn tail(&self) -> Option<Tail> {
+        self.tail.as_ref().map(TailSpec::resolve)
+    }
+
+    /// Every entry that puts something into the image: its path in the manifest, and its name.
+    pub fn entries(&self) -> Vec<(String, String)> {
+        fn named<T>(key: &str, list: &[T], name: impl Fn(&T) -> &str) -> Vec<(String, String)> {
+            list.iter()
+                .enumerate()
+                .map(|(index, item)| (format!("{key}/{index}"), name(item).to_owned()))
+                .collect()
+        }
+        [
+            named("apt", &self.apt, |entry| entry),
+            named("copies", &self.copies, |copy| &copy.path),
+            named("binaries", &self.binaries, |binary| &binary.name),
+            named("files", &self.files, |file| &file.path),
+            named("npm", &self.npm, Npm::spec),
+            named("pip", &self.pip, |entry| entry),
+        ]
+        .concat()
+    }
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

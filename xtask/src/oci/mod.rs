@@ -1,0 +1,11 @@
+//! The vocabulary of the OCI specifications: digests, references, platforms and documents.
+
+mod digest;
+pub mod document;
+mod platform;
+mod reference;
+
+pub use digest::{Digest, Hashing, is_sha256_hex, sha256_hex};
+pub use document::{Descriptor, ImageConfig, ImageManifest, RawManifest};
+pub use platform::{ARCHITECTURES, Platform};
+pub use reference::{Reference, is_loopback, is_repository, is_tag};

@@ -1,0 +1,60 @@
+//! The operating system and processor that an image is for.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Each architecture as OCI names it, and as `uname -m` does.
+pub const ARCHITECTURES: [(&str, &str); 7] = [
+    ("amd64", "x86_64"),
+    ("arm64", "aarch64"),
+    ("arm", "armv7l"),
+    ("386", "i686"),
+    ("ppc64le", "ppc64le"),
+    ("riscv64", "riscv64"),
+    ("s390x", "s390x"),
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Platform {
+    #[serde(default)]
+    pub architecture: String,
+    #[serde(default)]
+    pub os: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
+}
+
+impl Platform {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (architecture, variant) = match text.split('/').collect::<Vec<_>>()[..] {
+            ["linux", architecture] => (architecture, None),
+            ["linux", architecture, variant] if super::is_tag(variant) => {
+                (architecture, Some(variant.to_owned()))
+            }
+            _ => return None,
+        };
+        let known = ARCHITECTURES.iter().any(|(name, _)| *name == architecture);
+        known.then(|| Self { architecture: architecture.to_owned(), os: "linux".to_owned(), variant })
+    }
+
+    /// Linux on the processor that this program was compiled for.
+    pub fn native() -> Self {
+        let machine = std::env::consts::ARCH;
+        let name =
+            ARCHITECTURES.iter().find(|(_, uname)| *uname == machine).map_or(machine, |(name, _)| name);
+        Self { architecture: name.to_owned(), os: "linux".to_owned(), variant: None }
+    }
+
+    pub fn accepts(&self, offered: &Platform) -> bool {
+        (&self.os, &self.architecture) == (&offered.os, &offered.architecture)
+            && (self.variant.is_none() || offered.variant.is_none() || self.variant == offered.variant)
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.os, self.architecture)?;
+        self.variant.iter().try_for_each(|variant| write!(f, "/{variant}"))
+    }
+}

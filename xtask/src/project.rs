@@ -1,0 +1,208 @@
+//! A project on disk: finding it, loading its classes, and writing what is generated from them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
+use crate::document::did_you_mean;
+use crate::host::files;
+use crate::manifest::Class;
+use crate::manifest::load::{self, Found, Role, Surroundings};
+use crate::render::generated::{self, Generated};
+use crate::settings::{self, ProjectFile};
+use crate::source::Source;
+
+#[derive(Debug)]
+pub struct Project {
+    pub root: Folder,
+    pub settings: ProjectFile,
+    /// The manifest of each class, relative to the root.
+    manifests: BTreeMap<String, String>,
+}
+
+/// A folder against which paths are resolved and shown.
+#[derive(Debug, Clone)]
+pub struct Folder(pub PathBuf);
+
+impl Project {
+    pub fn find(start: &Path) -> Result<Self> {
+        Self::find_optional(start)?.ok_or_else(|| {
+            let message = format!("neither {} nor a folder above it has `manifests/`", start.display());
+            Diagnostic::new(Code::NoProject, message)
+                .hint("`sandcast new CLASS` starts a project; `-C DIR` looks elsewhere")
+                .invalid()
+        })
+    }
+
+    pub fn find_optional(start: &Path) -> Result<Option<Self>> {
+        Self::root_above(start).map(|root| Self::open(Folder(root.to_owned()))).transpose()
+    }
+
+    pub fn root_above(start: &Path) -> Option<&Path> {
+        start.ancestors().find(|folder| folder.join("manifests").is_dir())
+    }
+
+    fn open(root: Folder) -> Result<Self> {
+        let (mut manifests, mut problems) = (BTreeMap::new(), Vec::new());
+        for file in files::names_in(&root.join("manifests")).into_iter().filter(|file| !file.starts_with('.'))
+        {
+            let Some((name, "json" | "jsonc" | "toml")) = file.rsplit_once('.') else { continue };
+            let path = format!("manifests/{file}");
+            let problem = |code, message: String, hint: &str| {
+                Diagnostic::new(code, message).at(Location::new(&path, 1)).hint(hint)
+            };
+            if !settings::is_name(name) {
+                let hint = "it becomes part of an image's name: use lower-case letters, digits and `-`";
+                problems.push(problem(
+                    Code::InvalidValue,
+                    format!("{name:?} cannot be the name of a class"),
+                    hint,
+                ));
+            } else if let Some(other) = manifests.insert(name.to_owned(), path.clone()) {
+                problems.push(problem(
+                    Code::Conflict,
+                    format!("{other} and {path} are both the class `{name}`"),
+                    "keep one",
+                ));
+            }
+        }
+        Exit::Invalid.unless_empty(problems)?;
+        let names: Vec<&str> = manifests.keys().map(String::as_str).collect();
+        let settings = match root.join(ProjectFile::PATH).exists() {
+            true => ProjectFile::parse(&root.read(ProjectFile::PATH)?, &names)?,
+            false => ProjectFile::default(),
+        };
+        Ok(Self { root, settings, manifests })
+    }
+
+    pub fn class_names(&self) -> impl Iterator<Item = &str> {
+        self.manifests.keys().map(String::as_str)
+    }
+
+    /// The named classes or, if none is named, all.
+    pub fn classes(&self, names: &[String]) -> Result<Vec<Class>> {
+        let all = self.class_names().filter(|_| names.is_empty());
+        diagnostic::all(names.iter().map(String::as_str).chain(all).map(|name| self.class(name)))
+    }
+
+    pub fn class(&self, name: &str) -> Result<Class> {
+        self.load(name, &self.root.read(self.manifest_path(name)?)?)
+    }
+
+    /// Loads a manifest's text, which need not be on disk yet.
+    pub fn load(&self, name: &str, source: &Arc<Source>) -> Result<Class> {
+        let around = OnDisk { root: &self.root, context: self.context(name) };
+        load::load(name, Role::Class, source, &around).map(|(class, _)| class)
+    }
+
+    pub fn manifest_path(&self, name: &str) -> Result<&str> {
+        self.manifests.get(name).map(String::as_str).ok_or_else(|| {
+            Diagnostic::new(Code::UnknownClass, format!("there is no class `{name}`"))
+                .hint(did_you_mean(name, self.class_names()))
+                .invalid()
+        })
+    }
+
+    /// The build context of a class.
+    pub fn context(&self, class: &str) -> PathBuf {
+        self.root.join("deploy").join(class)
+    }
+
+    /// Rendered Dockerfiles whose manifest is gone.
+    pub fn orphans(&self) -> Vec<Diagnostic> {
+        let folders = files::names_in(&self.root.join("deploy"))
+            .into_iter()
+            .filter(|name| !self.manifests.contains_key(name));
+        let rendered = folders.map(|name| format!("deploy/{name}/Dockerfile")).filter(|path| {
+            self.root
+                .read_generated(path)
+                .is_ok_and(|text| text.is_some_and(|text| generated::version_of(&text).is_some()))
+        });
+        let orphan = |path: String| {
+            let problem =
+                Diagnostic::new(Code::Orphan, format!("{path} was rendered from a manifest that is gone"));
+            problem.at(Location::new(path, 1)).hint("delete it, or bring the manifest back")
+        };
+        rendered.map(orphan).collect()
+    }
+}
+
+impl Folder {
+    pub fn join(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.join(path)
+    }
+
+    pub fn read(&self, path: &str) -> Result<Arc<Source>> {
+        files::read_source(&self.join(path), path)
+    }
+
+    /// How diagnostics show a path: relative to this folder, if it is inside.
+    pub fn show(&self, path: &Path) -> String {
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        real.strip_prefix(&self.0).unwrap_or(&real).to_string_lossy().into_owned()
+    }
+
+    pub fn drift(&self, wanted: &[Generated]) -> Result<Vec<Diagnostic>> {
+        let drifts = wanted.iter().map(|file| Ok(file.drift(self.read_generated(&file.path)?.as_deref())));
+        drifts.filter_map(Result::transpose).collect()
+    }
+
+    /// Writes the files that differ, together with `sources`, and gives the paths of the former.
+    /// If a file that sandcast did not generate is in the way, nothing is written.
+    pub fn write<'a>(
+        &self,
+        wanted: &'a [Generated],
+        sources: &[(&str, &[u8])],
+        force: bool,
+    ) -> Result<Vec<&'a str>> {
+        let (mut stale, mut in_the_way) = (Vec::new(), Vec::new());
+        for file in wanted {
+            let found = self.read_generated(&file.path)?;
+            if !force && found.as_deref().is_some_and(|text| generated::version_of(text).is_none()) {
+                let problem =
+                    Diagnostic::new(Code::NotGenerated, format!("{} was not written by sandcast", file.path));
+                in_the_way.push(
+                    problem
+                        .at(Location::new(&file.path, 1))
+                        .hint("move it away, or replace it with `--force`"),
+                );
+            } else if file.drift(found.as_deref()).is_some() {
+                stale.push(file);
+            }
+        }
+        Exit::Refused.unless_empty(in_the_way)?;
+        let contents = sources
+            .iter()
+            .copied()
+            .chain(stale.iter().map(|file| (file.path.as_str(), file.text.as_bytes())));
+        files::write_all(&contents.map(|(path, bytes)| (self.join(path), bytes)).collect::<Vec<_>>())?;
+        Ok(stale.into_iter().map(|file| file.path.as_str()).collect())
+    }
+
+    fn read_generated(&self, path: &str) -> Result<Option<String>> {
+        let file = self.join(path);
+        file.exists().then(|| Ok(files::read_source_lossy(&file, path)?.text.clone())).transpose()
+    }
+}
+
+/// The surroundings of a manifest or an overlay that lies on disk.
+pub struct OnDisk<'a> {
+    pub root: &'a Folder,
+    pub context: PathBuf,
+}
+
+impl Surroundings for OnDisk<'_> {
+    fn include(&self, from: &Source, path: &str) -> Result<Arc<Source>> {
+        self.root.read(&self.root.show(&self.root.join(&from.name).with_file_name(path)))
+    }
+
+    fn probe(&self, path: &str) -> Found {
+        match (self.context.join(path).canonicalize(), self.context.canonicalize()) {
+            (Ok(real), Ok(context)) if !real.starts_with(&context) => Found::Outside,
+            (Ok(real), _) if real.is_dir() => Found::Folder,
+            (Ok(_), _) => Found::File,
+            (Err(_), _) => Found::Nothing,
+        }
+    }
+}

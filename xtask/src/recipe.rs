@@ -1,0 +1,96 @@
+//! The labels by which an image says what it is, with no checkout at hand.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::manifest::{Class, Manifest, Tail, TailSpec};
+use crate::oci::{Digest, ImageConfig};
+
+pub const CLASS_LABEL: &str = "sandcast.class";
+pub const TAIL_LABEL: &str = "sandcast.tail";
+pub const RECIPE_LABEL: &str = "sandcast.recipe";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Recipe {
+    pub version: u32,
+    pub class: String,
+    /// With its includes merged in and, in a derived image, the overlay's entries after its own.
+    pub manifest: Manifest,
+    /// Where each entry was written, by its kind and name: `apt git`.
+    pub lines: BTreeMap<String, String>,
+    pub commit: Option<String>,
+    pub base: Base,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Derivation>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Base {
+    pub reference: String,
+    pub digest: Option<Digest>,
+    /// How many of the image's layers are the base's.
+    pub layers: usize,
+    pub stand_in: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Derivation {
+    /// All 64 digits; the tag has only six.
+    pub hash: String,
+    /// The class's image, which the overlay was built on.
+    pub base_digest: Digest,
+}
+
+impl Recipe {
+    pub fn new(class: &Class, commit: Option<String>, base: Base) -> Self {
+        let (manifest, lines) = (class.manifest.clone(), lines_of(class));
+        Self { version: VERSION, class: class.name.clone(), manifest, lines, commit, base, overlay: None }
+    }
+
+    pub fn of(config: &ImageConfig) -> Result<Option<Self>> {
+        let Some(label) = config.config.labels.get(RECIPE_LABEL) else { return Ok(None) };
+        let unreadable = |why: String| {
+            let problem =
+                Diagnostic::new(Code::CorruptImage, format!("the image's `{RECIPE_LABEL}` label {why}"));
+            problem.hint("a newer sandcast may have built it: upgrade").invalid()
+        };
+        let recipe: Self =
+            serde_json::from_str(label).map_err(|error| unreadable(format!("cannot be read: {error}")))?;
+        if recipe.version > VERSION {
+            return Err(unreadable(format!(
+                "has version {}, and this release reads up to {VERSION}",
+                recipe.version
+            )));
+        }
+        Ok(Some(recipe))
+    }
+}
+
+/// The tail of an image: from its recipe, which has the options, or else from its label.
+pub fn tail_of(config: &ImageConfig) -> Result<Option<Tail>> {
+    let by_label = || config.config.labels.get(TAIL_LABEL).and_then(|label| TailSpec::from_label(label));
+    Ok(Recipe::of(config)?
+        .and_then(|recipe| recipe.manifest.tail)
+        .or_else(by_label)
+        .map(|spec| spec.resolve()))
+}
+
+/// The key of an entry in [`Recipe::lines`].
+pub fn entry_key(path: &str, name: &str) -> String {
+    format!("{} {name}", path.split('/').next().unwrap_or(path))
+}
+
+fn lines_of(class: &Class) -> BTreeMap<String, String> {
+    class
+        .manifest
+        .entries()
+        .iter()
+        .map(|(path, name)| (entry_key(path, name), class.locate(path).to_string()))
+        .collect()
+}

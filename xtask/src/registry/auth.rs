@@ -1,0 +1,111 @@
+//! Answering a registry's challenge, Basic or Bearer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use docker_credential::CredentialRetrievalError;
+use url::Url;
+
+use super::http::agent;
+use super::session::Fault;
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+pub use docker_credential::DockerCredential as Credential;
+
+/// Asked again at every challenge, so that a credential that has expired is renewed.
+pub type Credentials = Arc<dyn Fn(&str) -> Result<Option<Credential>> + Send + Sync>;
+
+pub fn from_docker(host: &str) -> Result<Option<Credential>> {
+    // Docker keeps its default registry's credential under an older name.
+    let server = if host == "docker.io" { format!("https://index.{host}/v1/") } else { host.to_owned() };
+    match docker_credential::get_credential(&server) {
+        Ok(credential) => Ok(Some(credential)),
+        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.contains("not found") => {
+            Ok(None)
+        }
+        Err(
+            CredentialRetrievalError::HelperFailure { .. }
+            | CredentialRetrievalError::HelperCommunicationError
+            | CredentialRetrievalError::MalformedHelperResponse,
+        ) => {
+            let problem =
+                Diagnostic::new(Code::Unauthorized, format!("Docker's credential program for {host} failed"));
+            Err(problem.hint("check `credsStore` and `credHelpers` in Docker's config.json").outside())
+        }
+        Err(_) => Ok(docker_credential::get_podman_credential(host).ok()),
+    }
+}
+
+/// The `Authorization` to try next, if there is any.
+pub fn answer(
+    challenge: &str,
+    host: &str,
+    registry: &Url,
+    credentials: &Credentials,
+) -> Result<Option<String>, Fault> {
+    let (scheme, parameters) = challenge.split_once(' ').unwrap_or((challenge, ""));
+    match (scheme.to_ascii_lowercase().as_str(), credentials(host)?) {
+        ("basic", Some(Credential::UsernamePassword(user, password))) => Ok(Some(basic(&user, &password))),
+        ("bearer", credential) => token(&parse_parameters(parameters), registry, credential),
+        _ => Ok(None),
+    }
+}
+
+fn token(
+    challenge: &HashMap<String, &str>,
+    registry: &Url,
+    credential: Option<Credential>,
+) -> Result<Option<String>, Fault> {
+    // A password that the registry would get encrypted does not go to its token service in the clear.
+    let realm = challenge.get("realm").and_then(|realm| Url::parse(realm).ok());
+    let Some(realm) = realm.filter(|realm| ["https", registry.scheme()].contains(&realm.scheme())) else {
+        return Ok(None);
+    };
+    let scopes =
+        challenge.get("scope").into_iter().flat_map(|scopes| scopes.split(' ')).map(|scope| ("scope", scope));
+    let query: Vec<(&str, &str)> =
+        challenge.get("service").map(|service| ("service", *service)).into_iter().chain(scopes).collect();
+    let get = || agent(&realm).get(realm.as_str()).query_pairs(query.clone());
+    let response = match &credential {
+        Some(Credential::UsernamePassword(user, password)) => {
+            get().header("Authorization", basic(user, password)).call()
+        }
+        Some(Credential::IdentityToken(token)) => {
+            let grant =
+                [("grant_type", "refresh_token"), ("client_id", "sandcast"), ("refresh_token", token)];
+            agent(&realm).post(realm.as_str()).send_form(query.iter().copied().chain(grant))
+        }
+        None => get().call(),
+    };
+    let passing = |what: String| {
+        let problem = Diagnostic::new(
+            Code::Registry,
+            format!("the token service at {} failed: {what}", realm.authority()),
+        );
+        Fault::Passing(problem.hint("try again").outside(), None)
+    };
+    let mut response = response.map_err(|error| passing(error.to_string()))?;
+    if response.status() == 429 || response.status().is_server_error() {
+        return Err(passing(response.status().to_string()));
+    }
+    let body = response.body_mut().read_to_vec().map_err(|error| passing(error.to_string()))?;
+    let granted: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    Ok(granted["token"].as_str().or(granted["access_token"].as_str()).map(|token| format!("Bearer {token}")))
+}
+
+fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+}
+
+/// `realm="…",scope="repository:a:pull,push"`: a comma inside quotes separates nothing.
+fn parse_parameters(mut text: &str) -> HashMap<String, &str> {
+    let mut parameters = HashMap::new();
+    while let Some((name, rest)) = text.split_once('=') {
+        let (rest, end) = rest.strip_prefix('"').map_or((rest, ','), |quoted| (quoted, '"'));
+        let (value, after) = rest.split_once(end).unwrap_or((rest, ""));
+        parameters.insert(name.trim_matches([',', ' ']).to_ascii_lowercase(), value);
+        text = after;
+    }
+    parameters
+}

@@ -1,0 +1,107 @@
+//! The OCI distribution API: one repository of one registry.
+
+mod auth;
+mod blob;
+pub mod http;
+mod session;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::oci::document::{
+    DOCKER_INDEX, DOCKER_MANIFEST, INDEX, MANIFEST, corrupt, null_as_default, parse_json,
+};
+use crate::oci::{Digest, RawManifest, Reference};
+use session::{Request, Session};
+
+pub use auth::{Credential, Credentials};
+
+#[derive(Clone)]
+pub struct Repository {
+    pub reference: Reference,
+    session: Arc<Session>,
+}
+
+impl Repository {
+    /// With Docker's own credentials. Nothing is sent until something is asked.
+    pub fn new(reference: &Reference) -> Self {
+        Self::with_credentials(reference, Arc::new(auth::from_docker))
+    }
+
+    pub fn with_credentials(reference: &Reference, credentials: Credentials) -> Self {
+        Self { reference: reference.clone(), session: Arc::new(Session::new(reference, credentials)) }
+    }
+
+    /// `None` only when the registry says that it has no such manifest.
+    pub fn find_manifest(&self, selector: &str) -> Result<Option<RawManifest>> {
+        let accepted = [MANIFEST, INDEX, DOCKER_MANIFEST, DOCKER_INDEX].join(", ");
+        let answer = self
+            .session
+            .fetch(Request::new("GET", format!("manifests/{selector}")).header("Accept", accepted))?;
+        if answer.status == 404 && answer.is_from_registry() {
+            return Ok(None);
+        }
+        let manifest = RawManifest::parse(answer.expect(200)?.body)?;
+        match Digest::parse(selector) {
+            Some(wanted) if wanted != manifest.digest => {
+                Err(corrupt(format!("the manifest {wanted} arrived as {}", manifest.digest)))
+            }
+            _ => Ok(Some(manifest)),
+        }
+    }
+
+    pub fn manifest(&self, selector: &str) -> Result<RawManifest> {
+        self.find_manifest(selector)?.ok_or_else(|| {
+            let message = format!("the registry has no `{selector}` in {}", self.reference.name);
+            Diagnostic::new(Code::NoSuchImage, message).hint("check the name and the tag").outside()
+        })
+    }
+
+    /// Gives whether the registry has indexed the manifest under its `subject`.
+    pub fn put_manifest(&self, selector: &str, manifest: &RawManifest) -> Result<bool> {
+        let request = Request::new("PUT", format!("manifests/{selector}"))
+            .header("Content-Type", &manifest.parsed.media_type);
+        let answer = self.session.fetch(request.bytes(&manifest.bytes))?.expect(201)?;
+        Ok(answer.header("OCI-Subject").is_some())
+    }
+
+    pub fn tags(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(default, deserialize_with = "null_as_default")]
+            tags: Vec<String>,
+        }
+        let pages = self.pages("tags/list".to_owned())?.unwrap_or_default();
+        let pages: Vec<Page> =
+            pages.iter().map(|page| parse_json("a list of tags", page)).collect::<Result<_>>()?;
+        Ok(pages.into_iter().flat_map(|page| page.tags).collect())
+    }
+
+    /// The bodies of a listing that continues through `Link` headers; `None` if it is not there.
+    fn pages(&self, first: String) -> Result<Option<Vec<Vec<u8>>>> {
+        const MAX_PAGES: usize = 10_000;
+        let (mut pages, mut visited, mut next) = (Vec::new(), HashSet::new(), Some(first));
+        while let Some(path) = next {
+            if !visited.insert(path.clone()) || visited.len() > MAX_PAGES {
+                let message = format!("the pages of a listing in {} never end", self.reference.name);
+                return Err(Diagnostic::new(Code::Registry, message)
+                    .hint("the registry repeats its `Link` header")
+                    .outside());
+            }
+            let answer = self.session.fetch(Request::new("GET", path))?;
+            if answer.status == 404 && pages.is_empty() {
+                return Ok(None);
+            }
+            let answer = answer.expect(200)?;
+            let link =
+                answer.header("Link").and_then(|links| links.split(',').find(|link| link.contains("next")));
+            let target = link.and_then(|link| Some(link.split_once('<')?.1.split_once('>')?.0));
+            next = target.and_then(|target| answer.url.join(target).ok()).map(String::from);
+            pages.push(answer.body);
+        }
+        Ok(Some(pages))
+    }
+}

@@ -1,0 +1,275 @@
+//! One request to a registry, with all that can come between: a challenge, a redirect, a retry.
+
+use std::io::Read;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use ureq::http::{self, HeaderMap};
+use ureq::{Body, SendBody};
+use url::Url;
+
+use super::auth::{self, Credentials};
+use super::http::agent;
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::oci::document::MAX_DOCUMENT_BYTES;
+use crate::oci::{Reference, is_loopback};
+
+pub const MAX_RETRIES: u32 = 5;
+const MAX_CHALLENGES: usize = 3;
+const MAX_REDIRECTS: usize = 8;
+const MAX_RETRY_AFTER_SECONDS: u64 = 30;
+
+pub type Opener<'a> = &'a (dyn Fn() -> Result<Box<dyn Read + Send>> + Sync);
+
+pub struct Session {
+    host: String,
+    repository: String,
+    credentials: Credentials,
+    /// `…/v2/<repository>/`
+    base: OnceLock<Url>,
+    authorization: Mutex<Option<String>>,
+}
+
+pub struct Request<'a> {
+    method: &'static str,
+    /// Relative to the repository, or a whole URL.
+    path: String,
+    headers: Vec<(&'static str, String)>,
+    payload: Payload<'a>,
+}
+
+enum Payload<'a> {
+    Bytes(&'a [u8]),
+    /// Opened afresh for each attempt.
+    Stream(u64, Opener<'a>),
+}
+
+pub struct Answer<B> {
+    pub status: u16,
+    pub url: Url,
+    pub body: B,
+    method: &'static str,
+    headers: HeaderMap,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(method: &'static str, path: String) -> Self {
+        Self { method, path, headers: Vec::new(), payload: Payload::Bytes(&[]) }
+    }
+
+    pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+
+    pub fn bytes(self, bytes: &'a [u8]) -> Self {
+        Self { payload: Payload::Bytes(bytes), ..self }
+    }
+
+    pub fn stream(self, size: u64, open: Opener<'a>) -> Self {
+        Self { payload: Payload::Stream(size, open), ..self }
+    }
+}
+
+impl Session {
+    pub fn new(reference: &Reference, credentials: Credentials) -> Self {
+        let (host, repository) = (reference.registry().to_owned(), reference.repository());
+        Self { host, repository, credentials, base: OnceLock::new(), authorization: Mutex::default() }
+    }
+
+    /// An answer with its whole body, after as many tries as it takes.
+    pub fn fetch(&self, request: Request) -> Result<Answer<Vec<u8>>> {
+        retry(|| self.attempt(&request)?.buffered())
+    }
+
+    /// One try. A fault that may pass comes back as [`Fault::Passing`].
+    pub fn attempt(&self, request: &Request) -> Result<Answer<Body>, Fault> {
+        let base = self.base()?;
+        let mut url = base.join(&request.path).map_err(|error| self.trouble(&error))?;
+        let (mut challenges, mut redirects) = (0, 0);
+        loop {
+            // Storage that a registry redirects to must not see the registry's credential.
+            let is_home = url.origin() == base.origin();
+            let authorization = self.authorization().clone().filter(|_| is_home);
+            let answer = self.exchange(request, &url, authorization.as_deref())?;
+            match (answer.status, answer.header("Location")) {
+                (401, _) if is_home && challenges < MAX_CHALLENGES => {
+                    challenges += 1;
+                    let challenge = answer.header("WWW-Authenticate").unwrap_or_default();
+                    let fresh = auth::answer(challenge, &self.host, base, &self.credentials)?;
+                    if fresh.is_none() || (fresh == authorization && challenge.starts_with("Basic")) {
+                        return Ok(answer);
+                    }
+                    *self.authorization() = fresh;
+                }
+                (301..=303 | 307 | 308, Some(location)) if redirects < MAX_REDIRECTS => {
+                    redirects += 1;
+                    url = url.join(location).map_err(|error| self.trouble(&error))?;
+                }
+                (408 | 429 | 500 | 502..=504, _) => {
+                    let wait = answer.header("Retry-After").and_then(|seconds| seconds.parse::<u64>().ok());
+                    let wait = wait.map(|seconds| Duration::from_secs(seconds.min(MAX_RETRY_AFTER_SECONDS)));
+                    return Err(Fault::Passing(answer.buffered()?.unexpected(), wait));
+                }
+                _ => return Ok(answer),
+            }
+        }
+    }
+
+    fn exchange(
+        &self,
+        request: &Request,
+        url: &Url,
+        authorization: Option<&str>,
+    ) -> Result<Answer<Body>, Fault> {
+        let mut head = http::Request::builder().method(request.method).uri(url.as_str());
+        for (name, value) in request
+            .headers
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()))
+            .chain(authorization.map(|value| ("Authorization", value)))
+        {
+            head = head.header(name, value);
+        }
+        let sent = match request.payload {
+            Payload::Bytes([]) if !matches!(request.method, "POST" | "PUT") => {
+                head.body(()).map(|whole| agent(url).run(whole))
+            }
+            Payload::Bytes(bytes) => head.body(bytes).map(|whole| agent(url).run(whole)),
+            Payload::Stream(size, open) => head
+                .header("Content-Length", size)
+                .body(SendBody::from_owned_reader(open()?))
+                .map(|whole| agent(url).run(whole)),
+        };
+        let response = sent.map_err(|error| self.trouble(&error))?.map_err(|error| match error {
+            // The fault of the stream that was being sent, not of this registry.
+            ureq::Error::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<Failure>()) => {
+                Fault::Lasting(error.into())
+            }
+            ureq::Error::HostNotFound | ureq::Error::Tls(_) | ureq::Error::Rustls(_) => {
+                Fault::Lasting(self.trouble(&error))
+            }
+            error => Fault::Passing(self.trouble(&error), None),
+        })?;
+        let (parts, body) = response.into_parts();
+        Ok(Answer {
+            status: parts.status.as_u16(),
+            url: url.clone(),
+            body,
+            method: request.method,
+            headers: parts.headers,
+        })
+    }
+
+    /// A loopback registry is asked in plain HTTP first; one that speaks TLS makes no sense of that.
+    fn base(&self) -> Result<&Url> {
+        if let Some(base) = self.base.get() {
+            return Ok(base);
+        }
+        let host =
+            if self.host == "docker.io" { format!("registry-1.{}", self.host) } else { self.host.clone() };
+        let at = |scheme| {
+            Url::parse(&format!("{scheme}://{host}/v2/{}/", self.repository))
+                .map_err(|error| self.trouble(&error))
+        };
+        let plain = at("http")?;
+        let speaks_tls = || match agent(&plain).get(format!("http://{host}/v2/")).call() {
+            Ok(response) => response.status() == 400,
+            Err(error) => matches!(error, ureq::Error::Protocol(_)),
+        };
+        let base = if !is_loopback(&host) || speaks_tls() { at("https")? } else { plain };
+        Ok(self.base.get_or_init(|| base))
+    }
+
+    fn authorization(&self) -> std::sync::MutexGuard<'_, Option<String>> {
+        self.authorization.lock().expect("no thread panics with the lock")
+    }
+
+    pub fn trouble(&self, error: &dyn std::fmt::Display) -> Failure {
+        let hint = "check the address and the network; only a loopback registry may be plain HTTP";
+        Diagnostic::new(Code::Registry, format!("cannot reach the registry {}: {error}", self.host))
+            .hint(hint)
+            .outside()
+    }
+}
+
+pub enum Fault {
+    Lasting(Failure),
+    /// With the wait that the registry asked for.
+    Passing(Failure, Option<Duration>),
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Lasting(failure)
+    }
+}
+
+pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T> {
+    let mut retries = 0;
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(Fault::Passing(_, asked)) if retries < MAX_RETRIES => {
+                std::thread::sleep(asked.unwrap_or(Duration::from_millis(100 << retries)))
+            }
+            Err(Fault::Passing(failure, _) | Fault::Lasting(failure)) => return Err(failure),
+        }
+        retries += 1;
+    }
+}
+
+impl<B> Answer<B> {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
+impl Answer<Body> {
+    pub fn buffered(self) -> Result<Answer<Vec<u8>>, Fault> {
+        let Self { status, url, body, method, headers } = self;
+        let body = body.into_with_config().limit(MAX_DOCUMENT_BYTES).read_to_vec().map_err(|error| {
+            let failure = Diagnostic::new(
+                Code::Registry,
+                format!("cannot read the answer to {method} {}: {error}", url.path()),
+            )
+            .outside();
+            if matches!(error, ureq::Error::BodyExceedsLimit(_)) {
+                Fault::Lasting(failure)
+            } else {
+                Fault::Passing(failure, None)
+            }
+        })?;
+        Ok(Answer { status, url, body, method, headers })
+    }
+}
+
+impl Answer<Vec<u8>> {
+    pub fn expect(self, status: u16) -> Result<Self> {
+        if self.status == status { Ok(self) } else { Err(self.unexpected()) }
+    }
+
+    /// A web page that says "not found" comes from a proxy or a wrong address, and proves nothing.
+    pub fn is_from_registry(&self) -> bool {
+        !self.header("Content-Type").is_some_and(|kind| kind.starts_with("text/html"))
+    }
+
+    /// The query is left out, since a signed URL keeps its secret there.
+    pub fn unexpected(&self) -> Failure {
+        let errors: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        let reason = errors["errors"][0]["message"]
+            .as_str()
+            .map(|message| format!(" ({message:.200})"))
+            .unwrap_or_default();
+        let host = self.url.authority();
+        let message =
+            format!("{host} answered {}{reason} to {} {}", self.status, self.method, self.url.path());
+        match self.status {
+            401 | 403 => Diagnostic::new(Code::Unauthorized, message)
+                .hint(format!("run `docker login {host}`, and check the repository's name")),
+            _ => Diagnostic::new(Code::Registry, message)
+                .hint("try again; if it lasts, see the registry's own log or status"),
+        }
+        .outside()
+    }
+}

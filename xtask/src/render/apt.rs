@@ -1,0 +1,64 @@
+//! The apt layer: sources, packages, and no lists or archives left behind.
+
+use super::layout::{Rendered, list, paths_of, run};
+use super::{downloads, quote};
+use crate::manifest::{AptSource, Manifest};
+
+pub const UPDATE: &str = "apt-get update";
+pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends";
+/// Not every base has the hook that deletes the `.deb` files.
+pub const CLEAN: &str =
+    "apt-get clean && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old /var/lib/dpkg/*-old";
+
+/// Brings in the keyrings. The source lines wait for the packages' layer, unless a step comes between.
+pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool) {
+    if manifest.apt_sources.is_empty() {
+        return;
+    }
+    let entries = paths_of("aptSources", &manifest.apt_sources);
+    out.paragraph(format!("COPY --from={} /keyrings/ /etc/apt/keyrings/", downloads::STAGE))
+        .blame(entries.clone());
+    if stand_alone {
+        out.line(run(&[add_sources(&manifest.apt_sources), vec![CLEAN.to_owned()]].concat())).blame(entries);
+    }
+}
+
+pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool) {
+    let sources = if sources_are_added { &[][..] } else { &manifest.apt_sources };
+    let mut commands = add_sources(sources);
+    if !manifest.apt.is_empty() {
+        let mut names: Vec<&String> = manifest.apt.iter().collect();
+        names.sort();
+        let install = match names.iter().any(|name| name.contains('=')) {
+            true => format!("{INSTALL} --allow-downgrades"),
+            false => INSTALL.to_owned(),
+        };
+        commands
+            .extend([UPDATE.to_owned(), list(&install, names.into_iter().map(|name| quote::shell(name)))]);
+    }
+    if !commands.is_empty() {
+        commands.push(CLEAN.to_owned());
+        out.paragraph(run(&commands))
+            .blame(paths_of("apt", &manifest.apt))
+            .blame(paths_of("aptSources", sources));
+    }
+}
+
+fn add_sources(sources: &[AptSource]) -> Vec<String> {
+    let mut commands = Vec::new();
+    if sources.iter().any(|source| source.source.contains("https://")) {
+        commands.push(format!("{{ test -s /etc/ssl/certs/ca-certificates.crt \\\n      || {{ {UPDATE} && {INSTALL} ca-certificates; }}; }}"));
+    }
+    for source in sources {
+        let Some((kind, options, rest)) = source.parts() else { continue };
+        let (name, opening) = (&source.name, format!("{kind} [{options}"));
+        let opening =
+            quote::shell(&format!("{opening}{}signed-by=", if options.is_empty() { "" } else { " " }));
+        // The keyring ends in `.asc` or `.gpg`, according to what was served.
+        commands.push(format!(
+            "printf '%s%s] %s\\n' {opening} /etc/apt/keyrings/{name}.[ag][sp][cg] \\\n      {} > /etc/apt/sources.list.d/{name}.list",
+            quote::shell(rest),
+        ));
+    }
+    commands
+}

@@ -1,0 +1,110 @@
+//! A Dockerfile as a list of instructions, each knowing the manifest entries that it came from.
+
+use std::fmt::Write;
+
+/// One shell argument holds 128 KiB, so a longer chain of commands becomes several instructions.
+const MAX_RUN_BYTES: usize = 60_000;
+
+#[derive(Debug, Default)]
+pub struct Rendered {
+    pub header: String,
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Debug, Default)]
+pub struct Instruction {
+    pub comments: Vec<String>,
+    pub text: String,
+    /// Paths in the manifest, such as `apt/2`: whom to blame when the instruction fails.
+    pub entries: Vec<String>,
+    /// Whether a blank line comes before it.
+    starts_paragraph: bool,
+}
+
+impl Rendered {
+    /// Adds an instruction that opens a paragraph.
+    pub(super) fn paragraph(&mut self, text: String) -> &mut Instruction {
+        let instruction = self.line(text);
+        instruction.starts_paragraph = true;
+        instruction
+    }
+
+    pub(super) fn line(&mut self, text: String) -> &mut Instruction {
+        self.instructions.push_mut(Instruction { text, ..Instruction::default() })
+    }
+
+    /// Adds as few `RUN`s as will hold the commands of these entries.
+    pub(super) fn run_entries(&mut self, entries: impl IntoIterator<Item = (String, Vec<String>)>) {
+        let mut entries = entries.into_iter().filter(|(_, commands)| !commands.is_empty()).peekable();
+        while entries.peek().is_some() {
+            let (mut paths, mut commands, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some((path, more)) = entries.next_if(|_| bytes < MAX_RUN_BYTES) {
+                bytes += more.iter().map(String::len).sum::<usize>();
+                paths.push(path);
+                commands.extend(more);
+            }
+            self.paragraph(run(&commands)).blame(paths);
+        }
+    }
+
+    /// The instruction that a line of [`Self::text`] is part of, or is a comment on.
+    pub fn instruction_at(&self, line: usize) -> Option<&Instruction> {
+        let mut last_line = self.header.lines().count();
+        self.instructions.iter().find(|instruction| {
+            last_line += usize::from(instruction.starts_paragraph)
+                + instruction.comments.len()
+                + instruction.text.lines().count();
+            line <= last_line
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = self.header.clone();
+        for instruction in &self.instructions {
+            text.push_str(if instruction.starts_paragraph { "\n" } else { "" });
+            for comment in &instruction.comments {
+                let _ = writeln!(text, "# {comment}");
+            }
+            let _ = writeln!(text, "{}", instruction.text);
+        }
+        text
+    }
+}
+
+impl Instruction {
+    pub(super) fn comment(&mut self, text: &str) -> &mut Self {
+        self.comments.extend(text.lines().map(str::to_owned));
+        self
+    }
+
+    pub(super) fn blame(&mut self, entries: impl IntoIterator<Item = String>) -> &mut Self {
+        self.entries.extend(entries);
+        self
+    }
+}
+
+pub(super) fn run<T: AsRef<str>>(commands: &[T]) -> String {
+    let commands: Vec<&str> = commands.iter().map(AsRef::as_ref).collect();
+    format!("RUN {}", commands.join(" \\\n && "))
+}
+
+/// A command with one argument to a line, so that adding one is a one-line diff.
+pub(super) fn list(command: &str, arguments: impl IntoIterator<Item = String>) -> String {
+    arguments.into_iter().fold(command.to_owned(), |text, argument| format!("{text} \\\n      {argument}"))
+}
+
+/// `ENV` or `LABEL` with one pair to a line.
+pub(super) fn pairs(keyword: &str, pairs: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> String {
+    let pairs: Vec<String> =
+        pairs.into_iter().map(|(name, value)| format!("{}={value}", name.as_ref())).collect();
+    format!("{keyword} {}", pairs.join(&format!(" \\\n{} ", " ".repeat(keyword.len()))))
+}
+
+/// Each item with its path in the manifest.
+pub(super) fn numbered<'a, T>(key: &'a str, items: &'a [T]) -> impl Iterator<Item = (String, &'a T)> {
+    items.iter().enumerate().map(move |(index, item)| (format!("{key}/{index}"), item))
+}
+
+pub(super) fn paths_of<T>(key: &str, items: &[T]) -> Vec<String> {
+    numbered(key, items).map(|(path, _)| path).collect()
+}

@@ -1,0 +1,18 @@
+//! Text that sandcast generates. Everything here is a pure function of its arguments.
+
+mod apt;
+mod commands;
+mod dockerfile;
+mod downloads;
+mod files;
+pub mod generated;
+mod languages;
+mod layout;
+pub mod quote;
+mod tail;
+
+pub use dockerfile::{Inherited, dockerfile, overlay_dockerfile};
+pub use layout::{Instruction, Rendered};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,122 @@
+//! What is in an image, and what changed, as tables.
+
+use super::table::markdown_text;
+use super::{Table, heading, printable};
+use crate::inventory::diff::Diff;
+use crate::inventory::{Inspection, Origin};
+use crate::units::{count, size, size_change};
+
+/// The long list comes first, so that a terminal is left showing the totals.
+pub fn inspection(inspection: &Inspection) -> String {
+    let inventory = &inspection.inventory;
+    let packages = inventory.packages.iter().map(|package| {
+        let shipper = package.shipped_by.as_ref().map(|name| format!(", in apt {name}")).unwrap_or_default();
+        let origin = format!("{}{shipper}", package.origin.name());
+        [
+            package.kind.name().into(),
+            package.name.clone(),
+            package.version.clone(),
+            package.arch.clone(),
+            size(package.size_bytes),
+            origin,
+        ]
+    });
+    let layers = inventory.layers.iter().map(|layer| {
+        let whose = if layer.is_base { "base" } else { "" };
+        [layer.diff_id.short().into(), size(layer.size_bytes), layer.files.to_string(), whose.into()]
+    });
+    let sections = [
+        ("Packages", Table::new(&["kind", "name", "version", "arch", ">size", "origin"], packages)),
+        ("Layers", Table::new(&["layer", ">size", ">files", ""], layers)),
+        ("Cost of each entry", costs(inspection)),
+    ];
+    let sections = sections
+        .iter()
+        .map(|(title, table)| (title, table.to_string()))
+        .filter(|(_, table)| !table.is_empty());
+    sections.map(|(title, table)| format!("{}{table}\n", heading(title))).collect::<String>()
+        + &heading(&inspection.image)
+        + &totals(inspection, "  ")
+}
+
+pub fn diff(diff: &Diff) -> String {
+    format!("{}{}  {}\n", heading(&format!("Changes since {}", diff.from)), changes(diff), diff_totals(diff))
+}
+
+/// For a GitHub job summary.
+pub fn markdown(inspection: &Inspection, diff: Option<&Diff>) -> String {
+    let mut text = format!(
+        "## {}\n\n{}\n",
+        markdown_text(inspection.class.as_ref().unwrap_or(&inspection.image)),
+        totals(inspection, "- ")
+    );
+    if let Some(diff) = diff {
+        text += &format!("### Changes since {}\n\n{}\n\n", markdown_text(&diff.from), diff_totals(diff));
+        text += &diff.changes().next().map(|_| changes(diff).markdown() + "\n").unwrap_or_default();
+    }
+    text + &format!("### Cost of each entry\n\n{}\n", costs(inspection).markdown())
+}
+
+fn totals(inspection: &Inspection, bullet: &str) -> String {
+    let inventory = &inspection.inventory;
+    let of = |origin| inventory.packages.iter().filter(|package| package.origin == origin).count();
+    let (base, layers) = (size(inventory.base_bytes()), count(inventory.layers.len(), "layer"));
+    let lines = [
+        format!("{} in {layers}, of which {base} is the base", size(inventory.size_bytes)),
+        format!(
+            "{}: {} declared, {} pulled in, {} from the base",
+            count(inventory.packages.len(), "package"),
+            of(Origin::Declared),
+            of(Origin::Dependency),
+            of(Origin::Base)
+        ),
+        format!(
+            "{} owned by no package, {} wasted under later layers",
+            size(inventory.unowned_bytes),
+            size(inventory.wasted_bytes)
+        ),
+        format!("{}, {}", printable(&inspection.platform), inspection.digest),
+    ];
+    lines.iter().map(|line| format!("{bullet}{line}\n")).collect()
+}
+
+fn costs(inspection: &Inspection) -> Table {
+    let rows = inspection.inventory.entries_by_cost().into_iter().map(|cost| {
+        [
+            cost.entry.clone(),
+            size(cost.own_bytes),
+            size(cost.shared_bytes),
+            inspection.line_of(&cost.entry).unwrap_or_default().into(),
+        ]
+    });
+    Table::new(&["entry", ">its own", ">shared", "line"], rows)
+}
+
+fn changes(diff: &Diff) -> Table {
+    let rows = diff.changes().map(|(what, change)| {
+        [
+            what.into(),
+            change.kind.name().into(),
+            change.name.clone(),
+            change.versions(),
+            size_change(change.size_delta_bytes),
+            change.origin.name().into(),
+        ]
+    });
+    Table::new(&["change", "kind", "name", "version", ">size", "origin"], rows)
+}
+
+pub fn diff_totals(diff: &Diff) -> String {
+    let sizes = format!(
+        "{} to {} ({})",
+        size(diff.from_size_bytes),
+        size(diff.to_size_bytes),
+        size_change(diff.size_delta_bytes)
+    );
+    format!(
+        "{} added, {} removed, {} changed; {sizes}",
+        diff.added.len(),
+        diff.removed.len(),
+        diff.changed.len()
+    )
+}

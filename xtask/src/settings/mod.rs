@@ -1,0 +1,43 @@
+//! The two files of settings: the project's own, and an installation's profile.
+
+mod project_file;
+
+pub use project_file::{Budget, Pair, ProjectFile};
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::document::Node;
+use crate::oci::{Reference, is_repository, is_tag};
+
+/// Whether `name` can be a class's name or a project's: both become part of an image's name.
+pub fn is_name(name: &str) -> bool {
+    is_repository(name) && !name.contains('/') && name.len() <= 63
+}
+
+/// A registry's host with any path under it, such as `ghcr.io/acme`.
+fn is_namespace(text: &str) -> bool {
+    let text = text.trim_end_matches('/');
+    Reference::parse(&format!("{text}/image")).is_some_and(|reference| reference.tag.is_none())
+}
+
+/// The rules for the keys that both files have.
+fn check_release(tree: &Node, problems: &mut Vec<Diagnostic>) {
+    let mut check = |key: &str, holds: fn(&str) -> bool, hint: &str| {
+        if let Some(value) = tree.get(key).and_then(Node::as_str).filter(|value| !holds(value)) {
+            problems.push(
+                Diagnostic::new(Code::InvalidValue, format!("{value:?} cannot be the `{key}`"))
+                    .at(tree.locate(key))
+                    .hint(hint),
+            );
+        }
+    };
+    check("name", is_name, "it is part of an image's name: use lower-case letters, digits and `-`");
+    let is_version = |version: &str| is_tag(version) && version != "latest" && version.len() <= 120;
+    check("version", is_version, "it is an image's tag: use letters, digits, `.` and `-`, and not `latest`");
+    for key in ["published", "registry"] {
+        check(
+            key,
+            is_namespace,
+            "write a host and a path in lower case, with no `https://`: `registry.example.com/team`",
+        );
+    }
+}

@@ -1,0 +1,92 @@
+//! `deploy/images.toml`: the project's name and version, and what each class is held to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::document::{self, Node, did_you_mean};
+use crate::source::Source;
+
+/// A project's name, version, pairs and budgets.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields, title = "sandcast project file")]
+pub struct ProjectFile {
+    /// Images are named `<name>-<class>`.
+    pub name: Option<String>,
+    /// The images' tag, as a string. The release commit is the git tag `v<version>`.
+    pub version: Option<String>,
+    /// Where the release goes, such as `ghcr.io/acme`.
+    pub published: Option<String>,
+    /// Settings by class.
+    pub classes: BTreeMap<String, ClassSettings>,
+    #[serde(skip)]
+    tree: Option<Node>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct ClassSettings {
+    /// Holds the base's tag to a dependency's version: a table with `file` and `package`.
+    pub pair: Option<Pair>,
+    /// A table with any of `sizeMb`, `coldStartP95Ms` and `coldStartRatio`.
+    pub budget: Budget,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Pair {
+    /// A `package.json`, relative to the project.
+    pub file: String,
+    /// The dependency whose version the base's tag must equal.
+    pub package: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(deny_unknown_fields)]
+pub struct Budget {
+    /// The most that the unpacked layers may hold, as a number of MB.
+    pub size_mb: Option<f64>,
+    /// The most that the p95 of a cold start may be, as a number of milliseconds.
+    pub cold_start_p95_ms: Option<f64>,
+    /// The most that the p95 may be, as a multiple of the baseline's.
+    pub cold_start_ratio: Option<f64>,
+}
+
+impl ProjectFile {
+    pub const PATH: &str = "deploy/images.toml";
+
+    pub fn parse(source: &Arc<Source>, known_classes: &[&str]) -> Result<Self> {
+        let mut problems = Vec::new();
+        let (file, tree): (Self, _) = document::decode(source, &mut problems)?;
+        super::check_release(&tree, &mut problems);
+        // A misspelt class would lose its pair and its budget in silence.
+        for name in file.classes.keys().filter(|name| !known_classes.contains(&name.as_str())) {
+            let problem = Diagnostic::new(Code::UnknownClass, format!("there is no class `{name}`"));
+            problems.push(
+                problem
+                    .at(tree.locate(&format!("classes/{name}")))
+                    .hint(did_you_mean(name, known_classes.iter().copied())),
+            );
+        }
+        Exit::Invalid.unless_empty(problems).map(|()| Self { tree: Some(tree), ..file })
+    }
+
+    pub fn pair(&self, class: &str) -> Option<&Pair> {
+        self.classes.get(class)?.pair.as_ref()
+    }
+
+    pub fn budget(&self, class: &str) -> Budget {
+        self.classes.get(class).map(|settings| settings.budget).unwrap_or_default()
+    }
+
+    /// Where a class's setting, such as `budget/sizeMb`, is written.
+    pub fn locate(&self, class: &str, path: &str) -> Option<Location> {
+        self.tree.as_ref().map(|tree| tree.locate(&format!("classes/{class}/{path}")))
+    }
+}

@@ -1,0 +1,42 @@
+//! A text file as the user wrote it, and places in it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::diagnostic::Location;
+
+/// A longer line is reported by number alone: a minified file would be copied into every finding.
+const MAX_EXCERPT_BYTES: usize = 1000;
+
+#[derive(Debug)]
+pub struct Source {
+    /// The path as diagnostics show it.
+    pub name: String,
+    pub text: String,
+    line_starts: Vec<usize>,
+}
+
+impl Source {
+    /// Drops a byte order mark and turns CRLF into LF, so that no reader meets either.
+    pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Arc::new(Self { name: name.into(), text, line_starts })
+    }
+
+    pub fn line_of(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|&start| start <= offset)
+    }
+
+    /// The line on which `range` starts, with as much of the range as lies on it underlined.
+    pub fn locate(&self, range: Range<usize>) -> Location {
+        let line = self.line_of(range.start);
+        let start = self.line_starts[line - 1];
+        let end = self.line_starts.get(line).map_or(self.text.len(), |next| next - 1);
+        let text = &self.text[start..end];
+        let underlined = text.floor_char_boundary(range.start - start)
+            ..text.ceil_char_boundary(range.end.max(range.start) - start);
+        let excerpt = (text.len() <= MAX_EXCERPT_BYTES).then(|| (text.to_owned(), underlined));
+        Location { file: self.name.clone(), line, excerpt }
+    }
+}

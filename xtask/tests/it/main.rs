@@ -1,0 +1,41 @@
+//! The program, tested from outside. A test whose tools are missing shows as ignored; in CI it fails.
+
+mod build;
+mod inspect;
+mod manifests;
+mod support;
+mod tidy;
+
+use libtest_mimic::{Arguments, Trial};
+
+pub struct Test {
+    name: &'static str,
+    needs: &'static str,
+    run: fn(),
+}
+
+/// Lists a file's tests, each with the programs that it needs.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident $needs:literal,)*) => {
+        pub const TESTS: &[$crate::Test] =
+            &[$($crate::Test { name: concat!(module_path!(), "::", stringify!($test)), needs: $needs, run: $test },)*];
+    };
+}
+
+fn main() {
+    let all = [tidy::TESTS, manifests::TESTS, inspect::TESTS, build::TESTS];
+    let trials = all.into_iter().flatten().map(|test| {
+        let missing: Vec<&str> =
+            test.needs.split_whitespace().filter(|need| !support::is_available(need)).collect();
+        let kind = if missing.is_empty() { String::new() } else { format!("needs {}", missing.join(", ")) };
+        let is_skipped = !missing.is_empty() && std::env::var_os("CI").is_none();
+        let trial = Trial::test(test.name.trim_start_matches("it::"), move || {
+            assert!(missing.is_empty(), "missing: {missing:?}");
+            (test.run)();
+            Ok(())
+        });
+        trial.with_kind(kind).with_ignored_flag(is_skipped)
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+}

@@ -1,0 +1,239 @@
+//! What the tests share: an isolated folder and home, servers on loopback, and small images.
+
+pub mod images;
+pub mod packages;
+pub mod servers;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use sha2::Digest as _;
+
+pub const SANDCAST: &str = env!("CARGO_BIN_EXE_sandcast");
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The publishers' schemas, which are not part of this repository.
+pub fn schemas() -> PathBuf {
+    std::env::var_os("SANDCAST_TEST_SCHEMAS").map_or(repository().join("../shared/schemas"), PathBuf::from)
+}
+
+/// A relocatable installation of Node 22, to copy into a base.
+pub fn node_prefix() -> Option<PathBuf> {
+    std::env::var_os("SANDCAST_TEST_NODE").map(PathBuf::from)
+}
+
+pub fn is_available(need: &str) -> bool {
+    static ENGINE: LazyLock<bool> =
+        LazyLock::new(|| duct::cmd!("docker", "version").stdout_null().stderr_null().run().is_ok());
+    match need {
+        "docker" => *ENGINE,
+        "schemas" => schemas().is_dir(),
+        "node22" => node_prefix().is_some(),
+        "buildx" => {
+            duct::cmd!("docker", "buildx", "version").stdout_null().stderr_null().run().is_ok()
+                || is_available("docker-buildx")
+        }
+        program => which(program).is_some(),
+    }
+}
+
+pub fn which(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(sha2::Sha256::digest(bytes))
+}
+
+pub struct World {
+    folder: tempfile::TempDir,
+    env: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("work")).unwrap();
+        let mut world = Self { folder, env: Vec::new() };
+        for (name, value) in
+            [("SANDCAST_HOME", "home"), ("DOCKER_CONFIG", "docker"), ("GITHUB_STEP_SUMMARY", "summary.md")]
+        {
+            world.set(name, &world.outside(value).to_string_lossy());
+        }
+        world
+    }
+
+    /// A project whose one class, `demo`, is rendered.
+    pub fn with_class(manifest: &Value) -> Self {
+        let world = Self::new();
+        world.render("demo", manifest);
+        world
+    }
+
+    pub fn render(&self, class: &str, manifest: &Value) {
+        self.write(&format!("manifests/{class}.json"), serde_json::to_string_pretty(manifest).unwrap());
+        self.run(&format!("render {class}")).exits(0);
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Puts a folder of scripts first on the path.
+    pub fn add_to_path(&mut self, folder: &str) {
+        self.sh(&format!("chmod +x {folder}/*"));
+        self.set("PATH", &format!("{}:{}", self.path(folder).display(), std::env::var("PATH").unwrap()));
+    }
+
+    /// Makes `docker build` go through buildx, and so BuildKit.
+    pub fn use_buildx(&mut self) {
+        self.set("DOCKER_BUILDKIT", "1");
+        if let Some(plugin) = which("docker-buildx") {
+            self.sh(&format!(
+                "mkdir -p \"$DOCKER_CONFIG/cli-plugins\" && ln -s '{}' \"$DOCKER_CONFIG/cli-plugins/\"",
+                plugin.display()
+            ));
+        }
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.folder.path().join("work").join(path)
+    }
+
+    /// A place beside the working folder.
+    pub fn outside(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs_err::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs_err::write(self.path(path), content).unwrap();
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs_err::read_to_string(self.path(path)).unwrap()
+    }
+
+    pub fn edit(&self, path: &str, from: &str, to: &str) {
+        assert!(self.read(path).contains(from), "{path} lacks {from}");
+        self.write(path, self.read(path).replace(from, to));
+    }
+
+    /// sandcast, with arguments as a shell would split them.
+    pub fn run(&self, arguments: &str) -> Run {
+        Run::of(&self.command(SANDCAST, arguments))
+    }
+
+    /// A shell script that must succeed, and what it printed.
+    pub fn sh(&self, script: &str) -> String {
+        Run::of(&self.command("sh", &format!("-ec {}", shlex::try_quote(script).unwrap())))
+            .exits(0)
+            .stdout
+            .trim_end()
+            .to_owned()
+    }
+
+    pub fn command(&self, program: &str, arguments: &str) -> duct::Expression {
+        // duct lets the innermost setting win, so the latest goes on first.
+        let command = duct::cmd(program, shlex::split(arguments).unwrap()).dir(self.path(""));
+        self.env
+            .iter()
+            .rev()
+            .fold(command, |command, (name, value)| command.env(name, value))
+            .env_remove("GITHUB_ACTIONS")
+            .unchecked()
+    }
+
+    /// What a script prints in a container of the image, as the image's user.
+    pub fn inside(&self, image: &str, script: &str) -> String {
+        self.sh(&format!(
+            "docker run --rm --network none --entrypoint sh {image} -ec {}",
+            shlex::try_quote(script).unwrap()
+        ))
+    }
+}
+
+impl Drop for World {
+    /// Removes the tags that sandcast gave this folder's classes.
+    fn drop(&mut self) {
+        if self.outside("home/state/builds").exists() {
+            let tag = sha256(self.path("").canonicalize().unwrap().as_os_str().as_encoded_bytes());
+            let script = format!(
+                "docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' 'sandcast.local/*:{tag:.8}' | xargs -r docker rmi"
+            );
+            Run::of(&duct::cmd!("sh", "-c", script).unchecked());
+        }
+    }
+}
+
+impl Run {
+    pub fn of(command: &duct::Expression) -> Self {
+        let output = command.stdin_null().stdout_capture().stderr_capture().run().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(
+            self.stdout.contains(words) || self.stderr.contains(words),
+            "no {words:?} in:\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}\n{}", self.stdout, self.stderr))
+    }
+
+    /// Each finding as `line:code`.
+    pub fn findings(&self) -> Vec<String> {
+        items(&self.json()["findings"])
+            .iter()
+            .map(|finding| format!("{}:{}", finding["line"], text(&finding["code"])))
+            .collect()
+    }
+}
+
+#[track_caller]
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().unwrap_or_else(|| panic!("not a list: {list}"))
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
+}
+
+/// The item of a list whose `key` is `value`.
+#[track_caller]
+pub fn find<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
+    items(list).iter().find(|item| item[key] == value).unwrap_or_else(|| panic!("no {key} {value} in {list}"))
+}

@@ -1,0 +1,141 @@
+//! Servers on loopback: scripted ones, and the real registry.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tiny_http::{Header, Request, Response};
+
+pub type Reply = Response<std::io::Cursor<Vec<u8>>>;
+
+pub struct Server {
+    pub host: String,
+    server: Arc<tiny_http::Server>,
+}
+
+impl Server {
+    pub fn new(answer: impl Fn(&mut Request) -> Reply + Send + Sync + 'static) -> Self {
+        let server = Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap());
+        let (listening, answer) = (server.clone(), Arc::new(answer));
+        std::thread::spawn(move || {
+            for mut request in listening.incoming_requests() {
+                let answer = answer.clone();
+                std::thread::spawn(move || {
+                    let reply = answer(&mut request);
+                    let _ = request.respond(reply.with_chunked_threshold(usize::MAX));
+                });
+            }
+        });
+        Self { host: server.server_addr().to_string(), server }
+    }
+
+    /// Serves a folder; a folder's own URL gives its `index`.
+    pub fn of_folder(folder: PathBuf) -> Self {
+        Self::new(move |request| {
+            let path = folder.join(request.url().trim_start_matches('/').replace("%2f", "/"));
+            match std::fs::read(if path.is_dir() { path.join("index") } else { path.clone() }) {
+                Ok(bytes) if path.is_dir() && bytes.starts_with(b"<") => {
+                    reply(200, &[("Content-Type", "text/html")], bytes)
+                }
+                Ok(bytes) => reply(200, &[], bytes),
+                Err(_) => reply(404, &[], ""),
+            }
+        })
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}/{path}", self.host)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.server.unblock();
+    }
+}
+
+pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Reply {
+    let response = Response::from_data(body).with_status_code(status);
+    headers.iter().fold(response, |response, (name, value)| {
+        response.with_header(Header::from_bytes(*name, *value).unwrap())
+    })
+}
+
+pub fn header<'a>(request: &'a Request, name: &'static str) -> &'a str {
+    request
+        .headers()
+        .iter()
+        .find(|header| header.field.equiv(name))
+        .map_or("", |header| header.value.as_str())
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A program that runs until this is dropped.
+pub struct Daemon(duct::Handle);
+
+impl Daemon {
+    pub fn listening(command: &duct::Expression, port: u16) -> Self {
+        let daemon = Self(command.stdout_null().stderr_null().unchecked().start().unwrap());
+        wait_until("the port opens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        daemon
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let came = (0..3000).any(|_| {
+        std::thread::sleep(Duration::from_millis(20));
+        holds()
+    });
+    assert!(came, "waited a minute in vain until {what}");
+}
+
+pub struct Registry {
+    pub host: String,
+    _daemon: Daemon,
+    _storage: tempfile::TempDir,
+}
+
+impl Registry {
+    pub fn start() -> Self {
+        Self::configured(|_| String::new())
+    }
+
+    /// Lets in only `operator` with the password `open sesame`.
+    pub fn with_password() -> Self {
+        Self::configured(|folder| {
+            let passwords = folder.join("htpasswd");
+            duct::cmd!("htpasswd", "-cbB", "-C4", &passwords, "operator", "open sesame")
+                .stderr_null()
+                .run()
+                .unwrap();
+            format!("auth: {{ htpasswd: {{ realm: test, path: {} }} }}", passwords.display())
+        })
+    }
+
+    fn configured(more: impl Fn(&std::path::Path) -> String) -> Self {
+        let (storage, port) = (tempfile::tempdir().unwrap(), free_port());
+        let (config, root) = (storage.path().join("config.yml"), storage.path().display());
+        let settings = format!(
+            "version: 0.1\nhttp: {{ addr: '127.0.0.1:{port}' }}\n\
+             storage: {{ filesystem: {{ rootdirectory: {root} }}, delete: {{ enabled: true }} }}\n{}\n",
+            more(storage.path())
+        );
+        std::fs::write(&config, settings).unwrap();
+        Self {
+            host: format!("127.0.0.1:{port}"),
+            _daemon: Daemon::listening(&duct::cmd!("docker-registry", "serve", config), port),
+            _storage: storage,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Rules about the repository itself.
+
+use crate::support::{World, repository};
+
+crate::tests! {
+    imports_point_one_way "",
+    every_code_is_documented "",
+    every_command_shows_an_example "",
+    the_repository_passes_its_own_checks "",
+}
+
+fn read(path: &str) -> String {
+    fs_err::read_to_string(repository().join(path)).unwrap()
+}
+
+fn imports_point_one_way() {
+    let lib = read("xtask/src/lib.rs");
+    let order: Vec<&str> =
+        lib.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
+    let rank = |module: &str| order.iter().position(|name| *name == module);
+    let root = repository().join("xtask/src");
+    for entry in walkdir::WalkDir::new(&root)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.path().extension().is_some_and(|ending| ending == "rs"))
+    {
+        let path = entry.path().strip_prefix(&root).unwrap().to_string_lossy();
+        let Some(own) = rank(path.split(['/', '.']).next().unwrap()) else { continue };
+        let source = fs_err::read_to_string(entry.path()).unwrap();
+        for rest in source.split("crate::").skip(1) {
+            let end = if rest.starts_with('{') {
+                rest.find('}')
+            } else {
+                rest.find(|c: char| !c.is_alphanumeric() && c != '_')
+            };
+            for module in rest[..end.unwrap()].split(['{', ',', ' ']) {
+                assert!(
+                    rank(module).is_none_or(|used| used <= own),
+                    "{path} imports {module}, which stands after it"
+                );
+            }
+        }
+        let effects = [
+            "std::fs",
+            "fs_err",
+            "std::process",
+            "std::env::var",
+            "std::net::Tcp",
+            "ureq",
+            "duct",
+            "xshell",
+            "::now()",
+        ];
+        for effect in effects.iter().filter(|_| Some(own) < rank("host")) {
+            assert!(
+                !source.contains(&format!("{effect}{}", if effect.len() == 4 { "::" } else { "" })),
+                "{path} is pure, but uses {effect}"
+            );
+        }
+        assert!(!source.contains("println!") || path == "host/terminal.rs", "{path} prints");
+    }
+}
+
+fn every_code_is_documented() {
+    let (source, page) = (read("xtask/src/diagnostic/code.rs"), read("docs/codes.md"));
+    let rows = source.lines().filter_map(|line| match line.split('"').collect::<Vec<_>>()[..] {
+        [_, code, " ", summary, ","] => Some(format!("| `{code}` | {summary} |")),
+        _ => None,
+    });
+    assert_eq!(
+        rows.collect::<Vec<_>>(),
+        page.lines().filter(|line| line.starts_with("| `")).collect::<Vec<_>>()
+    );
+}
+
+fn every_command_shows_an_example() {
+    let world = World::new();
+    let help = world.run("--help").stdout;
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    for command in
+        listed.filter_map(|line| line[2..].split(' ').next()).filter(|name| !["", "help"].contains(name))
+    {
+        world.run(&format!("{command} --help")).exits(0).says(&format!("Example: sandcast {command}"));
+    }
+    world.run("completions zsh").exits(0).says("check-image");
+}
+
+fn the_repository_passes_its_own_checks() {
+    let (world, root) = (World::new(), repository().display());
+    world.run(&format!("-C '{root}/xtask' check")).exits(0);
+    world.run(&format!("-C '{root}' pins --strict .github")).exits(0);
+}

@@ -42,6 +42,10 @@ enum Command {
     Why(why::Why),
     Report(html_report::Report),
     Sbom(sbom::Sbom),
+    Images(images::Images),
+    Init(init::Init),
+    Plan(plan::Plan),
+    Copy(copy::Copy),
     /// Print shell completions
     #[command(
         after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
@@ -80,6 +84,10 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
         Command::Why(command) => command.run(context),
         Command::Report(command) => command.run(context),
         Command::Sbom(command) => command.run(context),
+        Command::Images(command) => command.run(context),
+        Command::Init(command) => command.run(context),
+        Command::Plan(command) => command.run(context),
+        Command::Copy(command) => command.run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);

@@ -36,6 +36,8 @@ mod inventory;
 
 mod attest;
 
+mod plan;
+
 mod report;
 
 // 3. Effects
@@ -43,11 +45,15 @@ mod host;
 
 mod project;
 
+mod overlay_file;
+
 mod registry;
 
 mod engine;
 
 mod image;
+
+mod publish;
 
 // 4. Wiring
 mod commands;

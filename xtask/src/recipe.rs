@@ -53,6 +53,22 @@ impl Recipe {
         Self { version: VERSION, class: class.name.clone(), manifest, lines, commit, base, overlay: None }
     }
 
+    /// The recipe of `base` with an overlay's entries after its own.
+    pub fn derive(base: &ImageConfig, class: &str, overlay: &Class, derivation: Derivation) -> Result<Self> {
+        let mut recipe = Self::of(base)?.unwrap_or_else(|| Self {
+            class: class.to_owned(),
+            base: Base {
+                digest: Some(derivation.base_digest.clone()),
+                layers: base.rootfs.diff_ids.len(),
+                ..Base::default()
+            },
+            ..Self::default()
+        });
+        recipe.manifest.extend(overlay.manifest.clone());
+        recipe.lines.extend(lines_of(overlay));
+        Ok(Self { version: VERSION, overlay: Some(derivation), ..recipe })
+    }
+
     pub fn of(config: &ImageConfig) -> Result<Option<Self>> {
         let Some(label) = config.config.labels.get(RECIPE_LABEL) else { return Ok(None) };
         let unreadable = |why: String| {

@@ -2,6 +2,7 @@
 //! always gives the same bytes.
 
 mod cyclonedx;
+mod provenance;
 mod spdx;
 
 use packageurl::PackageUrl;
@@ -10,6 +11,7 @@ use crate::inventory::{Inspection, Kind, Package};
 use crate::requirement::normalize_pip_name;
 
 pub use cyclonedx::cyclonedx;
+pub use provenance::{Builder, provenance};
 pub use spdx::spdx;
 
 const TOOL_VERSION: &str = env!("CARGO_PKG_VERSION");

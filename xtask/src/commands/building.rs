@@ -98,12 +98,8 @@ pub fn base_image(
         {
             given.to_owned()
         }
-        Some(given) => {
-            let image = Image::open(given, &context.folder.0, platform.and_then(Platform::parse).as_ref())?
-                .load_into(engine)?;
-            let tag = format!("sandcast.local/base:{}", image.id.short());
-            engine.tag(&image.id, &tag).map(|()| tag)?
-        }
+        Some(given) => Image::open(given, &context.folder.0, platform.and_then(Platform::parse).as_ref())?
+            .name_in(engine)?,
     };
     let image = engine.obtain(&name, platform).map_err(|mut failure| {
         for finding in failure

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::building::{self, BuildOptions};
 use super::context::ImageOptions;
+use super::site::{Site, SiteOptions};
 use super::{Context, Outcome, check};
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::host::files;
@@ -13,8 +14,10 @@ use crate::host::home::Home;
 use crate::inventory::diff::{Diff, diff};
 use crate::inventory::{Inspection, Kind};
 use crate::manifest::Class;
-use crate::oci::sha256_hex;
+use crate::oci::{Platform, sha256_hex};
+use crate::plan::installation::previous_release;
 use crate::project::Project;
+use crate::registry::Repository;
 use crate::{attest, json, report};
 
 /// Check, build and prove each class, and show what is in it and what moved
@@ -27,6 +30,9 @@ pub struct CheckImage {
     /// Compare with an image or a saved report instead of the last build; `release` is the newest published version
     #[arg(long, value_name = "IMAGE|FILE|release")]
     against: Option<String>,
+    /// Where `--against release` looks, instead of the project's `published`
+    #[arg(long, requires = "against")]
+    registry: Option<String>,
     #[command(flatten)]
     build: BuildOptions,
 }
@@ -56,6 +62,30 @@ impl CheckImage {
         Ok(Outcome::new(&json!({ "images": images }), text.join("\n")).with(verdict))
     }
 
+    fn last_release(
+        &self,
+        context: &Context,
+        class: &Class,
+        verdict: &mut Verdict,
+    ) -> Result<Option<Inspection>> {
+        let site = Site::load(context, &SiteOptions { profile: None, registry: self.registry.clone() })?;
+        let image = site.installation.base_image(&class.name);
+        // Some registries answer "denied" for a repository that nothing was pushed to yet.
+        let tags = Repository::new(&image)
+            .tags()
+            .or_else(|failure| if failure.is(Code::Unauthorized) { Ok(Vec::new()) } else { Err(failure) })?;
+        let Some(tag) = previous_release(&tags, None) else {
+            let note = Diagnostic::new(
+                Code::NoSuchImage,
+                format!("{} shows no release to compare with", image.name),
+            );
+            verdict.notes.push(note.hint("if there is one, `docker login` first"));
+            return Ok(None);
+        };
+        let platform = class.manifest.platform.as_deref().and_then(Platform::parse);
+        context.inspect(&format!("docker://{}", image.with_tag(tag)), &ImageOptions { platform }).map(Some)
+    }
+
     fn check_one(
         &self,
         context: &Context,
@@ -69,7 +99,8 @@ impl CheckImage {
         let (last_build, sbom) =
             (kept.join(format!("{}.json", class.name)), kept.join(format!("{}.cdx.json", class.name)));
         // Read before the build, which moves the class's tag.
-        let earlier = match &self.against {
+        let earlier = match self.against.as_deref() {
+            Some("release") => self.last_release(context, class, verdict)?,
             Some(name) => Some(context.inspect_or_read(name, Some(&class.name), &ImageOptions::default())?),
             None => std::fs::read(&last_build).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()),
         };

@@ -3,6 +3,7 @@ use crate::document::schema_of;
 use crate::manifest::Manifest;
 use crate::manifest::load::CLASS_ONLY_KEYS;
 use crate::settings::ProjectFile;
+use crate::settings::profile::Profile;
 
 /// Print a JSON Schema for editors
 #[derive(clap::Args)]
@@ -19,6 +20,7 @@ enum File {
     Overlay,
     /// deploy/images.toml
     Project,
+    Profile,
 }
 
 impl Schema {
@@ -33,6 +35,7 @@ impl Schema {
                     .into_iter()
                     .for_each(|keys| keys.retain(|key, _| !CLASS_ONLY_KEYS.contains(&key.as_str())));
             }
+            File::Profile => schema = schema_of::<Profile>(),
             File::Project => schema = schema_of::<ProjectFile>(),
         }
         Outcome::document(crate::json::pretty(&schema))

@@ -70,6 +70,13 @@ codes! {
     Unauthorized "unauthorized" "A registry refused the credential.",
     CorruptImage "corrupt-image" "A manifest, config or layer is damaged or does not match its digest.",
     UnreadableDatabase "unreadable-database" "The image has a package database that could not be read.",
+    // Publishing
+    NotReleasable "not-releasable" "The checkout is not in a state from which a release may be built.",
+    MissingImage "missing-image" "The registry lacks an image that the configs name.",
+    TagMismatch "tag-mismatch" "A tag exists, and is not what the plan expects.",
+    OverlaySkipped "overlay-skipped" "An overlay was not applied to a class or a platform.",
+    NoAttestation "no-attestation" "An image gets no release attestation.",
+    CloudflareLimit "cloudflare-limit" "An image or the account is past, or near, a limit of Cloudflare's.",
 }
 
 impl Code {

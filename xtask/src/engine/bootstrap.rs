@@ -25,6 +25,7 @@ chroot "$1" update-ca-certificates
 cd "$1"
 find usr/share/doc ! -type d ! -type l ! -name copyright -delete
 find usr/share/man usr/share/info usr/share/locale ! -type d -delete
+rm -f var/cache/apt/*.bin
 "#;
 
 const FIXED_FILES: [(&str, &str); 3] = [

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::process::{self, Command};
 use crate::host::terminal;
+use crate::host::undo::{self, Undo};
 use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, Platform, Reference};
 
@@ -101,6 +102,12 @@ impl Engine {
                 .outside());
         }
         self.image(name)
+    }
+
+    /// For an image that was built only to be read. The engine keeps one that is tagged twice or in use.
+    pub fn remove_later(&self, image: &Digest) -> Undo {
+        let remove = self.command(["rmi", image.as_str()]);
+        undo::later(move || remove.run_quietly())
     }
 
     pub fn tag(&self, image: &Digest, tag: &str) -> Result<()> {

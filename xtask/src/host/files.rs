@@ -102,3 +102,23 @@ pub fn names_in(folder: &Path) -> Vec<String> {
     names.sort();
     names
 }
+
+/// Copies a file or a folder with its modes. Links inside a folder stay links.
+pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    for entry in walkdir::WalkDir::new(from.canonicalize()?) {
+        let entry = entry.map_err(io::Error::from)?;
+        let inside = entry.path().components().skip(entry.path().components().count() - entry.depth());
+        let target: PathBuf = to.components().chain(inside).collect();
+        fs_err::create_dir_all(if entry.file_type().is_dir() {
+            &target
+        } else {
+            target.parent().unwrap_or(to)
+        })?;
+        if entry.file_type().is_file() {
+            fs_err::copy(entry.path(), target)?;
+        } else if entry.file_type().is_symlink() && !target.is_symlink() {
+            fs_err::os::unix::fs::symlink(fs_err::read_link(entry.path())?, target)?;
+        }
+    }
+    Ok(())
+}

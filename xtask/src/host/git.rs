@@ -9,6 +9,11 @@ pub fn commit(folder: &Path, revision: &str) -> Option<String> {
     ask(folder, &["rev-parse", "--verify", "--quiet", &format!("{revision}^{{commit}}")])
 }
 
+/// What `git status` lists in the whole repository, new files included.
+pub fn changes(folder: &Path) -> Option<String> {
+    ask(folder, &["status", "--porcelain", "--untracked-files=normal"])
+}
+
 fn ask(folder: &Path, arguments: &[&str]) -> Option<String> {
     let shell = Shell::new().ok()?;
     cmd!(shell, "git -C {folder} {arguments...}").quiet().ignore_stderr().read().ok()

@@ -1,7 +1,7 @@
 //! The only code that prints. Colour is dropped where the stream is no terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 
@@ -29,4 +29,15 @@ pub fn relay(line: &str) {
     if !line.is_empty() {
         diagnostic(&format!("{style}{:>12} {line}{style:#}", "|"));
     }
+}
+
+/// Asks a person. With none at the terminal, the answer is yes.
+pub fn agrees(question: &str) -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(true);
+    }
+    write!(anstream::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

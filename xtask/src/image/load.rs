@@ -41,6 +41,13 @@ impl Image {
         engine.image(said.rsplit(' ').next().unwrap_or(self.id.as_str()))
     }
 
+    /// Loads the image, and gives a name for it that `FROM` takes: BuildKit takes no id.
+    pub fn name_in(&self, engine: &Engine) -> Result<String> {
+        let id = self.load_into(engine)?.id;
+        let tag = format!("sandcast.local/base:{}", id.short());
+        engine.tag(&id, &tag).map(|()| tag)
+    }
+
     /// The image with its layers at hand. One that is in the engine is saved into `scratch`.
     pub fn stored(&self, scratch: &Scratch) -> Result<Stored> {
         let engine = match &self.place {

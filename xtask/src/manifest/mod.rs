@@ -111,6 +111,29 @@ impl Manifest {
         self.tail.as_ref().map(TailSpec::resolve)
     }
 
+    /// Adds an overlay's entries. One that is there already is not added again.
+    pub fn extend(&mut self, overlay: Manifest) {
+        fn join<T: PartialEq>(list: &mut Vec<T>, mut more: Vec<T>) {
+            more.retain(|item| !list.contains(item));
+            list.extend(more);
+        }
+        self.env.extend(overlay.env);
+        join(&mut self.remove, overlay.remove);
+        join(&mut self.apt_sources, overlay.apt_sources);
+        join(&mut self.apt, overlay.apt);
+        join(&mut self.users, overlay.users);
+        join(&mut self.copies, overlay.copies);
+        join(&mut self.binaries, overlay.binaries);
+        join(&mut self.files, overlay.files);
+        join(&mut self.npm, overlay.npm);
+        join(&mut self.pip, overlay.pip);
+        self.steps.extend(overlay.steps);
+        join(&mut self.checks, overlay.checks);
+        join(&mut self.agent.models, overlay.agent.models);
+        join(&mut self.agent.mcp_servers, overlay.agent.mcp_servers);
+        join(&mut self.agent.tools, overlay.agent.tools);
+    }
+
     /// Every entry that puts something into the image: its path in the manifest, and its name.
     pub fn entries(&self) -> Vec<(String, String)> {
         fn named<T>(key: &str, list: &[T], name: impl Fn(&T) -> &str) -> Vec<(String, String)> {

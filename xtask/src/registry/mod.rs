@@ -3,6 +3,7 @@
 mod auth;
 mod blob;
 pub mod http;
+mod referrers;
 mod session;
 
 use std::collections::HashSet;
@@ -18,6 +19,7 @@ use crate::oci::{Digest, RawManifest, Reference};
 use session::{Request, Session};
 
 pub use auth::{Credential, Credentials};
+pub use referrers::fallback_tag;
 
 #[derive(Clone)]
 pub struct Repository {

@@ -10,6 +10,7 @@ mod languages;
 mod layout;
 pub mod quote;
 mod tail;
+pub mod targets;
 
 pub use dockerfile::{Inherited, dockerfile, overlay_dockerfile};
 pub use layout::{Instruction, Rendered};

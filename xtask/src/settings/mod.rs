@@ -1,5 +1,6 @@
 //! The two files of settings: the project's own, and an installation's profile.
 
+pub mod profile;
 mod project_file;
 
 pub use project_file::{Budget, Pair, ProjectFile};
@@ -14,7 +15,7 @@ pub fn is_name(name: &str) -> bool {
 }
 
 /// A registry's host with any path under it, such as `ghcr.io/acme`.
-fn is_namespace(text: &str) -> bool {
+pub fn is_namespace(text: &str) -> bool {
     let text = text.trim_end_matches('/');
     Reference::parse(&format!("{text}/image")).is_some_and(|reference| reference.tag.is_none())
 }

@@ -1,0 +1,46 @@
+//! SLSA v1 provenance, in an in-toto statement.
+
+use serde_json::{Value, json};
+
+use super::{TOOL_VERSION, without_nulls};
+use crate::oci::{Digest, Reference};
+use crate::recipe::Recipe;
+
+/// Who built it, as far as the environment says.
+#[derive(Debug, Default)]
+pub struct Builder {
+    pub id: Option<String>,
+    pub invocation: Option<String>,
+    pub repository: Option<String>,
+}
+
+pub fn provenance(target: &Reference, digest: &Digest, recipe: &Recipe, builder: &Builder) -> Value {
+    let tag = target.tag.as_deref().unwrap_or_default();
+    let source = without_nulls(json!({
+        "name": "source",
+        "uri": builder.repository.as_ref().map(|repository| format!("git+{repository}@refs/tags/v{tag}")),
+        "digest": { "gitCommit": recipe.commit },
+    }));
+    let base = recipe
+        .base
+        .digest
+        .as_ref()
+        .map(|digest| json!({ "name": recipe.base.reference, "digest": { "sha256": digest.hex() } }));
+    let dependencies: Vec<Value> = std::iter::once(source).chain(base).collect();
+    json!({
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [{ "name": target.name, "digest": { "sha256": digest.hex() } }],
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {
+            "buildDefinition": {
+                "buildType": "urn:sandcast:build:v1",
+                "externalParameters": { "class": recipe.class, "version": tag, "manifest": recipe.manifest },
+                "resolvedDependencies": dependencies,
+            },
+            "runDetails": {
+                "builder": { "id": builder.id.as_deref().unwrap_or("urn:sandcast:builder:local"), "version": { "sandcast": TOOL_VERSION } },
+                "metadata": without_nulls(json!({ "invocationId": builder.invocation })),
+            },
+        },
+    })
+}

@@ -1,0 +1,92 @@
+//! A class built from the checkout: what must hold first, and what is attached to it.
+
+use crate::attest::{self, Builder};
+use crate::commands::building::{self, BuildOptions};
+use crate::commands::site::Site;
+use crate::commands::{Context, check};
+use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use crate::engine::{Engine, bootstrap};
+use crate::host::git;
+use crate::host::home::Home;
+use crate::json;
+use crate::plan::images::Step;
+use crate::publish::{Packer, Parcel, artifact, gzip};
+
+/// Every reason at once for which these classes may not be released.
+pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
+    let project = site.checkout()?;
+    let (classes, tag) = (project.classes(classes)?, format!("v{}", site.installation.version));
+    let mut findings = check::check(project, &classes)?.findings;
+    let mut refuse = |message: String, hint: String| {
+        findings.push(Diagnostic::new(Code::NotReleasable, message).hint(hint))
+    };
+    match (git::commit(&project.root.0, "HEAD"), site.release_commit()) {
+        (None, _) => refuse(
+            "the project is not in a git repository with a commit".into(),
+            format!("commit it, and tag the commit {tag}"),
+        ),
+        (_, None) => {
+            refuse(format!("there is no git tag {tag}"), format!("tag the release commit: `git tag {tag}`"))
+        }
+        (head, release) if head != release => {
+            refuse(format!("HEAD is not the release commit {tag}"), format!("`git checkout {tag}`"))
+        }
+        _ => {}
+    }
+    if let Some(change) = git::changes(&project.root.0).as_deref().and_then(|changes| changes.lines().next())
+    {
+        refuse(
+            format!("the tree is not clean: {}", change.trim()),
+            "commit or stash what `git status` shows".into(),
+        );
+    }
+    for class in
+        classes.iter().filter(|class| class.manifest.from.starts_with(&format!("{}:", bootstrap::REPOSITORY)))
+    {
+        refuse(
+            format!("`{}` names a stand-in as its base", class.name),
+            "name the real base in `from`".into(),
+        );
+    }
+    Exit::Refused.unless_empty(findings)
+}
+
+pub fn build(
+    context: &Context,
+    site: &Site,
+    step: &mut Step,
+    options: &BuildOptions,
+    verdict: &mut Verdict,
+) -> Result<Parcel> {
+    let project = site.checkout()?;
+    let class = project.class(&step.class)?;
+    let built = building::build(context, project, &class, options)?;
+    let _remove = Engine::new().remove_later(&built.image.id);
+    verdict.notes.extend(built.notes);
+    let mut parcel = Packer::new(gzip::DEFAULT_LEVEL)?.pack(&built.image)?;
+
+    let inspection = parcel.image(&step.target.to_string(), None)?.inspect(&Home::find()?)?;
+    step.size_bytes = Some(inspection.inventory.size_bytes);
+    verdict.notes.extend(inspection.inventory.findings());
+    if let Some(recipe) = inspection.recipe.as_ref().filter(|_| site.installation.is_release) {
+        let provenance = attest::provenance(&step.target, &parcel.manifest.digest, recipe, &builder());
+        for (media_type, document) in [
+            ("application/vnd.cyclonedx+json", attest::cyclonedx(&inspection)),
+            ("application/vnd.in-toto+json", provenance),
+        ] {
+            parcel.attached.push((None, artifact(&parcel.manifest, media_type, &json::pretty(&document))?));
+        }
+    }
+    Ok(parcel)
+}
+
+fn builder() -> Builder {
+    let variable = |name: &str| std::env::var(format!("GITHUB_{name}")).ok();
+    let on_github = |path: Option<String>| Some(format!("{}/{}", variable("SERVER_URL")?, path?));
+    let repository = on_github(variable("REPOSITORY"));
+    let invocation = repository
+        .as_ref()
+        .zip(variable("RUN_ID"))
+        .map(|(repository, run)| format!("{repository}/actions/runs/{run}"));
+    Builder { id: on_github(variable("WORKFLOW_REF")), invocation, repository }
+}

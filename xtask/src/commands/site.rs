@@ -1,0 +1,187 @@
+//! An installation as `images`, `init` and `plan` all load it, so that they agree on every name.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Context;
+use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use crate::host::{git, parallel};
+use crate::manifest::Tail;
+use crate::plan::images::{self, Held, Step};
+use crate::plan::installation::Installation;
+use crate::project::{Folder, Project};
+use crate::publish::{Destination, Parcel};
+use crate::registry::Repository;
+use crate::render::targets;
+use crate::settings::ProjectFile;
+use crate::settings::profile::{Origin, Overlays, Profile, Target};
+use crate::source::Source;
+use crate::{overlay_file, recipe};
+
+#[derive(clap::Args, Default)]
+pub struct SiteOptions {
+    /// An installation's profile. Without one, the project's own release is meant
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    /// Use this registry, such as registry.example.com/team, instead of the profile's
+    #[arg(long)]
+    pub registry: Option<String>,
+}
+
+pub struct Site {
+    pub installation: Installation,
+    pub project: Option<Project>,
+    /// The checkout or, with none, the profile's folder.
+    pub root: Folder,
+    pub destination: Destination,
+    /// The name of the file that describes the installation.
+    pub origin: String,
+    pub notes: Vec<Diagnostic>,
+}
+
+impl Site {
+    pub fn load(context: &Context, options: &SiteOptions) -> Result<Self> {
+        let here = &context.folder;
+        let path = options.profile.as_ref().map(|path| here.show(&here.join(path)));
+        let profile =
+            path.as_ref().map_or(Ok(Profile::release()), |path| Profile::parse(&here.read(path)?))?;
+        let project =
+            if path.is_none() { Some(context.project()?) } else { Project::find_optional(&here.0)? };
+        let checkout = project
+            .as_ref()
+            .map(|project| (&project.settings, project.class_names().map(str::to_owned).collect()));
+        let installation = Installation::new(&profile, checkout, options.registry.as_deref())?;
+        let profile_folder = path
+            .as_ref()
+            .and_then(|path| Some(here.join(path).parent()?.to_owned()))
+            .unwrap_or(here.0.clone());
+        let mut site = Self {
+            root: project.as_ref().map_or(Folder(profile_folder.clone()), |project| project.root.clone()),
+            destination: Destination::new(&installation.registry),
+            origin: path
+                .as_deref()
+                .and_then(|path| path.rsplit('/').next())
+                .unwrap_or(ProjectFile::PATH)
+                .to_owned(),
+            installation,
+            project,
+            notes: Vec::new(),
+        };
+        if site.installation.builds() {
+            let project = site.checkout()?;
+            diagnostic::all(site.installation.classes.iter().map(|class| project.manifest_path(class)))?;
+        }
+
+        let load = |path: &str| overlay_file::load(here, &here.read(&here.show(&profile_folder.join(path)))?);
+        match profile.images().overlay {
+            None => {}
+            Some(Overlays::ByClass(paths)) => {
+                site.installation.overlays =
+                    diagnostic::all(paths.iter().map(|(class, path)| Ok((class.clone(), load(path)?))))?
+                        .into_iter()
+                        .collect();
+            }
+            Some(Overlays::ForAll(path)) => {
+                let overlay = load(&path)?;
+                for class in site.installation.classes.clone() {
+                    if site.tail_of(&class)?.is_some_and(|tail| tail.is_shared()) {
+                        let message = format!(
+                            "the overlay skips `{class}`: it has the resident tail, whose dependency store must key on the image first"
+                        );
+                        let hint =
+                            format!("once it does, name the class: `overlay = {{ {class} = \"{path}\" }}`");
+                        site.notes.push(
+                            Diagnostic::new(Code::OverlaySkipped, message)
+                                .at(profile.locate("images/overlay"))
+                                .hint(hint),
+                        );
+                    } else {
+                        site.installation.overlays.insert(class, overlay.clone());
+                    }
+                }
+            }
+        }
+        Ok(site)
+    }
+
+    pub fn checkout(&self) -> Result<&Project> {
+        self.project.as_ref().ok_or_else(|| {
+            let problem =
+                Diagnostic::new(Code::NoProject, "this profile builds the images, which needs a checkout");
+            problem
+                .hint("run this in one, or copy the published images with `images = \"registry\"`")
+                .invalid()
+        })
+    }
+
+    /// From the manifest in a checkout, and otherwise from the labels of the class's image.
+    pub fn tail_of(&self, class: &str) -> Result<Option<Tail>> {
+        if let Some(project) = self.project.as_ref().filter(|project| project.manifest_path(class).is_ok()) {
+            return Ok(project.class(class)?.manifest.tail());
+        }
+        let parcel = match self.held_base(class) {
+            Ok(Some(parcel)) => parcel,
+            held => {
+                let published = Repository::new(&self.installation.published_image(class));
+                let manifest = published
+                    .manifest(&self.installation.version)
+                    .map_err(|failure| held.err().unwrap_or(failure))?;
+                Parcel::of(&published, manifest)
+            }
+        };
+        recipe::tail_of(&parcel.any_image()?.config)
+    }
+
+    /// The class's `<version>` in the installation's own registry, if it is there and can be read.
+    pub fn held_base(&self, class: &str) -> Result<Option<Parcel>> {
+        let Some(repository) = self.destination.repository(&self.installation.base_image(class)) else {
+            return Ok(None);
+        };
+        Ok(repository
+            .find_manifest(&self.installation.version)?
+            .map(|manifest| Parcel::of(&repository, manifest)))
+    }
+
+    /// Asks the registry about every image, and reports tags that are not what they should be.
+    pub fn survey(&self) -> Result<(Vec<Step>, Verdict)> {
+        let installation = &self.installation;
+        let threads = if matches!(self.destination, Destination::Registry) { 8 } else { 1 };
+        let answers = parallel::map(&images::steps(installation, |_| None), threads, |step| {
+            Ok(self.destination.held(&step.target)?.map(|held| (step.target.to_string(), held)))
+        })?;
+        let held: HashMap<String, Held> = answers.into_iter().flatten().collect();
+        let steps = images::steps(installation, |target| held.get(&target.to_string()));
+        let commit = (installation.base == Origin::Built).then(|| self.release_commit()).flatten();
+        let findings = steps.iter().filter_map(|step| {
+            let base = held.get(&installation.base_image(&step.class).to_string());
+            images::mismatch(installation, step, held.get(&step.target.to_string())?, base, commit.as_deref())
+        });
+        let verdict = Verdict { findings: findings.collect(), notes: self.notes.clone() };
+        Ok((steps, verdict))
+    }
+
+    pub fn release_commit(&self) -> Option<String> {
+        git::commit(&self.root.0, &format!("refs/tags/v{}", self.installation.version))
+    }
+
+    pub fn template(&self, class: &str, target: Target) -> Result<Arc<Source>> {
+        let (name, built_in) = targets::template(target);
+        let path = format!("deploy/{class}/{name}");
+        let other_endings =
+            [path.replace(".jsonc", ".json"), format!("{path}c"), path.replace(".yaml", ".yml")];
+        match std::iter::once(&path).chain(&other_endings).find(|path| self.root.join(path).is_file()) {
+            Some(own) => self.root.read(own),
+            None => Ok(Source::new(name, built_in)),
+        }
+    }
+}
+
+impl SiteOptions {
+    /// The flags that select the same installation in another command.
+    pub fn flags(&self) -> String {
+        let flag = |name: &str, value: &str| format!(" --{name} {}", crate::render::quote::shell(value));
+        let profile = self.profile.iter().map(|path| flag("profile", &path.to_string_lossy()));
+        profile.chain(self.registry.iter().map(|registry| flag("registry", registry))).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! The limits that Cloudflare puts on images, as wrangler applies them.
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::document::did_you_mean;
+use crate::inventory::Inspection;
+use crate::units::size;
+
+const GB: u64 = 1_000_000_000;
+const ACCOUNT_BYTES: u64 = 50 * GB;
+const DISKS_GB: [(&str, u64); 8] = [
+    ("lite", 2),
+    ("dev", 2),
+    ("basic", 4),
+    ("standard", 8),
+    ("standard-1", 8),
+    ("standard-2", 12),
+    ("standard-3", 16),
+    ("standard-4", 20),
+];
+
+/// `instance_type` as a wrangler config has it: a name, a table of sizes, or nothing.
+pub fn refusal(image: &Inspection, instance_type: &serde_json::Value) -> Option<Diagnostic> {
+    let refuse =
+        |message: String, hint: &str| Some(Diagnostic::new(Code::CloudflareLimit, message).hint(hint));
+    if !image.platform.starts_with("linux/amd64") {
+        return refuse(
+            format!("{} is for {}, and Cloudflare runs only linux/amd64", image.image, image.platform),
+            "set the manifest's `platform`",
+        );
+    }
+    let name = instance_type.as_str().unwrap_or("lite");
+    let named = DISKS_GB.iter().find(|(known, _)| *known == name).map(|(_, gb)| gb * GB);
+    let Some(disk) = instance_type["disk_mb"].as_u64().map(|mb| mb.saturating_mul(1_000_000)).or(named)
+    else {
+        return refuse(
+            format!("unknown instance type `{name}`"),
+            &did_you_mean(name, DISKS_GB.map(|(name, _)| name)),
+        );
+    };
+    let needed = image.inventory.size_bytes * 11 / 10 + image.inventory.layers.len() as u64 * (16 << 20);
+    if needed <= disk {
+        return None;
+    }
+    let message = format!(
+        "{} needs {} of disk, and the instance type `{name}` has {}",
+        image.image,
+        size(needed),
+        size(disk)
+    );
+    refuse(message, "set a larger `instance_type` in the class's wrangler.template.jsonc, or install less")
+}
+
+pub fn storage_warning(stored_bytes: u64) -> Option<Diagnostic> {
+    let message = format!(
+        "the account stores {} of images, and its limit is {}",
+        size(stored_bytes),
+        size(ACCOUNT_BYTES)
+    );
+    let note = Diagnostic::new(Code::CloudflareLimit, message)
+        .hint("`wrangler containers images delete NAME:TAG` frees what no run needs");
+    (stored_bytes >= ACCOUNT_BYTES / 10 * 8).then_some(note)
+}

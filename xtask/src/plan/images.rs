@@ -1,0 +1,119 @@
+//! Which images a registry must hold, and whether those that it holds are the right ones.
+
+use serde::Serialize;
+
+use super::installation::Installation;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::oci::{Digest, Reference};
+use crate::recipe::Recipe;
+use crate::settings::profile::{Mode, Origin};
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub class: String,
+    pub source: Source,
+    pub target: Reference,
+    /// Before this call.
+    pub present: bool,
+    pub digest: Option<Digest>,
+    pub pushed_bytes: u64,
+    /// Known for an image that this call built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size_bytes: Option<u64>,
+    #[serde(skip)]
+    pub is_done: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Pull,
+    Built,
+    Derive,
+}
+
+/// What a registry says of a tag that it has. wrangler's list gives only the fact.
+#[derive(Debug, Clone, Default)]
+pub struct Held {
+    pub digest: Option<Digest>,
+    pub recipe: Option<Recipe>,
+}
+
+/// Each derived image comes right after its base. `held` answers for the target of each step.
+pub fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'a Held>) -> Vec<Step> {
+    let classes = installation.classes.iter().filter(|_| installation.mode == Mode::Registry);
+    let wanted = classes.flat_map(|class| {
+        let source = if installation.base == Origin::Built { Source::Built } else { Source::Pull };
+        let derived = installation
+            .overlays
+            .contains_key(class)
+            .then(|| (class, Source::Derive, installation.deployed_image(class)));
+        std::iter::once((class, source, installation.base_image(class))).chain(derived)
+    });
+    let step = |(class, source, target): (&String, Source, Reference)| {
+        let (present, digest) = (held(&target).is_some(), held(&target).and_then(|held| held.digest.clone()));
+        Step {
+            class: class.clone(),
+            source,
+            target,
+            present,
+            digest,
+            pushed_bytes: 0,
+            size_bytes: None,
+            is_done: false,
+        }
+    };
+    wanted.map(step).collect()
+}
+
+/// A finding if the tag of `step` records another commit, base or overlay than the plan expects.
+pub fn mismatch(
+    installation: &Installation,
+    step: &Step,
+    held: &Held,
+    base: Option<&Held>,
+    release_commit: Option<&str>,
+) -> Option<Diagnostic> {
+    held.digest.as_ref()?;
+    let recipe = held.recipe.as_ref();
+    let derivation = recipe.and_then(|recipe| recipe.overlay.as_ref());
+    let comparisons = match step.source {
+        Source::Pull => Vec::new(),
+        Source::Built => vec![("commit", recipe.and_then(|recipe| recipe.commit.as_deref()), release_commit)],
+        Source::Derive => vec![
+            (
+                "overlay hash",
+                derivation.map(|made| made.hash.as_str()),
+                installation.overlays.get(&step.class).map(|overlay| overlay.hash.as_str()),
+            ),
+            (
+                "base digest",
+                derivation.map(|made| made.base_digest.as_str()),
+                base.and_then(|base| base.digest.as_ref()).map(Digest::as_str),
+            ),
+        ],
+    };
+    comparisons.into_iter().find_map(|(what, recorded, expected)| {
+        let expected = expected.filter(|expected| recorded != Some(expected))?;
+        let message = format!(
+            "{} records the {what} {}, but the plan expects {expected}",
+            step.target,
+            recorded.unwrap_or("(none)")
+        );
+        Some(
+            Diagnostic::new(Code::TagMismatch, message)
+                .hint("sandcast never moves a tag: delete it in the registry, or use a new version"),
+        )
+    })
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pull => "pull",
+            Self::Built => "built",
+            Self::Derive => "derive",
+        }
+    }
+}

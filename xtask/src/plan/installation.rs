@@ -1,0 +1,170 @@
+//! A profile with everything filled in, and the names that follow from it.
+
+use std::collections::BTreeMap;
+
+use super::overlay::Overlay;
+use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::document::did_you_mean;
+use crate::oci::Reference;
+use crate::settings::profile::{Mode, Origin, Overlays, Profile, Target};
+use crate::settings::{ProjectFile, is_namespace};
+
+pub const CLOUDFLARE: &str = "cloudflare";
+
+#[derive(Debug, Clone)]
+pub struct Installation {
+    pub name: String,
+    pub version: String,
+    /// Empty where nothing is copied from it.
+    pub published: String,
+    /// A host and path, or [`CLOUDFLARE`]. Empty in build mode.
+    pub registry: String,
+    pub mode: Mode,
+    pub base: Origin,
+    pub classes: Vec<String>,
+    pub targets: Vec<Target>,
+    pub overlays: BTreeMap<String, Overlay>,
+    /// Whether this is the project's own release, and not an operator's.
+    pub is_release: bool,
+}
+
+impl Installation {
+    /// `checkout` is the project file and the project's classes. The overlays are left to be loaded.
+    pub fn new(
+        profile: &Profile,
+        checkout: Option<(&ProjectFile, Vec<String>)>,
+        registry: Option<&str>,
+    ) -> Result<Self> {
+        let (images, is_release) = (profile.images(), profile.is_release());
+        let (project, own_classes) = checkout.unzip();
+        let mut problems = Vec::new();
+        let mut needed = |key: &str, value: Option<&str>, is_needed: bool| {
+            if value.is_none() && is_needed {
+                let (whose, at) = profile
+                    .locate("")
+                    .map_or(("the project file", Location::new(ProjectFile::PATH, 1)), |at| {
+                        ("the profile", at)
+                    });
+                let flag = if key == "registry" || (is_release && key == "published") {
+                    ", or pass `--registry`"
+                } else {
+                    ""
+                };
+                problems.push(
+                    Diagnostic::new(Code::MissingKey, format!("{whose} has no `{key}`"))
+                        .at(at)
+                        .hint(format!("add it{flag}")),
+                );
+            }
+            value.unwrap_or_default().trim_end_matches('/').to_owned()
+        };
+        let filled = |own: &Option<String>, from_project: fn(&ProjectFile) -> &Option<String>| {
+            own.clone().or_else(|| from_project(project?).clone())
+        };
+        let published = filled(&profile.published, |project| &project.published);
+        let uses_registry = images.mode == Mode::Registry;
+        let installation = Self {
+            name: needed("name", filled(&profile.name, |project| &project.name).as_deref(), true),
+            version: needed("version", filled(&profile.version, |project| &project.version).as_deref(), true),
+            published: needed(
+                "published",
+                published.as_deref(),
+                uses_registry && images.base == Origin::Published,
+            ),
+            registry: match is_release {
+                true => needed("published", registry.or(published.as_deref()), true),
+                false => needed("registry", registry.or(profile.registry.as_deref()), uses_registry),
+            },
+            classes: profile
+                .classes
+                .clone()
+                .or(own_classes.clone())
+                .unwrap_or_else(|| vec![needed("classes", None, true)]),
+            targets: profile.targets.clone().unwrap_or_else(|| {
+                [Target::Wrangler, Target::Kubernetes, Target::Devcontainer]
+                    .into_iter()
+                    .filter(|target| uses_registry || *target != Target::Kubernetes)
+                    .collect()
+            }),
+            mode: images.mode,
+            base: images.base,
+            overlays: BTreeMap::new(),
+            is_release,
+        };
+        if let Some(registry) = registry.filter(|registry| !is_namespace(registry)) {
+            problems.push(
+                Diagnostic::new(Code::Usage, format!("{registry:?} cannot be a registry"))
+                    .hint("write a host and a path, with no `https://`"),
+            );
+        }
+        if let Some(Overlays::ByClass(paths)) = &images.overlay {
+            for class in paths.keys().filter(|class| !installation.classes.contains(class)) {
+                let problem =
+                    Diagnostic::new(Code::UnknownClass, format!("the installation has no class `{class}`"));
+                let hint = did_you_mean(class, installation.classes.iter().map(String::as_str));
+                problems.push(problem.at(profile.locate(&format!("images/overlay/{class}"))).hint(hint));
+            }
+        }
+        Exit::Invalid.unless_empty(problems).map(|()| installation)
+    }
+
+    /// Whether it builds from a checkout, by `images` or by the deploy tool.
+    pub fn builds(&self) -> bool {
+        self.mode == Mode::Build || self.base == Origin::Built
+    }
+
+    /// The class's image in the installation's registry. Under Cloudflare, the name is bare.
+    pub fn base_image(&self, class: &str) -> Reference {
+        self.image_in(
+            if self.registry == CLOUDFLARE || self.mode == Mode::Build { "" } else { &self.registry },
+            class,
+        )
+    }
+
+    pub fn published_image(&self, class: &str) -> Reference {
+        self.image_in(&self.published, class)
+    }
+
+    /// The image that the configs name: the derived one, if the class has an overlay.
+    pub fn deployed_image(&self, class: &str) -> Reference {
+        let base = self.base_image(class);
+        self.overlays.get(class).map_or(base.clone(), |overlay| base.with_tag(&overlay.tag(&self.version)))
+    }
+
+    fn image_in(&self, namespace: &str, class: &str) -> Reference {
+        let name = format!("{namespace}/{}-{class}", self.name).trim_start_matches('/').to_owned();
+        Reference { name, tag: Some(self.version.clone()), digest: None }
+    }
+}
+
+/// The highest of `tags` that is a release, and below `version` if one is given.
+pub fn previous_release<'a>(tags: &'a [String], version: Option<&str>) -> Option<&'a str> {
+    let parse = |tag: &str| {
+        let (numbers, suffix) = tag.split_at(tag.find('-').unwrap_or(tag.len()));
+        let padding = ".0".repeat(2usize.saturating_sub(numbers.matches('.').count()));
+        semver::Version::parse(&format!("{}{padding}{suffix}", numbers.trim_start_matches('v'))).ok()
+    };
+    let is_overlays = |tag: &str| {
+        tag.rsplit_once('-')
+            .is_some_and(|(_, end)| end.len() == 6 && end.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
+    let releases =
+        tags.iter().filter(|tag| !is_overlays(tag)).filter_map(|tag| Some((parse(tag)?, tag.as_str())));
+    releases
+        .filter(|(release, _)| version.is_none_or(|version| Some(release) < parse(version).as_ref()))
+        .max()
+        .map(|(_, tag)| tag)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_previous_release_is_no_overlay_and_no_attachment() {
+        let tags = ["1.9.0", "1.10.0", "1.10.1-ab12cd", "1.11.0-rc.1", "2.0", "sha256-00", "latest"]
+            .map(String::from);
+        assert_eq!(super::previous_release(&tags, Some("1.10.5")), Some("1.10.0"));
+        assert_eq!(super::previous_release(&tags, Some("1.11.0")), Some("1.11.0-rc.1"));
+        assert_eq!(super::previous_release(&tags, Some("1.9.0")), None);
+        assert_eq!(super::previous_release(&tags, None), Some("2.0"));
+    }
+}

@@ -1,0 +1,6 @@
+//! What is to be done, worked out as plain data before anything is done.
+
+pub mod cloudflare;
+pub mod images;
+pub mod installation;
+pub mod overlay;

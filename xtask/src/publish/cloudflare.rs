@@ -1,0 +1,175 @@
+//! Cloudflare's registry, reached through wrangler.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Parcel, Sent};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::engine::Engine;
+use crate::host::process::Command;
+use crate::host::{parallel, undo};
+use crate::oci::{Platform, Reference};
+use crate::registry::{Credential, Repository};
+
+const DEFAULT_HOST: &str = "registry.cloudflare.com";
+
+#[derive(Default)]
+pub struct Cloudflare {
+    listing: OnceLock<Vec<Listed>>,
+    /// `<host>/<account>`, if the registry can be spoken to directly.
+    namespace: OnceLock<Option<String>>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    name: String,
+    tags: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    username: String,
+    password: String,
+    account_id: Option<String>,
+    registry_host: Option<String>,
+}
+
+impl Cloudflare {
+    /// As wrangler listed the account when it was first asked.
+    pub fn has(&self, image: &Reference) -> Result<bool> {
+        if self.listing.get().is_none() {
+            let _ = self.listing.set(list()?);
+        }
+        Ok(self.listing.get().is_some_and(|listing| is_listed(listing, image)))
+    }
+
+    /// `None` where wrangler does not name the account, or the registry is out of sandcast's reach.
+    pub fn repository(&self, image: &Reference) -> Option<Repository> {
+        let under = |namespace: &str| {
+            // A credential lasts 15 minutes; the registry's next challenge fetches a new one.
+            let credentials = |_: &str| {
+                grant().map(|grant| Some(Credential::UsernamePassword(grant.username, grant.password)))
+            };
+            Repository::with_credentials(
+                &Reference { name: format!("{namespace}/{}", image.name), ..image.clone() },
+                Arc::new(credentials),
+            )
+        };
+        let reachable =
+            || namespace().ok().filter(|namespace| under(namespace).find_manifest(image.selector()).is_ok());
+        self.namespace.get_or_init(reachable).as_deref().map(under)
+    }
+
+    /// `wrangler containers push`, which takes an image from the engine and leaves attachments behind.
+    pub fn push_through_engine(&self, parcel: &Parcel, target: &Reference) -> Result<Sent> {
+        let (engine, name) = (Engine::new(), target.to_string());
+        let image = parcel.image(&name, Platform::parse("linux/amd64").as_ref())?.load_into(&engine)?;
+        let _untag = match engine.find_image(&name)? {
+            Some(other) if other.id != image.id => {
+                let problem = Diagnostic::new(
+                    Code::TagMismatch,
+                    format!("wrangler needs the engine's tag {name}, which names another image"),
+                );
+                return Err(problem.hint(format!("rename or remove it: `docker rmi {name}`")).refused());
+            }
+            Some(_) => None,
+            None => {
+                engine.tag(&image.id, &name)?;
+                let untag = engine.command(["rmi", "--no-prune", &name]);
+                Some(undo::later(move || untag.run_quietly()))
+            }
+        };
+        let output = wrangler(&["push", &name]).show()?;
+        if !output.succeeded {
+            return Err(output.failure(Code::Registry, "wrangler containers push").outside());
+        }
+        Ok(Sent { digest: None, bytes: parcel.manifest.parsed.blobs().map(|blob| blob.size).sum() })
+    }
+
+    /// Asks wrangler afresh.
+    pub fn confirm(&self, image: &Reference) -> Result<()> {
+        let problem =
+            Diagnostic::new(Code::Registry, format!("wrangler does not list {image} after the push"))
+                .hint("run this again");
+        if is_listed(&list()?, image) { Ok(()) } else { Err(problem.outside()) }
+    }
+
+    /// The compressed bytes of every image in the account, each layer counted once.
+    pub fn stored_bytes(&self) -> Result<u64> {
+        let mut sizes = HashMap::new();
+        for Listed { name, tags } in list()? {
+            let Some(repository) = self.repository(&Reference { name, tag: None, digest: None }) else {
+                continue;
+            };
+            let manifests = parallel::map(&tags, 8, |tag| {
+                let Some(top) = repository.find_manifest(tag)? else { return Ok(Vec::new()) };
+                let children =
+                    top.parsed.children().iter().map(|child| repository.manifest(child.digest.as_str()));
+                children.chain([Ok(top.clone())]).collect()
+            })?;
+            sizes.extend(
+                manifests
+                    .iter()
+                    .flatten()
+                    .flat_map(|manifest| manifest.parsed.blobs())
+                    .map(|blob| (blob.digest.clone(), blob.size)),
+            );
+        }
+        Ok(sizes.values().fold(0, |sum, size| size.saturating_add(sum)))
+    }
+}
+
+/// `<host>/<account>`: the prefix that everything but wrangler needs before an image's name.
+pub fn namespace() -> Result<String> {
+    let (host, account) = match std::env::var("CLOUDFLARE_ACCOUNT_ID") {
+        Ok(account) => (host(), Some(account)),
+        Err(_) => grant().map(|grant| (grant.registry_host.unwrap_or_else(host), grant.account_id))?,
+    };
+    account
+        .map(|account| format!("{host}/{account}"))
+        .filter(|namespace| crate::settings::is_namespace(namespace))
+        .ok_or_else(|| {
+            Diagnostic::new(Code::Usage, "the Cloudflare account is not known")
+                .hint("set CLOUDFLARE_ACCOUNT_ID")
+                .invalid()
+        })
+}
+
+/// wrangler's own variable for another registry.
+fn host() -> String {
+    std::env::var("CLOUDFLARE_CONTAINER_REGISTRY").unwrap_or(DEFAULT_HOST.to_owned())
+}
+
+fn is_listed(listing: &[Listed], image: &Reference) -> bool {
+    listing
+        .iter()
+        .any(|listed| listed.name == image.name && listed.tags.iter().any(|tag| tag == image.selector()))
+}
+
+fn list() -> Result<Vec<Listed>> {
+    ask(&["images", "list", "--json"])
+}
+
+fn grant() -> Result<Grant> {
+    ask(&["registries", "credentials", &host(), "--push", "--pull", "--json"])
+}
+
+/// Its output can hold a password, so no message repeats it.
+fn ask<T: DeserializeOwned>(arguments: &[&str]) -> Result<T> {
+    let mut output = wrangler(arguments).output()?;
+    let answer = serde_json::from_str(&std::mem::take(&mut output.stdout)).ok().filter(|_| output.succeeded);
+    answer.ok_or_else(|| {
+        let what = format!("wrangler containers {} {}", arguments[0], arguments[1]);
+        output
+            .failure(Code::Registry, &what)
+            .hint("check `wrangler whoami`, and that wrangler is release 4.173 or later")
+            .outside()
+    })
+}
+
+fn wrangler(arguments: &[&str]) -> Command {
+    Command::new("wrangler", ["containers"].iter().chain(arguments))
+}

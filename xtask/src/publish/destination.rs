@@ -1,0 +1,50 @@
+//! An installation's registry: any OCI registry, or Cloudflare's.
+
+use super::cloudflare::Cloudflare;
+use super::{Parcel, Sent, send};
+use crate::diagnostic::Result;
+use crate::oci::Reference;
+use crate::plan::images::Held;
+use crate::plan::installation::CLOUDFLARE;
+use crate::recipe::Recipe;
+use crate::registry::Repository;
+
+pub enum Destination {
+    Registry,
+    Cloudflare(Cloudflare),
+}
+
+impl Destination {
+    pub fn new(registry: &str) -> Self {
+        if registry == CLOUDFLARE { Self::Cloudflare(Cloudflare::default()) } else { Self::Registry }
+    }
+
+    pub fn repository(&self, image: &Reference) -> Option<Repository> {
+        match self {
+            Self::Registry => Some(Repository::new(image)),
+            Self::Cloudflare(cloudflare) => cloudflare.repository(image),
+        }
+    }
+
+    /// `None` only when the registry says so. One that does not answer is a failure.
+    pub fn held(&self, image: &Reference) -> Result<Option<Held>> {
+        if let Self::Cloudflare(cloudflare) = self
+            && !cloudflare.has(image)?
+        {
+            return Ok(None);
+        }
+        let Some(repository) = self.repository(image) else { return Ok(Some(Held::default())) };
+        let Some(manifest) = repository.find_manifest(image.selector())? else { return Ok(None) };
+        let digest = Some(manifest.digest.clone());
+        Ok(Some(Held { digest, recipe: Recipe::of(&Parcel::of(&repository, manifest).any_image()?.config)? }))
+    }
+
+    pub fn publish(&self, parcel: &Parcel, target: &Reference) -> Result<Sent> {
+        let Self::Cloudflare(cloudflare) = self else { return send(parcel, &Repository::new(target)) };
+        let sent = match cloudflare.repository(target) {
+            Some(repository) => send(parcel, &repository)?,
+            None => cloudflare.push_through_engine(parcel, target)?,
+        };
+        cloudflare.confirm(target).map(|()| sent)
+    }
+}

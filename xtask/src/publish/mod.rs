@@ -1,0 +1,87 @@
+//! Getting an image into a registry, so that no tag ever names one that is incomplete.
+
+pub mod cloudflare;
+mod destination;
+pub mod gzip;
+mod pack;
+mod send;
+
+use std::sync::Arc;
+
+use crate::diagnostic::Result;
+use crate::image::{Image, Store};
+use crate::oci::{Platform, RawManifest};
+use crate::registry::{Repository, fallback_tag};
+
+pub use destination::Destination;
+pub use pack::{Packer, artifact};
+pub use send::{Sent, send};
+
+/// The endings under which cosign keeps what it attaches.
+const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];
+
+/// A manifest with all that it needs and all that is attached to it, ready to be sent.
+#[derive(Clone)]
+pub struct Parcel {
+    pub store: Arc<dyn Store>,
+    pub manifest: RawManifest,
+    /// A repository that has its blobs, from which the same registry can mount them.
+    pub neighbour: Option<Repository>,
+    /// Each with the tag that it goes under, if it is found by one.
+    pub attached: Vec<(Option<String>, Parcel)>,
+}
+
+impl Parcel {
+    pub fn of(repository: &Repository, manifest: RawManifest) -> Self {
+        Self {
+            store: Arc::new(repository.clone()),
+            manifest,
+            neighbour: Some(repository.clone()),
+            attached: Vec::new(),
+        }
+    }
+
+    /// An image in a registry, with whatever is attached to it or to one of its platforms.
+    pub fn with_attachments(repository: &Repository) -> Result<Self> {
+        let mut parcel = Self::of(repository, repository.manifest(repository.reference.selector())?);
+        let platforms = parcel.manifest.parsed.children().iter().map(|child| child.digest.clone());
+        let subjects: Vec<_> = std::iter::once(parcel.manifest.digest.clone()).chain(platforms).collect();
+        let questions: Vec<_> = subjects
+            .iter()
+            .flat_map(|subject| {
+                COSIGN_ENDINGS.map(Some).into_iter().chain([None]).map(move |ending| (subject, ending))
+            })
+            .collect();
+        let answers = crate::host::parallel::map(&questions, 4, |(subject, ending)| match ending {
+            None => repository
+                .referrers(subject)?
+                .iter()
+                .map(|referrer| Ok((None, repository.manifest(referrer.digest.as_str())?)))
+                .collect(),
+            Some(ending) => {
+                let tag = format!("{}{ending}", fallback_tag(subject));
+                Ok(Vec::from_iter(repository.find_manifest(&tag)?.map(|manifest| (Some(tag), manifest))))
+            }
+        })?;
+        parcel.attached = answers
+            .into_iter()
+            .flatten()
+            .map(|(tag, manifest)| (tag, Self::of(repository, manifest)))
+            .collect();
+        Ok(parcel)
+    }
+
+    /// The image of any one platform, for what all of them share, such as labels.
+    pub fn any_image(&self) -> Result<Image> {
+        let mut platforms =
+            self.manifest.parsed.children().iter().filter_map(|child| child.platform.as_ref());
+        self.image(self.manifest.digest.as_str(), platforms.find(|platform| platform.os != "unknown"))
+    }
+
+    pub fn image(&self, name: &str, platform: Option<&Platform>) -> Result<Image> {
+        Ok(Image {
+            name: name.to_owned(),
+            ..Image::from_manifest(self.store.clone(), self.manifest.clone(), platform)?
+        })
+    }
+}

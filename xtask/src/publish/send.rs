@@ -1,0 +1,82 @@
+//! The order of a push: blobs, manifests by digest, attachments, and the tag last.
+
+use std::collections::BTreeMap;
+
+use super::Parcel;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::host::parallel;
+use crate::oci::document::corrupt;
+use crate::oci::{Descriptor, Digest, RawManifest};
+use crate::registry::Repository;
+
+const UPLOADS_AT_ONCE: usize = 4;
+const MAX_MANIFESTS: usize = 500;
+
+pub struct Sent {
+    /// What the tag names now: another image, if someone else made the tag first.
+    pub digest: Option<Digest>,
+    pub bytes: u64,
+}
+
+/// The tag is the one in `to`'s reference. One that exists is not moved.
+pub fn send(parcel: &Parcel, to: &Repository) -> Result<Sent> {
+    let bytes = send_untagged(parcel, to)?;
+    let tag = to.reference.selector();
+    // Registries have no conditional write, so this leaves a race of one request's length.
+    if to.find_manifest(tag)?.is_none() {
+        to.put_manifest(tag, &parcel.manifest)?;
+    }
+    let tagged = to.find_manifest(tag)?.ok_or_else(|| {
+        let message = format!("the registry took {}, but does not have it", to.reference);
+        Diagnostic::new(Code::Registry, message)
+            .hint("run this again; if it lasts, see the registry's log")
+            .outside()
+    })?;
+    Ok(Sent { digest: Some(tagged.digest), bytes })
+}
+
+fn send_untagged(parcel: &Parcel, to: &Repository) -> Result<u64> {
+    let manifests = manifests_of(parcel)?;
+    let blobs: BTreeMap<&Digest, &Descriptor> = manifests
+        .iter()
+        .flat_map(|manifest| manifest.parsed.blobs())
+        .map(|blob| (&blob.digest, blob))
+        .collect();
+    let mut blobs: Vec<&Descriptor> = blobs.into_values().collect();
+    blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
+    let uploads = parallel::map(&blobs, UPLOADS_AT_ONCE, |blob| {
+        to.put_blob(blob, parcel.neighbour.as_ref(), &|| parcel.store.blob(blob))
+    })?;
+    let mut bytes = uploads.iter().sum();
+
+    for manifest in manifests.iter().rev() {
+        let is_listed = to.put_manifest(manifest.digest.as_str(), manifest)?;
+        if let Some(subject) = manifest.parsed.subject.as_ref().filter(|_| !is_listed) {
+            to.list_referrer(&subject.digest, manifest)?;
+        }
+    }
+    for (tag, attachment) in &parcel.attached {
+        bytes += send_untagged(attachment, to)?;
+        if let Some(tag) = tag
+            && to.find_manifest(tag)?.is_none()
+        {
+            to.put_manifest(tag, &attachment.manifest)?;
+        }
+    }
+    Ok(bytes)
+}
+
+/// Each index comes before what it lists.
+fn manifests_of(parcel: &Parcel) -> Result<Vec<RawManifest>> {
+    let mut manifests = vec![parcel.manifest.clone()];
+    let mut expanded = 0;
+    while let Some(children) = manifests.get(expanded).map(|manifest| manifest.parsed.children().to_vec()) {
+        if manifests.len() + children.len() > MAX_MANIFESTS {
+            return Err(corrupt(format!("the index leads to more than {MAX_MANIFESTS} manifests")));
+        }
+        manifests
+            .extend(parallel::map(&children, UPLOADS_AT_ONCE, |child| parcel.store.manifest(&child.digest))?);
+        expanded += 1;
+    }
+    Ok(manifests)
+}

@@ -1,0 +1,33 @@
+//! Manifests that are attached to an image: by the referrers API, or by its fallback tag.
+
+use super::Repository;
+use crate::diagnostic::Result;
+use crate::oci::{Descriptor, Digest, ImageManifest, RawManifest};
+
+impl Repository {
+    pub fn referrers(&self, subject: &Digest) -> Result<Vec<Descriptor>> {
+        let indexes = match self.pages(format!("referrers/{subject}"))? {
+            Some(pages) => pages.into_iter().map(RawManifest::parse).collect::<Result<_>>()?,
+            None => Vec::from_iter(self.find_manifest(&fallback_tag(subject))?),
+        };
+        Ok(indexes.iter().flat_map(|index| index.parsed.children()).cloned().collect())
+    }
+
+    /// Lists a manifest under its subject's fallback tag, for a registry that does not do so itself.
+    pub fn list_referrer(&self, subject: &Digest, referrer: &RawManifest) -> Result<()> {
+        let tag = fallback_tag(subject);
+        let mut listed =
+            self.find_manifest(&tag)?.and_then(|index| index.parsed.manifests).unwrap_or_default();
+        if listed.iter().all(|other| other.digest != referrer.digest) {
+            let ImageManifest { artifact_type, config, annotations, .. } = referrer.parsed.clone();
+            let artifact_type = artifact_type.or(config.map(|config| config.media_type));
+            listed.push(Descriptor { artifact_type, annotations, ..referrer.descriptor() });
+            self.put_manifest(&tag, &ImageManifest::index(listed).seal())?;
+        }
+        Ok(())
+    }
+}
+
+pub fn fallback_tag(subject: &Digest) -> String {
+    format!("sha256-{}", subject.hex())
+}

@@ -1,0 +1,199 @@
+//! The deploy configs. Each starts from the class's own template, or from the one beside this file.
+
+use std::sync::Arc;
+
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use serde_json::Value;
+
+use super::generated::{Generated, header};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::document::{self, JSON_OPTIONS};
+use crate::oci::sha256_hex;
+use crate::settings::profile::Target;
+use crate::source::Source;
+
+const WORKER: &str = "worker.js";
+
+/// One class of one installation.
+pub struct Deployment<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    pub class: &'a str,
+    /// The reference to deploy. In build mode it is only a name for the build.
+    pub image: String,
+    pub is_built_by_target: bool,
+    /// The file that says so, and the command that renders from it.
+    pub origin: &'a str,
+    pub remake: &'a str,
+}
+
+/// The file name of a target's template in `deploy/<class>/`, and the text used without one.
+pub fn template(target: Target) -> (&'static str, &'static str) {
+    match target {
+        Target::Wrangler => ("wrangler.template.jsonc", include_str!("wrangler.template.jsonc")),
+        Target::Kubernetes => ("kubernetes.template.yaml", include_str!("kubernetes.template.yaml")),
+        Target::Devcontainer => ("devcontainer.template.json", "{\n  \"overrideCommand\": true\n}\n"),
+    }
+}
+
+impl Deployment<'_> {
+    pub fn render(&self, target: Target, template: &Arc<Source>) -> Result<Vec<Generated>> {
+        let class = self.class;
+        let file = |path: String, comment: &str, body: &str| Generated {
+            path,
+            text: format!("{}{}\n", header(comment, self.origin, self.remake), body.trim_end()),
+            remake: self.remake.to_owned(),
+        };
+        Ok(match target {
+            Target::Wrangler => {
+                let config = file(format!("deploy/{class}/wrangler.jsonc"), "//", &self.wrangler(template)?);
+                let uses_our_worker = json_of(template)?["main"] == WORKER;
+                std::iter::once(config)
+                    .chain(
+                        uses_our_worker.then(|| {
+                            file(format!("deploy/{class}/{WORKER}"), "//", include_str!("worker.js"))
+                        }),
+                    )
+                    .collect()
+            }
+            Target::Kubernetes => {
+                vec![file(format!("deploy/{class}/kubernetes.yaml"), "#", &self.kubernetes(template)?)]
+            }
+            Target::Devcontainer => vec![file(
+                format!(".devcontainer/{class}/devcontainer.json"),
+                "//",
+                &self.devcontainer(template)?,
+            )],
+        })
+    }
+
+    /// Keeps what belongs to one installation out of git, itself included.
+    pub fn gitignore(&self) -> Generated {
+        let text = format!(
+            "{}/.gitignore\n/kubernetes.yaml\n/{WORKER}\n/wrangler.jsonc\n",
+            header("#", "its own list", "init")
+        );
+        Generated { path: format!("deploy/{}/.gitignore", self.class), text, remake: self.remake.to_owned() }
+    }
+
+    /// A name that both a Worker and a Kubernetes object may have.
+    fn label(&self) -> String {
+        format!("{:.48}", format!("{}-{}", self.name, self.class).replace(['.', '_'], "-"))
+            .trim_end_matches('-')
+            .to_owned()
+    }
+
+    fn wrangler(&self, template: &Arc<Source>) -> Result<String> {
+        let (root, config) = editable(template)?;
+        if config.get("name").is_none() {
+            config.insert(0, "name", self.label().into());
+        }
+        let environments = config
+            .object_value("env")
+            .iter()
+            .flat_map(CstObject::properties)
+            .filter_map(|env| env.object_value())
+            .collect::<Vec<_>>();
+        let mut found = false;
+        // wrangler passes neither containers nor variables down to an environment.
+        for scope in std::iter::once(&config).chain(&environments) {
+            let Some(container) =
+                scope.array_value("containers").and_then(|list| list.elements().first()?.as_object())
+            else {
+                continue;
+            };
+            if container.get("images").is_some() {
+                return Err(unusable(
+                    template,
+                    "has an `images` map, which sandcast does not fill in",
+                    "use the default scheduling policy, with one `image`",
+                ));
+            }
+            found = true;
+            set(
+                &container,
+                "image",
+                if self.is_built_by_target { "./Dockerfile" } else { &self.image }.into(),
+            );
+            let variables = scope.object_value_or_set("vars");
+            set(&variables, "IMAGE_TAG", self.image.as_str().into());
+            set(&variables, "BUILD", self.version.into());
+        }
+        if found {
+            Ok(root.to_string())
+        } else {
+            Err(unusable(
+                template,
+                "has no `containers` entry",
+                "add one with a `class_name`; sandcast sets its `image`",
+            ))
+        }
+    }
+
+    fn kubernetes(&self, template: &Source) -> Result<String> {
+        if !template.text.contains("{{image}}") {
+            return Err(unusable(
+                template,
+                "does not say where the image goes",
+                "write `image: \"{{image}}\"`",
+            ));
+        }
+        let revision = format!("{:.8}", sha256_hex(&self.image));
+        Ok(template
+            .text
+            .replace("{{name}}", &self.label())
+            .replace("{{revision}}", &revision)
+            .replace("{{image}}", &self.image))
+    }
+
+    fn devcontainer(&self, template: &Arc<Source>) -> Result<String> {
+        let (root, config) = editable(template)?;
+        if config.get("name").is_none() {
+            config.insert(0, "name", self.label().into());
+        }
+        let context = format!("../../deploy/{}", self.class);
+        let build = CstInputValue::Object(vec![
+            ("dockerfile".into(), format!("{context}/Dockerfile").into()),
+            ("context".into(), context.into()),
+        ]);
+        let (key, value, other) = if self.is_built_by_target {
+            ("build", build, "image")
+        } else {
+            ("image", self.image.as_str().into(), "build")
+        };
+        config.get(other).into_iter().for_each(|stale| stale.remove());
+        set(&config, key, value);
+        Ok(root.to_string())
+    }
+}
+
+/// The `instance_type` that a wrangler template asks for.
+pub fn instance_type(template: &Arc<Source>) -> Result<Value> {
+    Ok(json_of(template)?["containers"][0]["instance_type"].clone())
+}
+
+fn json_of(template: &Arc<Source>) -> Result<Value> {
+    Ok(document::parse(template, &mut Vec::new())?.to_value())
+}
+
+/// A tree that keeps the template's comments and layout.
+fn editable(template: &Arc<Source>) -> Result<(CstRootNode, CstObject)> {
+    json_of(template)?;
+    let root = CstRootNode::parse(&template.text, &JSON_OPTIONS).ok();
+    root.and_then(|root| root.object_value().map(|object| (root, object)))
+        .ok_or_else(|| unusable(template, "is not a JSON object", "start it with `{`"))
+}
+
+fn set(object: &CstObject, key: &str, value: CstInputValue) {
+    match object.get(key) {
+        Some(member) => member.set_value(value),
+        None => drop(object.append(key, value)),
+    }
+}
+
+fn unusable(template: &Source, why: &str, hint: &str) -> Failure {
+    Diagnostic::new(Code::InvalidValue, format!("{} {why}", template.name))
+        .at(template.locate(0..0))
+        .hint(hint)
+        .invalid()
+}

@@ -1,0 +1,152 @@
+//! A profile: one installation, and where its images come from.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::document::{self, Node};
+use crate::source::Source;
+
+/// One installation. In a checkout, the project file fills in what is left out.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields, title = "sandcast profile")]
+pub struct Profile {
+    /// Where an editor finds this schema. sandcast ignores it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// Images are named `<name>-<class>`.
+    pub name: Option<String>,
+    /// The release to run, as a string.
+    pub version: Option<String>,
+    /// Where the project publishes its releases.
+    pub published: Option<String>,
+    /// The classes to run, as a list.
+    pub classes: Option<Vec<String>>,
+    /// This installation's own registry, such as `registry.example.com/team`, or `cloudflare`.
+    pub registry: Option<String>,
+    /// The configs that `init` writes, as a list. By default, all that the mode allows.
+    pub targets: Option<Vec<Target>>,
+    /// `build`, `registry`, or a table with `mode`, `base` and `overlay`.
+    images: Option<ImagesSpec>,
+    #[serde(skip)]
+    tree: Option<Node>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Target {
+    Wrangler,
+    Kubernetes,
+    Devcontainer,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum ImagesSpec {
+    Mode(Mode),
+    Table(Images),
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct Images {
+    /// `registry`: the configs name tags. `build`: the deploy tool builds the committed Dockerfile.
+    pub mode: Mode,
+    /// `published`: copy the project's release. `built`: build it from a checkout.
+    pub base: Origin,
+    /// A path relative to the profile, or a table of paths by class.
+    pub overlay: Option<Overlays>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Registry,
+    Build,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Published,
+    Built,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Overlays {
+    ForAll(String),
+    ByClass(BTreeMap<String, String>),
+}
+
+impl Profile {
+    pub fn parse(source: &Arc<Source>) -> Result<Self> {
+        let mut problems = Vec::new();
+        let (profile, tree): (Self, _) = document::decode(source, &mut problems)?;
+        super::check_release(&tree, &mut problems);
+        for (index, class) in
+            profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
+        {
+            let problem =
+                Diagnostic::new(Code::InvalidValue, format!("{class:?} cannot be the name of a class"));
+            problems.push(
+                problem
+                    .at(tree.locate(&format!("classes/{index}")))
+                    .hint("use lower-case letters, digits and `-`"),
+            );
+        }
+        let images = profile.images();
+        if images.mode == Mode::Build {
+            let mut refuse =
+                |path: &str, what: &str, why: &str| {
+                    let problem =
+                        Diagnostic::new(Code::Conflict, format!("build mode cannot have {what}: {why}"));
+                    problems.push(problem.at(tree.locate(path)).hint(
+                        "use `mode = \"registry\"`, with `base = \"built\"` to build from the checkout",
+                    ));
+                };
+            if images.overlay.is_some() {
+                refuse(
+                    "images/overlay",
+                    "an overlay",
+                    "the deploy tool builds the committed Dockerfile, which no profile changes",
+                );
+            }
+            if profile.targets.as_ref().is_some_and(|targets| targets.contains(&Target::Kubernetes)) {
+                refuse("targets", "the kubernetes target", "a cluster only pulls images");
+            }
+        }
+        Exit::Invalid.unless_empty(problems).map(|()| Self { tree: Some(tree), ..profile })
+    }
+
+    /// What `images`, `init` and `plan` mean with no profile: the project's own release.
+    pub fn release() -> Self {
+        Self {
+            images: Some(ImagesSpec::Table(Images { base: Origin::Built, ..Images::default() })),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_release(&self) -> bool {
+        self.tree.is_none()
+    }
+
+    pub fn images(&self) -> Images {
+        match self.images.clone() {
+            None => Images::default(),
+            Some(ImagesSpec::Mode(mode)) => Images { mode, ..Images::default() },
+            Some(ImagesSpec::Table(images)) => images,
+        }
+    }
+
+    pub fn locate(&self, path: &str) -> Option<Location> {
+        self.tree.as_ref().map(|tree| tree.locate(path))
+    }
+}

@@ -46,6 +46,8 @@ enum Command {
     Init(init::Init),
     Plan(plan::Plan),
     Copy(copy::Copy),
+    ColdStart(cold_start::ColdStart),
+    Fit(fit::Fit),
     /// Print shell completions
     #[command(
         after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
@@ -88,6 +90,8 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
         Command::Init(command) => command.run(context),
         Command::Plan(command) => command.run(context),
         Command::Copy(command) => command.run(context),
+        Command::ColdStart(command) => command.run(context),
+        Command::Fit(command) => command.run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);

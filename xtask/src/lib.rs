@@ -25,6 +25,8 @@ mod settings;
 
 mod recipe;
 
+mod measurement;
+
 // 2. Pure functions of those values
 mod dockerfile;
 
@@ -54,6 +56,8 @@ mod engine;
 mod image;
 
 mod publish;
+
+mod instrument;
 
 // 4. Wiring
 mod commands;

@@ -148,14 +148,14 @@ impl Folder {
         drifts.filter_map(Result::transpose).collect()
     }
 
-    /// Writes the files that differ, together with `sources`, and gives the paths of the former.
+    /// Writes `sources`, each a path and its text, and the generated files that differ; gives their paths.
     /// If a file that sandcast did not generate is in the way, nothing is written.
-    pub fn write<'a>(
+    pub fn write(
         &self,
-        wanted: &'a [Generated],
-        sources: &[(&str, &[u8])],
+        wanted: &[Generated],
+        sources: &[(String, String)],
         force: bool,
-    ) -> Result<Vec<&'a str>> {
+    ) -> Result<Vec<String>> {
         let (mut stale, mut in_the_way) = (Vec::new(), Vec::new());
         for file in wanted {
             let found = self.read_generated(&file.path)?;
@@ -174,10 +174,12 @@ impl Folder {
         Exit::Refused.unless_empty(in_the_way)?;
         let contents = sources
             .iter()
-            .copied()
-            .chain(stale.iter().map(|file| (file.path.as_str(), file.text.as_bytes())));
-        files::write_all(&contents.map(|(path, bytes)| (self.join(path), bytes)).collect::<Vec<_>>())?;
-        Ok(stale.into_iter().map(|file| file.path.as_str()).collect())
+            .map(|(path, text)| (path, text))
+            .chain(stale.iter().map(|file| (&file.path, &file.text)));
+        files::write_all(
+            &contents.clone().map(|(path, text)| (self.join(path), text.as_bytes())).collect::<Vec<_>>(),
+        )?;
+        Ok(contents.map(|(path, _)| path.clone()).collect())
     }
 
     fn read_generated(&self, path: &str) -> Result<Option<String>> {

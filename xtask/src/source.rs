@@ -14,14 +14,35 @@ pub struct Source {
     pub name: String,
     pub text: String,
     line_starts: Vec<usize>,
+    had_mark: bool,
+    had_crlf: bool,
 }
 
 impl Source {
     /// Drops a byte order mark and turns CRLF into LF, so that no reader meets either.
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
+        let (had_mark, had_crlf) = (text.starts_with('\u{feff}'), text.contains("\r\n"));
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Arc::new(Self { name: name.into(), text, line_starts })
+        Arc::new(Self { name: name.into(), text, line_starts, had_mark, had_crlf })
+    }
+
+    /// The same file after an edit.
+    pub fn with_text(&self, text: &str) -> Arc<Self> {
+        Self::new(&self.name, &self.saved(text))
+    }
+
+    /// The text with the mark and the line ends that the file had.
+    pub fn as_saved(&self) -> String {
+        self.saved(&self.text)
+    }
+
+    fn saved(&self, text: &str) -> String {
+        format!(
+            "{}{}",
+            if self.had_mark { "\u{feff}" } else { "" },
+            text.replace('\n', if self.had_crlf { "\r\n" } else { "\n" })
+        )
     }
 
     pub fn line_of(&self, offset: usize) -> usize {

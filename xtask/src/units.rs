@@ -23,3 +23,22 @@ pub fn count(number: usize, noun: &str) -> String {
     };
     format!("{number} {noun}{ending}")
 }
+
+/// Bytes a second, from `200Mbit`, `1Gbps` or `25MB/s`. A bare number is Mbit.
+pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.trim_end_matches("/s").trim_end_matches("ps");
+    let scale = match unit.chars().next() {
+        Some('k' | 'K') => 1e3,
+        Some('m' | 'M') | None => 1e6,
+        Some('g' | 'G') => 1e9,
+        Some(_) => 0.0,
+    };
+    let bytes_each = match unit.get(1..).unwrap_or_default() {
+        "B" => 1.0,
+        "" | "b" | "bit" | "Bit" => 0.125,
+        _ => 0.0,
+    };
+    let rate = number.trim().parse::<f64>().ok().map(|number| number * scale * bytes_each);
+    rate.filter(|rate| *rate >= 1e3).ok_or("write a rate of at least 8kbit, such as 200Mbit or 25MB")
+}

@@ -1,6 +1,7 @@
-use super::{Context, Outcome, render};
+use super::{Context, Outcome, measuring, render};
 use crate::diagnostic::{Result, Verdict};
 use crate::manifest::Class;
+use crate::plan::gate::Gate;
 use crate::project::Project;
 use crate::source::Source;
 use crate::units::count;
@@ -40,6 +41,8 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
     let wanted = render::generated(project, class)?;
     let mut verdict = Verdict { findings: project.root.drift(&wanted)?, notes: Vec::new() };
     verdict.extend(pins_of(class)?);
+    let receipt = measuring::read_receipt(project, &class.name)?;
+    verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
     if let Some(pair) = project.settings.pair(&class.name) {
         let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
         verdict.findings.extend(lint::pair::check(class, pair, &package_json));

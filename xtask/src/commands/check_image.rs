@@ -15,6 +15,7 @@ use crate::inventory::diff::{Diff, diff};
 use crate::inventory::{Inspection, Kind};
 use crate::manifest::Class;
 use crate::oci::{Platform, sha256_hex};
+use crate::plan::gate::Gate;
 use crate::plan::installation::previous_release;
 use crate::project::Project;
 use crate::registry::Repository;
@@ -110,6 +111,7 @@ impl CheckImage {
         verdict.notes.extend(
             [built.notes, skipped_scripts(class, &inspection), inspection.inventory.findings()].concat(),
         );
+        verdict.findings.extend(Gate::new(&project.settings, class).size(&inspection.inventory));
         let diff = earlier.map(|earlier| diff(&earlier, &inspection));
 
         files::write(

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::context::ImageOptions;
 use super::inspect::completeness;
-use super::{Context, Outcome};
+use super::{Context, Outcome, measuring};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::files;
 use crate::inventory::diff::diff;
@@ -46,7 +46,8 @@ impl Report {
             .as_ref()
             .map(|name| context.inspect_or_read(name, inspection.class.as_deref(), &self.options));
         let changes = earlier.transpose()?.map(|earlier| diff(&earlier, &inspection));
-        files::write(&out, html::page(&inspection, changes.as_ref(), ""))?;
+        let cold_starts = measuring::recall(&inspection, context.project().ok().as_ref())?;
+        files::write(&out, html::page(&inspection, changes.as_ref(), &cold_starts))?;
         Ok(Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()))
             .with(completeness(&inspection)))
     }

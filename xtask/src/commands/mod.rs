@@ -3,13 +3,16 @@
 mod building;
 pub mod check;
 pub mod check_image;
+pub mod cold_start;
 mod context;
 pub mod copy;
 pub mod diff;
+pub mod fit;
 pub mod html_report;
 pub mod images;
 pub mod init;
 pub mod inspect;
+mod measuring;
 mod outcome;
 pub mod pins;
 pub mod plan;

@@ -50,8 +50,8 @@ pub fn generated(_project: &Project, class: &Class) -> Result<Vec<Generated>> {
     }])
 }
 
-pub fn written_files(wanted: &[Generated], written: &[&str]) -> Outcome {
-    let state = |file: &Generated| if written.contains(&file.path.as_str()) { "wrote" } else { "unchanged" };
+pub fn written_files(wanted: &[Generated], written: &[String]) -> Outcome {
+    let state = |file: &Generated| if written.contains(&file.path) { "wrote" } else { "unchanged" };
     Outcome::new(
         &json!({ "written": written }),
         wanted.iter().map(|file| format!("{} {}\n", state(file), file.path)).collect(),

@@ -77,6 +77,11 @@ codes! {
     OverlaySkipped "overlay-skipped" "An overlay was not applied to a class or a platform.",
     NoAttestation "no-attestation" "An image gets no release attestation.",
     CloudflareLimit "cloudflare-limit" "An image or the account is past, or near, a limit of Cloudflare's.",
+    // Cold starts
+    OverBudget "over-budget" "A class is larger or slower than its budget allows.",
+    StaleReceipt "stale-receipt" "A class's receipt is missing, or is of another manifest or base.",
+    NotCold "not-cold" "A sample did not start from nothing.",
+    Worker "worker" "A Worker could not be reached, or refused.",
 }
 
 impl Code {

@@ -2,6 +2,7 @@
 
 pub mod bootstrap;
 mod build;
+mod container;
 
 use std::ffi::OsStr;
 

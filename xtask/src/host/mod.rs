@@ -7,3 +7,14 @@ pub mod parallel;
 pub mod process;
 pub mod terminal;
 pub mod undo;
+
+/// Sixteen hex digits that no other call, here or on another machine, is likely to give.
+pub fn unique_id() -> String {
+    use std::hash::BuildHasher;
+    format!("{:016x}", std::hash::RandomState::new().hash_one(std::time::SystemTime::now()))
+}
+
+/// In UTC, to the millisecond, so that times sort as text.
+pub fn now() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
+}

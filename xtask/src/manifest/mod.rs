@@ -2,6 +2,7 @@
 
 mod agent;
 mod conflict;
+pub mod edit;
 mod entries;
 pub mod load;
 mod tail;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Location;
 use crate::document::Node;
+use crate::oci::Digest;
 
 pub use agent::{Agent, AgentItem};
 pub use entries::*;
@@ -51,6 +53,9 @@ pub struct Manifest {
     /// Debian packages, such as `["git"]`. Unpinned by design; `name=version` is allowed.
     #[serde(skip_serializing_if = "is_default")]
     pub apt: Vec<String>,
+    /// What apt leaves out of the packages that it installs: `docs`, `locales`, or absolute path patterns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omit: Vec<String>,
     /// Users to create.
     #[serde(skip_serializing_if = "is_default")]
     pub users: Vec<User>,
@@ -78,6 +83,10 @@ pub struct Manifest {
     /// How a container of the image starts.
     #[serde(skip_serializing_if = "is_default")]
     pub config: Config,
+    /// The gzip level of the published layers, from 0 (none, for fast links) to 9. By default 6.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(max = 9))]
+    pub compression: Option<u32>,
     /// What the agent is made of. Recorded and listed; installs nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub agent: Agent,
@@ -111,6 +120,11 @@ impl Manifest {
         self.tail.as_ref().map(TailSpec::resolve)
     }
 
+    /// The same for every way of writing the same entries.
+    pub fn digest(&self) -> Digest {
+        Digest::of(crate::json::compact(self))
+    }
+
     /// Adds an overlay's entries. One that is there already is not added again.
     pub fn extend(&mut self, overlay: Manifest) {
         fn join<T: PartialEq>(list: &mut Vec<T>, mut more: Vec<T>) {
@@ -121,6 +135,7 @@ impl Manifest {
         join(&mut self.remove, overlay.remove);
         join(&mut self.apt_sources, overlay.apt_sources);
         join(&mut self.apt, overlay.apt);
+        join(&mut self.omit, overlay.omit);
         join(&mut self.users, overlay.users);
         join(&mut self.copies, overlay.copies);
         join(&mut self.binaries, overlay.binaries);

@@ -26,6 +26,17 @@ pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Dia
     rules.each("remove", &manifest.remove, |rules, at, path| rules.absolute(at, path));
     rules.each("aptSources", &manifest.apt_sources, Rules::apt_source);
     rules.each("apt", &manifest.apt, |rules, at, entry| rules.apt(at, entry));
+    rules.each("omit", &manifest.omit, |rules, at, what| {
+        let is_known =
+            ["docs", "locales"].contains(&what.as_str()) || (what.starts_with('/') && is_line(what));
+        rules.require(
+            is_known,
+            at,
+            what,
+            "something to omit",
+            "write `docs`, `locales`, or a pattern that starts with `/`",
+        );
+    });
     rules.each("users", &manifest.users, Rules::user);
     rules.each("copies", &manifest.copies, |rules, at, copy| {
         rules.image(&format!("{at}/image"), &copy.image);
@@ -458,11 +469,11 @@ impl Rules<'_> {
             }
             Found::File | Found::Folder => {
                 self.require(
-                    is_line(path) && !path.contains('\\'),
+                    is_line(path) && !path.contains(['\\', '*', '?', '[']),
                     at,
                     path,
-                    "a name that Docker can copy",
-                    "rename the file",
+                    "a name that every builder can copy",
+                    "rename it, or name the folder that holds it",
                 );
             }
         }

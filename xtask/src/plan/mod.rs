@@ -1,6 +1,7 @@
 //! What is to be done, worked out as plain data before anything is done.
 
 pub mod cloudflare;
+pub mod gate;
 pub mod images;
 pub mod installation;
 pub mod overlay;

@@ -7,6 +7,7 @@ use flate2::{Compression, Crc};
 
 use crate::diagnostic::Result;
 use crate::host::parallel;
+use crate::manifest::Manifest;
 
 /// Deflate, no name, no time, an unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
@@ -16,6 +17,10 @@ const FINAL_BLOCK: [u8; 2] = [3, 0];
 const CHUNK_BYTES: u64 = 1 << 20;
 
 pub const DEFAULT_LEVEL: u32 = 6;
+
+pub fn level_of(manifest: &Manifest) -> u32 {
+    manifest.compression.map_or(DEFAULT_LEVEL, |level| level.min(9))
+}
 
 pub fn compress(mut input: impl Read, output: &mut impl Write, level: u32) -> Result<()> {
     output.write_all(&HEADER)?;

@@ -41,6 +41,27 @@ impl Packer {
         }
     }
 
+    /// Copies an image's gzip layers here as they are, so that reading them again costs nothing.
+    pub fn fetch_gzip_layers(&mut self, image: &Image) -> Result<()> {
+        let Place::Stored(stored) = &image.place else { return Ok(()) };
+        for (diff_id, layer) in image
+            .config
+            .rootfs
+            .diff_ids
+            .iter()
+            .zip(&stored.layers)
+            .filter(|(_, layer)| layer.media_type.ends_with("gzip"))
+        {
+            std::io::copy(
+                &mut stored.store.blob(layer)?,
+                &mut fs_err::File::create(self.scratch.path.join(layer.digest.hex()))?,
+            )?;
+            self.layers
+                .insert(diff_id.clone(), Descriptor::new(GZIP_LAYER, layer.digest.clone(), layer.size));
+        }
+        Ok(())
+    }
+
     /// Packs an image as it is.
     pub fn pack(mut self, image: &Image) -> Result<Parcel> {
         let export = Scratch::new()?;

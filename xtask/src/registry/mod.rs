@@ -70,6 +70,11 @@ impl Repository {
         Ok(answer.header("OCI-Subject").is_some())
     }
 
+    /// Every tag that names the manifest goes with it.
+    pub fn delete_manifest(&self, digest: &Digest) -> Result<()> {
+        self.session.fetch(Request::new("DELETE", format!("manifests/{digest}")))?.expect(202).map(drop)
+    }
+
     pub fn tags(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Page {

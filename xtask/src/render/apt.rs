@@ -25,7 +25,7 @@ pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool) {
 
 pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool) {
     let sources = if sources_are_added { &[][..] } else { &manifest.apt_sources };
-    let mut commands = add_sources(sources);
+    let mut commands = [Vec::from_iter(omissions(&manifest.omit)), add_sources(sources)].concat();
     if !manifest.apt.is_empty() {
         let mut names: Vec<&String> = manifest.apt.iter().collect();
         names.sort();
@@ -61,4 +61,18 @@ fn add_sources(sources: &[AptSource]) -> Vec<String> {
         ));
     }
     commands
+}
+
+/// dpkg never unpacks these, here or in an overlay. Licences and the folders that installers expect stay.
+fn omissions(omit: &[String]) -> Option<String> {
+    let rules = omit.iter().map(|what| match what.as_str() {
+        "docs" => "path-exclude=/usr/share/doc/*\npath-include=/usr/share/doc/*/copyright\n\
+                   path-exclude=/usr/share/man/*/*\npath-exclude=/usr/share/info/*\npath-exclude=/usr/share/perl*.pod\n"
+            .to_owned(),
+        "locales" => "path-exclude=/usr/share/locale/*/*\n".to_owned(),
+        pattern => format!("path-exclude={pattern}\n"),
+    });
+    (!omit.is_empty()).then(|| {
+        format!("{} >> /etc/dpkg/dpkg.cfg.d/sandcast-omit", quote::printf(&rules.collect::<String>()))
+    })
 }

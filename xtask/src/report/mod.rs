@@ -1,5 +1,6 @@
 //! Results as text: for a terminal, a CI log, a job summary or a browser.
 
+pub mod cold_start;
 pub mod diagnostics;
 pub mod html;
 pub mod image;

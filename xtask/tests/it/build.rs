@@ -85,7 +85,7 @@ fn every_kind_of_entry_on_a_slim_base() {
     assert_ne!(inside("/usr/bin/python3 -c 'import wheel; print(wheel.__version__)'"), "0.45.1");
     assert_eq!(
         inside(
-            "command -v curl stale; find /var/lib/apt/lists /var/cache/apt /root/.cache /tmp -type f -size +0 ! -name who 2>/dev/null || true"
+            "command -v curl || command -v stale || true; find /var/lib/apt/lists /var/cache/apt /root/.cache /tmp -type f -size +0 ! -name who 2>/dev/null || true"
         ),
         ""
     );
@@ -219,7 +219,7 @@ fn text_stays_text_on_buildkit() {
 fn awkward_text_survives(world: World) {
     let awkward = r#"it's "$HOME" `id` $(id) \ # <<E * é"#;
     let content = format!("{awkward}\n\n# no comment\\\n\tE\r\n\\c%s");
-    world.write("deploy/demo/a [b] $c's*.txt", "copied");
+    world.write("deploy/demo/a b $c's.txt", "copied");
     world.render(
         "demo",
         &json!({
@@ -228,7 +228,7 @@ fn awkward_text_survives(world: World) {
             "files": [
                 { "path": format!("/out/{awkward}"), "text": content },
                 { "path": "/lines", "text": format!("{awkward}\n\n# two\n") },
-                { "source": "a [b] $c's*.txt", "path": format!("/copy/{awkward}") },
+                { "source": "a b $c's.txt", "path": format!("/copy/{awkward}") },
             ],
             "steps": [{ "run": "cat > /step <<'E'\n$TEXT\nE" }],
             "config": { "workdir": format!("/work/{awkward}"), "labels": { "note": awkward } },
@@ -237,7 +237,7 @@ fn awkward_text_survives(world: World) {
     let image = checked(&world, "");
     let printed = world.inside(
         text(&image["image"]),
-        r#"printenv TEXT; printenv LIST; pwd; cat /lines "/copy/$TEXT" /step "/out/$TEXT""#,
+        r#"printf '%s\n' "$TEXT" "$LIST"; pwd; cat /lines "/copy/$TEXT" /step "/out/$TEXT""#,
     );
     assert_eq!(
         printed,

@@ -74,7 +74,7 @@ pub fn build(
     let _remove = engine.remove_later(&built.id);
     step.size_bytes = Some(built.size_bytes);
 
-    let mut packer = Packer::new(gzip::DEFAULT_LEVEL)?;
+    let mut packer = Packer::new(gzip::level_of(&overlay.entries.manifest))?;
     packer.reuse(&base);
     packer.pack(&Image::from_engine(&engine, &step.target.to_string(), built))
 }

@@ -3,12 +3,13 @@
 use crate::attest::{self, Builder};
 use crate::commands::building::{self, BuildOptions};
 use crate::commands::site::Site;
-use crate::commands::{Context, check};
+use crate::commands::{Context, check, measuring};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::{Engine, bootstrap};
 use crate::host::git;
 use crate::host::home::Home;
 use crate::json;
+use crate::plan::gate::Gate;
 use crate::plan::images::Step;
 use crate::publish::{Packer, Parcel, artifact, gzip};
 
@@ -17,6 +18,12 @@ pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
     let project = site.checkout()?;
     let (classes, tag) = (project.classes(classes)?, format!("v{}", site.installation.version));
     let mut findings = check::check(project, &classes)?.findings;
+    for class in &classes {
+        findings.extend(
+            Gate::new(&project.settings, class)
+                .release(measuring::read_receipt(project, &class.name)?.as_ref()),
+        );
+    }
     let mut refuse = |message: String, hint: String| {
         findings.push(Diagnostic::new(Code::NotReleasable, message).hint(hint))
     };
@@ -63,10 +70,12 @@ pub fn build(
     let built = building::build(context, project, &class, options)?;
     let _remove = Engine::new().remove_later(&built.image.id);
     verdict.notes.extend(built.notes);
-    let mut parcel = Packer::new(gzip::DEFAULT_LEVEL)?.pack(&built.image)?;
+    let mut parcel = Packer::new(gzip::level_of(&class.manifest))?.pack(&built.image)?;
 
     let inspection = parcel.image(&step.target.to_string(), None)?.inspect(&Home::find()?)?;
     step.size_bytes = Some(inspection.inventory.size_bytes);
+    Exit::Refused
+        .unless_empty(Vec::from_iter(Gate::new(&project.settings, &class).size(&inspection.inventory)))?;
     verdict.notes.extend(inspection.inventory.findings());
     if let Some(recipe) = inspection.recipe.as_ref().filter(|_| site.installation.is_release) {
         let provenance = attest::provenance(&step.target, &parcel.manifest.digest, recipe, &builder());

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use crate::inventory::diff::Diff;
 use crate::inventory::{Inspection, Origin, Package};
+use crate::measurement::Series;
 use crate::units::{size, size_change};
 use treemap::Rectangle;
 
 const DATA_OPENING: &str = r#"<script type="application/json" id="inspection">"#;
 
-/// `extra` is further sections, as HTML.
-pub fn page(inspection: &Inspection, diff: Option<&Diff>, extra: &str) -> String {
+pub fn page(inspection: &Inspection, diff: Option<&Diff>, cold_starts: &[Series]) -> String {
     let inventory = &inspection.inventory;
     let figures = [
         (size(inventory.size_bytes), "unpacked"),
@@ -40,7 +40,7 @@ pub fn page(inspection: &Inspection, diff: Option<&Diff>, extra: &str) -> String
 {unreadable}
 <h2>Where the bytes are</h2>
 <div id="treemap">{treemap}</div>
-{extra}{changes}
+{plot}{changes}
 <h2>Packages</h2>
 <p><input id="search" type="search" aria-label="Search" placeholder="Search by name, version, licence or entry"> <output id="shown" class="dim"></output></p>
 {packages}
@@ -55,6 +55,7 @@ pub fn page(inspection: &Inspection, diff: Option<&Diff>, extra: &str) -> String
         style = include_str!("page.css"),
         script = include_str!("page.js"),
         treemap = tiles(inspection),
+        plot = if cold_starts.is_empty() { String::new() } else { super::cold_start::html(cold_starts) },
         changes = diff.map(changes).unwrap_or_default(),
         packages = packages(inspection),
     )

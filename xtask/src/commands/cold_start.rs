@@ -1,0 +1,152 @@
+use serde_json::json;
+use url::Url;
+
+use super::building::{self, BuildOptions};
+use super::context::{ImageOptions, names_class};
+use super::{Context, Outcome, measuring};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::host::{files, terminal};
+use crate::instrument::{Instrument, Subject, worker};
+use crate::inventory::Inspection;
+use crate::manifest::Class;
+use crate::measurement::{Receipt, Series};
+use crate::plan::gate::Gate;
+use crate::{json, report};
+
+/// Measure cold starts, and hold each class to its budget
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast cold-start workstation --bandwidth 500Mbit")]
+pub struct ColdStart {
+    /// A word with no `/`, `:` or `@` is a class, which is built first
+    #[arg(value_name = "CLASS|IMAGE", required = true)]
+    subjects: Vec<String>,
+    /// Compare with this image instead of each class's base
+    #[arg(long, value_name = "IMAGE")]
+    baseline: Option<String>,
+    /// Measure a node that already holds this image; no budget applies to that
+    #[arg(long, value_name = "IMAGE")]
+    upgrade_from: Option<String>,
+    /// Measure the Worker at this address instead, with the token in EXEC_TOKEN
+    #[arg(long, conflicts_with_all = ["baseline", "upgrade_from", "bandwidth", "registry", "base"])]
+    url: Option<Url>,
+    #[command(flatten)]
+    instrument: Instrument,
+    #[command(flatten)]
+    build: BuildOptions,
+}
+
+struct Candidate {
+    subject: Subject,
+    inspection: Inspection,
+    /// For a class, also the index of its baseline.
+    class: Option<(Class, usize)>,
+}
+
+impl ColdStart {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        if let Some(url) = &self.url {
+            return self.measure_worker(context, url);
+        }
+        let mut verdict = Verdict::default();
+        let (baselines, candidates) = self.prepare(context, &mut verdict)?;
+        let held = self
+            .upgrade_from
+            .as_ref()
+            .map(|name| measuring::subject(name, &context.image(name, &ImageOptions::default())?, false));
+        let held = held.transpose()?.map(|(subject, _)| subject.parcel);
+        let subjects: Vec<&Subject> =
+            baselines.iter().chain(candidates.iter().map(|candidate| &candidate.subject)).collect();
+        let mut results = self.instrument.measure(&subjects, held.as_ref())?;
+        let timed = self.instrument.describe(self.upgrade_from.as_deref());
+
+        let (bases, rest) = results.split_at_mut(baselines.len());
+        for (Candidate { inspection, class, .. }, result) in
+            candidates.iter().zip(rest).filter(|_| held.is_none())
+        {
+            let Some((class, baseline)) = class else { continue };
+            let (project, baseline) = (context.project()?, Some(&bases[*baseline]));
+            let gate = Gate::new(&project.settings, class);
+            result.budget_ms = gate.limit_ms(baseline);
+            verdict.findings.extend(gate.time(result, baseline, Some(&inspection.inventory)));
+            verdict.findings.extend(gate.size(&inspection.inventory));
+            let base = inspection.recipe.as_ref().map(|recipe| recipe.base.clone());
+            let path = Receipt::path(&class.name);
+            files::write(
+                &project.root.join(&path),
+                json::pretty(&measuring::receipt(class, base, timed.clone(), baseline, result)),
+            )?;
+            terminal::progress("Wrote", format!("{path}; commit it"));
+        }
+        if held.is_none() {
+            measuring::remember(
+                &candidates.iter().map(|candidate| &candidate.inspection).collect::<Vec<_>>(),
+                &results,
+            )?;
+        }
+        Ok(outcome(&results, &timed).with(verdict))
+    }
+
+    /// Classes on one base share one baseline.
+    fn prepare(&self, context: &Context, verdict: &mut Verdict) -> Result<(Vec<Subject>, Vec<Candidate>)> {
+        let open = |name: &str, is_baseline| {
+            measuring::subject(name, &context.image(name, &ImageOptions::default())?, is_baseline)
+        };
+        let mut baselines = Vec::from_iter(
+            self.baseline.as_ref().map(|name| open(name, true)).transpose()?.map(|(subject, _)| subject),
+        );
+        let mut candidates = Vec::new();
+        for name in &self.subjects {
+            if !names_class(name) {
+                let (subject, inspection) = open(name, false)?;
+                candidates.push(Candidate { subject, inspection, class: None });
+                continue;
+            }
+            let project = context.project()?;
+            let class = project.class(name)?;
+            let built = building::build_checked(context, &project, &class, &self.build)?;
+            verdict.notes.extend(built.notes);
+            let known = baselines.iter().position(|baseline: &Subject| {
+                self.baseline.is_some() || baseline.series.image == built.base.name
+            });
+            let baseline = known.unwrap_or(baselines.len());
+            if known.is_none() {
+                baselines.push(measuring::subject(&built.base.name, &built.base, true)?.0);
+            }
+            let (subject, inspection) = measuring::subject(name, &built.image, false)?;
+            candidates.push(Candidate { subject, inspection, class: Some((class, baseline)) });
+        }
+        Ok((baselines, candidates))
+    }
+
+    fn measure_worker(&self, context: &Context, url: &Url) -> Result<Outcome> {
+        let [name] = &self.subjects[..] else {
+            return Err(Diagnostic::new(Code::Usage, "a Worker runs one class")
+                .hint("name only that class")
+                .invalid());
+        };
+        let project = context.project()?;
+        let class = project.class(name)?;
+        let gate = Gate::new(&project.settings, &class);
+        let result = Series {
+            budget_ms: gate.limit_ms(None),
+            ..worker::measure(url, self.instrument.runs, &self.instrument.command)?
+        };
+        let timed = format!(
+            "the first command of {} fresh threads, as the Worker at {} timed it",
+            self.instrument.runs,
+            url.host_str().unwrap_or_default()
+        );
+        // Apart from the class's own receipt: nothing shows that the Worker runs this manifest.
+        let path = project.context(name).join("cold-start.worker.json");
+        files::write(&path, json::pretty(&measuring::receipt(&class, None, timed.clone(), None, &result)))?;
+        let findings = gate.time(&result, None, None);
+        Ok(outcome(&[result], &timed).with(Verdict { findings, notes: Vec::new() }))
+    }
+}
+
+fn outcome(results: &[Series], timed: &str) -> Outcome {
+    Outcome::new(
+        &json!({ "results": results, "timed": timed }),
+        format!("{}\nTimed: {timed}.\n", report::cold_start::terminal(results)),
+    )
+}

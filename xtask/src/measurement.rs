@@ -1,0 +1,91 @@
+//! Cold starts that were measured, and the receipt that a class keeps of them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::oci::Digest;
+use crate::recipe::Base;
+
+pub const RECEIPT_VERSION: u32 = 1;
+
+/// The samples of one image.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Series {
+    pub image: String,
+    pub is_baseline: bool,
+    pub size_bytes: u64,
+    pub compressed_bytes: u64,
+    pub p50_ms: u64,
+    pub p95_ms: u64,
+    /// The lowest p95 that the class's budget allows.
+    pub budget_ms: Option<u64>,
+    pub samples_ms: Vec<u64>,
+    /// The same samples, split up. A Worker reports only the whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sample {
+    pub pull_ms: u64,
+    pub start_ms: u64,
+    pub first_command_ms: u64,
+    /// Not known of a registry that sandcast does not serve itself.
+    pub bytes_served: Option<u64>,
+}
+
+/// `deploy/<class>/cold-start.json`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub version: u32,
+    pub class: String,
+    /// Of the merged manifest.
+    pub manifest: Digest,
+    pub base: Option<Base>,
+    /// What was timed, in words.
+    pub instrument: String,
+    pub machine: String,
+    pub measured_at: String,
+    pub baseline: Option<Series>,
+    pub result: Series,
+}
+
+impl Series {
+    pub fn with_totals(self, samples_ms: Vec<u64>) -> Self {
+        Self { p50_ms: percentile(&samples_ms, 50), p95_ms: percentile(&samples_ms, 95), samples_ms, ..self }
+    }
+
+    pub fn median_of(&self, phase: fn(&Sample) -> u64) -> u64 {
+        percentile(&self.samples.iter().map(phase).collect::<Vec<_>>(), 50)
+    }
+}
+
+impl Sample {
+    pub fn total_ms(&self) -> u64 {
+        self.pull_ms + self.start_ms + self.first_command_ms
+    }
+}
+
+impl Receipt {
+    pub fn path(class: &str) -> String {
+        format!("deploy/{class}/cold-start.json")
+    }
+}
+
+/// By nearest rank, so that it is always a time that was measured.
+fn percentile(values: &[u64], percent: usize) -> u64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_unstable();
+    sorted.get((sorted.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn one_outlier_in_twenty_does_not_move_the_p95() {
+        let series = super::Series::default().with_totals((1..=19).rev().chain([900]).collect());
+        assert_eq!((series.p50_ms, series.p95_ms), (10, 19));
+    }
+}

@@ -37,15 +37,15 @@ export default {
  */
 async function route(request, env) {
   const path = new URL(request.url).pathname;
-  if (path === "/healthz") return answer(200, { build: env.BUILD ?? null });
+  if (path === "/healthz") return answer(200, { build: env.BUILD || null });
   if (path !== "/exec") return answer(404, { error: "there are /healthz and /exec" });
   if (!env.EXEC_TOKEN) return answer(503, { error: "no EXEC_TOKEN is configured" });
   // Digests are compared, so that the time it takes says nothing about the token.
-  const offered = await sha256(request.headers.get("authorization") ?? "");
+  const offered = await sha256(request.headers.get("authorization") || "");
   if (offered !== (await sha256(`Bearer ${env.EXEC_TOKEN}`))) return answer(401, { error: "the bearer token is wrong" });
   if (request.method !== "POST" && request.method !== "DELETE") return answer(405, { error: "POST runs a command, and DELETE ends a thread" });
 
-  const { thread, command } = (await request.json().catch(() => null)) ?? {};
+  const { thread, command } = (await request.json().catch(() => null)) || {};
   if (typeof thread !== "string" || !thread) return answer(400, { error: "the body needs a thread key in `thread`" });
   // Any text can be a key, but the SDK takes only short ids of plain letters.
   const sandbox = getSandbox(env.Sandbox, (await sha256(thread)).slice(0, 40));

@@ -143,3 +143,8 @@ impl Layout<'_> {
         self.finish(self.image("amd64", &[dpkg_layer(packages)], Value::Null, gzip));
     }
 }
+
+/// Text that compresses only to about half.
+pub fn noise(bytes: usize) -> String {
+    (0..bytes / 64).map(|block| sha256(block.to_le_bytes())).collect()
+}

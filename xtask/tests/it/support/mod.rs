@@ -2,6 +2,8 @@
 
 pub mod images;
 pub mod packages;
+pub mod proxy;
+pub mod release;
 pub mod servers;
 
 use std::path::{Path, PathBuf};

@@ -11,7 +11,15 @@ RUN chmod -R u=rwX,go=rX /files/0
 FROM docker.io/library/debian:12-slim
 USER root
 
-RUN apt-get update \
+RUN printf '%s\n' \
+      'path-exclude=/usr/share/doc/*' \
+      'path-include=/usr/share/doc/*/copyright' \
+      'path-exclude=/usr/share/man/*/*' \
+      'path-exclude=/usr/share/info/*' \
+      'path-exclude=/usr/share/perl*.pod' \
+      'path-exclude=/usr/share/locale/*/*' \
+      'path-exclude=/usr/bin/*lto-dump*' >> /etc/dpkg/dpkg.cfg.d/sandcast-omit \
+ && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       build-essential \
       ca-certificates \

@@ -48,6 +48,10 @@ enum Command {
     Copy(copy::Copy),
     ColdStart(cold_start::ColdStart),
     Fit(fit::Fit),
+    New(new::New),
+    Add(add::Add),
+    Remove(remove::Remove),
+    Import(import::Import),
     /// Print shell completions
     #[command(
         after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
@@ -92,6 +96,10 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
         Command::Copy(command) => command.run(context),
         Command::ColdStart(command) => command.run(context),
         Command::Fit(command) => command.run(context),
+        Command::New(command) => command.run(context),
+        Command::Add(command) => command.run(context),
+        Command::Remove(command) => command.run(context),
+        Command::Import(command) => command.run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);

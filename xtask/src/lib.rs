@@ -9,6 +9,8 @@ mod json;
 
 mod units;
 
+mod paths;
+
 mod diagnostic;
 
 mod source;
@@ -34,6 +36,8 @@ mod lint;
 
 mod render;
 
+mod import;
+
 mod inventory;
 
 mod attest;
@@ -49,11 +53,15 @@ mod project;
 
 mod overlay_file;
 
+mod build_context;
+
 mod registry;
 
 mod engine;
 
 mod image;
+
+mod resolve;
 
 mod publish;
 

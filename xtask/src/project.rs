@@ -13,7 +13,7 @@ use crate::render::generated::{self, Generated};
 use crate::settings::{self, ProjectFile};
 use crate::source::Source;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Project {
     pub root: Folder,
     pub settings: ProjectFile,
@@ -37,6 +37,11 @@ impl Project {
 
     pub fn find_optional(start: &Path) -> Result<Option<Self>> {
         Self::root_above(start).map(|root| Self::open(Folder(root.to_owned()))).transpose()
+    }
+
+    /// A project that is about to get its first class.
+    pub fn empty(root: Folder) -> Self {
+        Self { root, settings: ProjectFile::default(), manifests: BTreeMap::new() }
     }
 
     pub fn root_above(start: &Path) -> Option<&Path> {

@@ -1,6 +1,7 @@
 use super::{Context, Outcome, measuring, render};
-use crate::diagnostic::{Result, Verdict};
-use crate::manifest::Class;
+use crate::diagnostic::{Diagnostic, Result, Verdict};
+use crate::document::Node;
+use crate::manifest::{Class, Manifest};
 use crate::plan::gate::Gate;
 use crate::project::Project;
 use crate::source::Source;
@@ -70,4 +71,12 @@ pub fn pins_of(class: &Class) -> Result<Verdict> {
         ));
     }
     Ok(verdict)
+}
+
+/// The same for only the steps of a manifest, which need not be valid as a whole.
+pub fn pins_of_steps(name: &str, tree: &Node, manifest: &Manifest) -> Result<Vec<Diagnostic>> {
+    let manifest =
+        Manifest { env: manifest.env.clone(), steps: manifest.steps.clone(), ..Manifest::default() };
+    Ok(pins_of(&Class { name: name.to_owned(), manifest, tree: tree.clone(), folders: Default::default() })?
+        .findings)
 }

@@ -1,5 +1,6 @@
 //! One file for each verb: load, plan, act, and hand back an [`Outcome`].
 
+pub mod add;
 mod building;
 pub mod check;
 pub mod check_image;
@@ -7,15 +8,19 @@ pub mod cold_start;
 mod context;
 pub mod copy;
 pub mod diff;
+mod editing;
 pub mod fit;
 pub mod html_report;
 pub mod images;
+pub mod import;
 pub mod init;
 pub mod inspect;
 mod measuring;
+pub mod new;
 mod outcome;
 pub mod pins;
 pub mod plan;
+pub mod remove;
 pub mod render;
 pub mod sbom;
 pub mod schema;

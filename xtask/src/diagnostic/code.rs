@@ -82,6 +82,10 @@ codes! {
     StaleReceipt "stale-receipt" "A class's receipt is missing, or is of another manifest or base.",
     NotCold "not-cold" "A sample did not start from nothing.",
     Worker "worker" "A Worker could not be reached, or refused.",
+    // Editing
+    NotImported "not-imported" "Part of a Dockerfile could not be carried over.",
+    Unresolved "unresolved" "A version, checksum or digest could not be found.",
+    StaleLock "stale-lock" "A class's lock is of another manifest or base.",
 }
 
 impl Code {

@@ -34,6 +34,11 @@ impl Scope {
         word::expand(text, &self.variables, self.escape)
     }
 
+    /// For the body of a heredoc, in which quotes are plain text.
+    pub fn expand_body(&self, text: &Text) -> Word {
+        word::expand_body(text, &self.variables)
+    }
+
     /// Only arguments from before the first stage count in `FROM`.
     pub fn from(&self, instruction: &Instruction) -> From {
         let words = instruction.list();

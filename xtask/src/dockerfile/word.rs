@@ -69,6 +69,10 @@ pub fn expand(text: &Text, variables: &Variables, escape: char) -> Word {
     lexer.word(false, |_| false).pop().unwrap_or_default()
 }
 
+pub fn expand_body(text: &Text, variables: &Variables) -> Word {
+    Lexer { is_shell: false, ..Lexer::new(text, variables, 0) }.body(text.0.len())
+}
+
 pub(super) struct Lexer<'a> {
     pub text: &'a Text,
     pub position: usize,

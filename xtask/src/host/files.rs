@@ -108,17 +108,19 @@ pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(from.canonicalize()?) {
         let entry = entry.map_err(io::Error::from)?;
         let inside = entry.path().components().skip(entry.path().components().count() - entry.depth());
-        let target: PathBuf = to.components().chain(inside).collect();
-        fs_err::create_dir_all(if entry.file_type().is_dir() {
-            &target
-        } else {
-            target.parent().unwrap_or(to)
-        })?;
-        if entry.file_type().is_file() {
-            fs_err::copy(entry.path(), target)?;
-        } else if entry.file_type().is_symlink() && !target.is_symlink() {
-            fs_err::os::unix::fs::symlink(fs_err::read_link(entry.path())?, target)?;
-        }
+        copy_one(entry.path(), &to.components().chain(inside).collect::<PathBuf>())?;
+    }
+    Ok(())
+}
+
+/// Copies a file or a link, or makes a folder without what is in it.
+pub fn copy_one(from: &Path, to: &Path) -> Result<()> {
+    let kind = fs_err::symlink_metadata(from)?.file_type();
+    fs_err::create_dir_all(if kind.is_dir() { to } else { to.parent().unwrap_or(to) })?;
+    if kind.is_file() {
+        fs_err::copy(from, to)?;
+    } else if kind.is_symlink() && !to.is_symlink() {
+        fs_err::os::unix::fs::symlink(fs_err::read_link(from)?, to)?;
     }
     Ok(())
 }

@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::{Blob, Image, Store, Stored, read_document, verified};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::inventory::scan::clean_path;
 use crate::oci::document::{corrupt, null_as_default, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest};
+use crate::paths::clean_path;
 
 const MAX_MEMBERS: usize = 100_000;
 

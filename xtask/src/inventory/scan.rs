@@ -11,6 +11,7 @@ use tar::EntryType;
 use super::{dpkg, npm, python};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::oci::{Digest, Hashing};
+use crate::paths::clean_path;
 
 const MAX_LAYER_BYTES: u64 = 64_000_000_000;
 const MAX_PATH_BYTES: usize = 4096;
@@ -104,20 +105,6 @@ pub fn scan(layer: impl Read, allowance: &Allowance) -> Result<ScannedLayer> {
     }
     io::copy(&mut (&mut hashed).take(MAX_LAYER_BYTES), &mut io::sink()).map_err(damaged)?;
     Ok(ScannedLayer { diff_id: hashed.digest(), entries })
-}
-
-/// A path as the engine would place it: relative to the root, and unable to leave it.
-pub fn clean_path(path: &[u8]) -> String {
-    let path = String::from_utf8_lossy(path);
-    let mut parts = Vec::new();
-    for part in path.split('/') {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    parts.join("/")
 }
 
 pub fn damaged(error: io::Error) -> Failure {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::scan::{Content, Entry, ScannedLayer, Shape, clean_path};
+use super::scan::{Content, Entry, ScannedLayer, Shape};
+use crate::paths::clean_path;
 
 pub const WHITEOUT: &str = ".wh.";
 pub const OPAQUE: &str = ".wh..wh..opq";

@@ -14,7 +14,7 @@ use crate::dockerfile::scope::Scope;
 use crate::dockerfile::{self, calls};
 use crate::source::Source;
 
-pub use exemption::comment as exemption_comment;
+pub use exemption::{comment as exemption_comment, split as split_exemption};
 
 /// Something that a rule saw, before exemptions are applied.
 struct Observation {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::document::{self, JSON_OPTIONS, is_toml};
+use crate::document::{self, JSON_OPTIONS, Node, is_toml};
 use crate::source::Source;
 
 /// The order in which the keys of an entry read best.
@@ -34,6 +34,28 @@ pub fn edit(source: &Arc<Source>, key: &str, edit: &Edit) -> Result<Arc<Source>>
             .hint("mend the file first")
             .invalid()
     })
+}
+
+/// Replaces an image wherever `from` or `copies` names it.
+pub fn replace_image(source: &Arc<Source>, old: &str, new: &str) -> Result<Arc<Source>> {
+    let tree = document::parse(source, &mut Vec::new())?;
+    let copied = tree.get("copies").into_iter().flat_map(Node::items).filter_map(|copy| copy.get("image"));
+    let mut places: Vec<_> = tree
+        .get("from")
+        .into_iter()
+        .chain(copied)
+        .filter(|node| node.as_str() == Some(old))
+        .map(|node| node.span.range.clone())
+        .collect();
+    if places.is_empty() {
+        return Err(Diagnostic::new(Code::Usage, format!("{} does not name `{old}`", source.name))
+            .hint("write the image as the file has it")
+            .invalid());
+    }
+    places.sort_by_key(|place| std::cmp::Reverse(place.start));
+    let mut text = source.text.clone();
+    places.into_iter().for_each(|place| text.replace_range(place, &format!("\"{new}\"")));
+    Ok(source.with_text(&text))
 }
 
 fn edit_json(text: &str, key: &str, edit: &Edit) -> Option<String> {

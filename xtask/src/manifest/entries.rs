@@ -273,6 +273,28 @@ impl User {
 }
 
 impl Binary {
+    /// The plainest entry for a URL: `…/act_Linux_x86_64.tar.gz` is called `act`.
+    pub fn named_after(url: &str, sha256: &str) -> Self {
+        let is_detail = |word: &str| {
+            word.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+                || ["linux", "x86", "x64", "amd64", "arm64", "aarch64", "current"]
+                    .contains(&word.to_lowercase().as_str())
+        };
+        let words = url_file_name(url)
+            .split('.')
+            .next()
+            .unwrap_or_default()
+            .split(|c: char| !c.is_ascii_alphanumeric());
+        let name =
+            words.take_while(|word| !word.is_empty() && !is_detail(word)).collect::<Vec<_>>().join("-");
+        let (name, url, sha256) = (
+            if name.is_empty() { "download".into() } else { name },
+            ByArch::Any(url.into()),
+            ByArch::Any(sha256.into()),
+        );
+        Self { name, version: None, url, sha256, member: None, strip: 0, path: None, format: None }
+    }
+
     pub fn format(&self) -> Format {
         let by_ending = self.url.values().first().map_or(Format::File, |url| Format::of(url));
         match self.format {

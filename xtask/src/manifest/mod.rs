@@ -17,7 +17,7 @@ use crate::diagnostic::Location;
 use crate::document::Node;
 use crate::oci::Digest;
 
-pub use agent::{Agent, AgentItem};
+pub use agent::Agent;
 pub use entries::*;
 pub use tail::{Tail, TailSpec};
 
@@ -53,6 +53,9 @@ pub struct Manifest {
     /// Debian packages, such as `["git"]`. Unpinned by design; `name=version` is allowed.
     #[serde(skip_serializing_if = "is_default")]
     pub apt: Vec<String>,
+    /// Those of the `apt` packages that bring what they recommend, as with a plain `apt-get install`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recommends: Vec<String>,
     /// What apt leaves out of the packages that it installs: `docs`, `locales`, or absolute path patterns.
     #[serde(skip_serializing_if = "is_default")]
     pub omit: Vec<String>,
@@ -135,6 +138,7 @@ impl Manifest {
         join(&mut self.remove, overlay.remove);
         join(&mut self.apt_sources, overlay.apt_sources);
         join(&mut self.apt, overlay.apt);
+        join(&mut self.recommends, overlay.recommends);
         join(&mut self.omit, overlay.omit);
         join(&mut self.users, overlay.users);
         join(&mut self.copies, overlay.copies);

@@ -26,6 +26,15 @@ pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Dia
     rules.each("remove", &manifest.remove, |rules, at, path| rules.absolute(at, path));
     rules.each("aptSources", &manifest.apt_sources, Rules::apt_source);
     rules.each("apt", &manifest.apt, |rules, at, entry| rules.apt(at, entry));
+    rules.each("recommends", &manifest.recommends, |rules, at, name| {
+        rules.require(
+            manifest.apt.iter().any(|entry| apt_name(entry) == name),
+            at,
+            name,
+            "in `apt`",
+            "list the package there too",
+        );
+    });
     rules.each("omit", &manifest.omit, |rules, at, what| {
         let is_known =
             ["docs", "locales"].contains(&what.as_str()) || (what.starts_with('/') && is_line(what));
@@ -132,7 +141,7 @@ impl Rules<'_> {
 
     fn apt_source(&mut self, at: &str, source: &AptSource) {
         self.name(&format!("{at}/name"), &source.name);
-        self.sha256(&format!("{at}/sha256"), &source.sha256);
+        self.sha256(&format!("{at}/sha256"), &source.sha256, &format!("apt-source {}", source.name));
         let keyring_at = format!("{at}/keyring");
         if source.keyring_is_url() {
             self.url(&keyring_at, &source.keyring);
@@ -190,7 +199,8 @@ impl Rules<'_> {
     fn binary(&mut self, at: &str, binary: &Binary) {
         self.name(&format!("{at}/name"), &binary.name);
         binary.url.values().into_iter().for_each(|url| self.url(&format!("{at}/url"), url));
-        binary.sha256.values().into_iter().for_each(|sum| self.sha256(&format!("{at}/sha256"), sum));
+        let fill = format!("binary {}", quoted(binary.url.values().first().unwrap_or(&"URL")));
+        binary.sha256.values().into_iter().for_each(|sum| self.sha256(&format!("{at}/sha256"), sum, &fill));
         for member in binary.member.iter().flat_map(|member| member.values()) {
             let is_inside = is_line(member) && is_relative(member) && !member.starts_with('-');
             self.require(
@@ -313,8 +323,9 @@ impl Rules<'_> {
         {
             let name = requirement.name().unwrap_or("NAME");
             let hint = format!(
-                "write `{name}@X.Y.Z`; `sandcast add {} npm {name}` finds the newest",
-                self.class.name
+                "write `{name}@X.Y.Z`; `sandcast add {} npm {}` finds it",
+                self.class.name,
+                quoted(spec)
             );
             self.report(
                 Code::FloatingNpm,
@@ -330,8 +341,9 @@ impl Rules<'_> {
         if !matches!(requirement, Requirement::Exact { .. }) {
             let name = requirement.name().unwrap_or("NAME");
             let hint = format!(
-                "write `{name}==VERSION`; `sandcast add {} pip {name}` finds the newest",
-                self.class.name
+                "write `{name}==VERSION`; `sandcast add {} pip {}` finds it",
+                self.class.name,
+                quoted(spec)
             );
             self.report(
                 Code::FloatingPip,
@@ -348,7 +360,7 @@ impl Rules<'_> {
         self.text(at, &step.run);
         step.shell.iter().for_each(|word| self.line(&format!("{at}/shell"), word));
         if let Some(user) = &step.user {
-            self.require(is_account(user), &format!("{at}/user"), user, "a user", "write a login name");
+            self.owner(&format!("{at}/user"), user);
         }
         for (code, reason) in &step.allow {
             let at = format!("{at}/allow/{code}");
@@ -418,7 +430,10 @@ impl Rules<'_> {
                 "write `name:tag` or `name@sha256:…`, with the name in lower case",
             ),
             Some(reference) if reference.floats() => {
-                let hint = "give a tag other than `latest`, or a digest";
+                let hint = &format!(
+                    "give a tag other than `latest`; `sandcast add {} digest {text}` pins today's",
+                    self.class.name
+                );
                 self.report(
                     Code::FloatingBase,
                     at,
@@ -492,7 +507,12 @@ impl Rules<'_> {
         self.line(at, path);
     }
 
-    fn sha256(&mut self, at: &str, sum: &str) {
+    /// `fill` is what `add` must be told to record the sum.
+    fn sha256(&mut self, at: &str, sum: &str, fill: &str) {
+        if sum.is_empty() {
+            let hint = format!("`sandcast add {} {fill}` records the sum that it has now", self.class.name);
+            return self.report(Code::UncheckedDownload, at, "the download has no sha256".into(), &hint);
+        }
         self.require(
             is_sha256_hex(&sum.to_ascii_lowercase()),
             at,
@@ -579,4 +599,13 @@ fn is_line(text: &str) -> bool {
 
 fn is_relative(path: &str) -> bool {
     !path.is_empty() && !path.starts_with('/') && !path.split('/').any(|part| part == "..")
+}
+
+/// For a command in a hint.
+fn quoted(word: &str) -> String {
+    if made_of(word, "@/:._-") {
+        word.to_owned()
+    } else {
+        shlex::try_quote(word).unwrap_or_default().into_owned()
+    }
 }

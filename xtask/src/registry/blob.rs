@@ -28,11 +28,7 @@ impl Repository {
         }
         // A broken upload leaves its session in a state that registries disagree on: begin a new one.
         retry(|| {
-            let started = self
-                .session
-                .attempt(&Request::new("POST", "blobs/uploads/".into()))?
-                .buffered()?
-                .expect(202)?;
+            let started = self.session.fetch(Request::new("POST", "blobs/uploads/".into()))?.expect(202)?;
             let location = started.header("Location").and_then(|location| started.url.join(location).ok());
             let mut url = location.ok_or_else(|| self.session.trouble(&"it gave no place to upload to"))?;
             url.query_pairs_mut().append_pair("digest", blob.digest.as_str());

@@ -3,6 +3,7 @@
 use super::layout::{Rendered, list, paths_of, run};
 use super::{downloads, quote};
 use crate::manifest::{AptSource, Manifest};
+use crate::requirement::apt_name;
 
 pub const UPDATE: &str = "apt-get update";
 pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends";
@@ -26,15 +27,23 @@ pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool) {
 pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool) {
     let sources = if sources_are_added { &[][..] } else { &manifest.apt_sources };
     let mut commands = [Vec::from_iter(omissions(&manifest.omit)), add_sources(sources)].concat();
-    if !manifest.apt.is_empty() {
-        let mut names: Vec<&String> = manifest.apt.iter().collect();
-        names.sort();
-        let install = match names.iter().any(|name| name.contains('=')) {
-            true => format!("{INSTALL} --allow-downgrades"),
-            false => INSTALL.to_owned(),
+    let mut names: Vec<&String> = manifest.apt.iter().collect();
+    names.sort();
+    commands.extend(names.first().map(|_| UPDATE.to_owned()));
+    let (generous, plain): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|entry| manifest.recommends.iter().any(|name| name == apt_name(entry)));
+    // The generous ones first: apt skips what a package recommends if it has that package already.
+    for (install, names) in
+        [(INSTALL.replace("--no-install", "--install"), generous), (INSTALL.to_owned(), plain)]
+    {
+        let install = if names.iter().any(|name| name.contains('=')) {
+            install + " --allow-downgrades"
+        } else {
+            install
         };
-        commands
-            .extend([UPDATE.to_owned(), list(&install, names.into_iter().map(|name| quote::shell(name)))]);
+        commands.extend(
+            (!names.is_empty()).then(|| list(&install, names.into_iter().map(|name| quote::shell(name)))),
+        );
     }
     if !commands.is_empty() {
         commands.push(CLEAN.to_owned());

@@ -171,7 +171,7 @@ fn config(out: &mut Rendered, class: &Class, tail: Option<&Tail>) {
         let path = quote::shell(workdir);
         out.paragraph(format!(
             "RUN test -d {path} || {{ mkdir -p {path} && chown {} {path}; }}",
-            files::chown_spec(user)
+            quote::owner(user)
         ))
         .comment("The builders disagree on who owns a folder that WORKDIR makes.")
         .blame(["config/user".to_owned()]);

@@ -49,15 +49,6 @@ pub fn install(out: &mut Rendered, class: &Class) {
     out.run_entries(numbered("files", &manifest.files).map(|(at, file)| (at, commands(file, class))));
 }
 
-/// The owner as `chown` takes it. A user alone brings their own group, as with `COPY --chown`.
-pub fn chown_spec(owner: &str) -> String {
-    match owner {
-        _ if owner.contains(':') => owner.to_owned(),
-        _ if owner.parse::<u32>().is_ok() => format!("{owner}:{owner}"),
-        _ => format!("{owner}:"),
-    }
-}
-
 fn commands(file: &File, class: &Class) -> Vec<String> {
     let path = quote::shell(&file.path);
     let parent = Path::new(&file.path).parent().map_or("/".into(), Path::to_string_lossy);
@@ -79,7 +70,7 @@ fn commands(file: &File, class: &Class) -> Vec<String> {
     };
     if let Some(owner) = &file.owner {
         let owned = folders_in_home(file, &class.manifest.users).into_iter().chain([path.clone()]);
-        commands.push(format!("chown -h {} {}", chown_spec(owner), owned.collect::<Vec<_>>().join(" ")));
+        commands.push(format!("chown -h {} {}", quote::owner(owner), owned.collect::<Vec<_>>().join(" ")));
     }
     commands.extend(mode.map(|mode| format!("chmod {mode:04o} {path}")));
     commands

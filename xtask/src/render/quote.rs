@@ -75,3 +75,12 @@ fn is_bare(text: &str) -> bool {
 fn escape(text: &str, special: &str) -> String {
     text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
+
+/// The owner as `chown` takes it. A user alone brings their own group, as with `COPY --chown`.
+pub fn owner(owner: &str) -> String {
+    shell(&match owner {
+        _ if owner.contains(':') => owner.to_owned(),
+        _ if owner.parse::<u32>().is_ok() => format!("{owner}:{owner}"),
+        _ => format!("{owner}:"),
+    })
+}

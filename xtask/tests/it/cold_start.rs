@@ -23,36 +23,57 @@ fn numbers(series: &Value, key: &str) -> Vec<u64> {
 fn with_ballast() -> World {
     let world = World::new();
     world.write("deploy/demo/ballast", noise(400_000));
-    world.render("demo", &json!({ "from": busybox(), "files": [{ "source": "ballast", "path": "/ballast" }] }));
+    world.render(
+        "demo",
+        &json!({ "from": busybox(), "files": [{ "source": "ballast", "path": "/ballast" }] }),
+    );
     world
 }
 
 fn every_sample_is_cold() {
     let world = with_ballast();
     let command = "test -e /tmp/tried || { touch /tmp/tried; sleep 0.3; false; }";
-    let run = world.run(&format!("cold-start demo --runs 2 --bandwidth 2MB --command '{command}' --json")).exits(0).json();
+    let run = world
+        .run(&format!("cold-start demo --runs 2 --bandwidth 2MB --command '{command}' --json"))
+        .exits(0)
+        .json();
     assert_eq!([&run["results"][0]["image"], &run["results"][1]["image"]], [busybox(), "demo"]);
     for series in items(&run["results"]) {
         let compressed = series["compressedBytes"].as_u64().unwrap();
         assert_eq!(items(&series["samplesMs"]).len(), 2);
-        assert!(numbers(series, "bytesServed").iter().all(|bytes| (compressed..compressed + 20_000).contains(bytes)), "{series}");
+        assert!(
+            numbers(series, "bytesServed")
+                .iter()
+                .all(|bytes| (compressed..compressed + 20_000).contains(bytes)),
+            "{series}"
+        );
         assert!(numbers(series, "pullMs").iter().all(|ms| *ms >= compressed / 2100), "{series}");
         assert!(numbers(series, "firstCommandMs").iter().all(|ms| *ms >= 300), "{series}");
     }
     world.run("report demo --out demo.html").exits(0);
     assert_eq!(world.read("demo.html").matches("<circle").count(), 4);
 
-    let upgrade = world.run(&format!("cold-start demo --runs 1 --upgrade-from {} --json", busybox())).exits(0).json();
+    let upgrade =
+        world.run(&format!("cold-start demo --runs 1 --upgrade-from {} --json", busybox())).exits(0).json();
     assert!((200_000..300_000).contains(&numbers(&upgrade["results"][1], "bytesServed")[0]), "{upgrade}");
     let registry = Registry::start();
-    world.run(&format!("cold-start {} --runs 1 --registry {}", busybox(), registry.host)).exits(0).says(&format!("pull from {}", registry.host));
+    world
+        .run(&format!("cold-start {} --runs 1 --registry {}", busybox(), registry.host))
+        .exits(0)
+        .says(&format!("pull from {}", registry.host));
 }
 
 /// The engine, but with a `pull` that fetches nothing.
 fn a_cached_pull_is_refused() {
-    for (pull, words) in [(format!("exec docker tag {} \"$2\"", busybox()), "was not cold"), ("exit 1".to_owned(), "--registry")] {
+    for (pull, words) in [
+        (format!("exec docker tag {} \"$2\"", busybox()), "was not cold"),
+        ("exit 1".to_owned(), "--registry"),
+    ] {
         let mut world = World::new();
-        world.write("bin/engine", format!("#!/bin/sh\nif [ \"$1\" = pull ]; then {pull}; fi\nexec docker \"$@\"\n"));
+        world.write(
+            "bin/engine",
+            format!("#!/bin/sh\nif [ \"$1\" = pull ]; then {pull}; fi\nexec docker \"$@\"\n"),
+        );
         world.add_to_path("bin");
         world.set("SANDCAST_ENGINE", "engine");
         world.run(&format!("cold-start {} --runs 1", busybox())).exits(3).says(words);
@@ -61,7 +82,10 @@ fn a_cached_pull_is_refused() {
 
 fn the_gate_guards_the_release() {
     let registry = Registry::start();
-    let world = checkout(&registry.host, &[("demo", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))]);
+    let world = checkout(
+        &registry.host,
+        &[("demo", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))],
+    );
     let project = world.read("deploy/images.toml");
     let release_with = |budget: &str| {
         world.write("deploy/images.toml", format!("{project}[classes.demo]\nbudget = {{ {budget} }}\n"));
@@ -71,7 +95,10 @@ fn the_gate_guards_the_release() {
     release_with("sizeMb = 1").exits(1).says("over its budget of 1 MB");
     world.run("check-image").exits(1).says("over-budget");
     release_with("coldStartP95Ms = 100").exits(1).says("is missing");
-    world.run("cold-start demo --runs 1 --command 'sleep 0.2'").exits(1).says("these cost most: files /a (0.0 MB, about");
+    world
+        .run("cold-start demo --runs 1 --command 'sleep 0.2'")
+        .exits(1)
+        .says("these cost most: files /a (0.0 MB, about");
     release_with("coldStartP95Ms = 100").exits(1).says("over its budget of 100 ms");
     release_with("coldStartRatio = 0.001").exits(1).says("times the baseline's");
 
@@ -87,15 +114,30 @@ fn fit_admits_in_order() {
     world.write("manifests/demo.json", format!("// mine\n{}", world.read("manifests/demo.json")));
     for (group, bytes) in [("first", 1_000_000), ("heavy", 9_000_000), ("last", 1_000)] {
         world.write(&format!("deploy/demo/{group}"), "0".repeat(bytes));
-        world.write(&format!("manifests/groups/{group}.json"), json!({ "files": [{ "source": group, "path": format!("/{group}") }] }).to_string());
+        world.write(
+            &format!("manifests/groups/{group}.json"),
+            json!({ "files": [{ "source": group, "path": format!("/{group}") }] }).to_string(),
+        );
     }
-    world.write("deploy/images.toml", "name = 'acme'\nversion = '1'\n[classes.demo]\nbudget = { sizeMb = 8, coldStartP95Ms = 600000 }");
-    let run = world.run("fit demo first manifests/groups/heavy.json groups/last.json --runs 1 --write --json").exits(0).json();
-    assert_eq!((&run["admitted"], &run["rejected"]), (&json!(["groups/first.json", "groups/last.json"]), &json!(["groups/heavy.json"])));
+    world.write(
+        "deploy/images.toml",
+        "name = 'acme'\nversion = '1'\n[classes.demo]\nbudget = { sizeMb = 8, coldStartP95Ms = 600000 }",
+    );
+    let run = world
+        .run("fit demo first manifests/groups/heavy.json groups/last.json --runs 1 --write --json")
+        .exits(0)
+        .json();
+    assert_eq!(
+        (&run["admitted"], &run["rejected"]),
+        (&json!(["groups/first.json", "groups/last.json"]), &json!(["groups/heavy.json"]))
+    );
     assert!(world.read("manifests/demo.json").starts_with("// mine"));
     assert_eq!(world.run("check --json").exits(0).json()["notes"], json!([]));
 
-    world.write("profile.toml", "registry = 'registry.invalid'\nimages = { base = 'built', overlay = 'deploy/demo/overlay.json' }");
+    world.write(
+        "profile.toml",
+        "registry = 'registry.invalid'\nimages = { base = 'built', overlay = 'deploy/demo/overlay.json' }",
+    );
     world.run("init --profile profile.toml").exits(0);
     assert!(world.read("deploy/demo/overlay.json").contains("/heavy"));
 }
@@ -104,44 +146,83 @@ fn ctrl_c_leaves_nothing_behind() {
     let mut world = World::new();
     world.sh("mkdir tmp");
     world.set("TMPDIR", &world.path("tmp").to_string_lossy());
-    let measuring = world.command(SANDCAST, &format!("cold-start {} --command 'sleep 60'", busybox())).stderr_null().start().unwrap();
+    let measuring = world
+        .command(SANDCAST, &format!("cold-start {} --command 'sleep 60'", busybox()))
+        .stderr_null()
+        .start()
+        .unwrap();
     wait_until("a container exists", || !world.sh("cat tmp/*/id 2> /dev/null || true").is_empty());
     let container = world.sh("cat tmp/*/id");
     let image = world.sh(&format!("docker inspect -f '{{{{.Image}}}}' {container}"));
     world.sh(&format!("kill -INT {}", measuring.pids()[0]));
     assert_eq!(measuring.wait().unwrap().status.code(), Some(130));
-    assert_eq!(world.sh(&format!("docker inspect -f found {container} {image} 2> /dev/null | grep found || ls tmp")), "");
+    assert_eq!(
+        world.sh(&format!("docker inspect -f found {container} {image} 2> /dev/null | grep found || ls tmp")),
+        ""
+    );
 }
 
 fn a_worker_is_measured() {
-    let mut world = operator("registry.invalid", "registry.invalid", "classes = ['demo']\ntargets = ['wrangler']");
+    let mut world =
+        operator("registry.invalid", "registry.invalid", "classes = ['demo']\ntargets = ['wrangler']");
     world.run("init --profile profile.toml").exits(0);
     world.render("demo", &json!({ "from": busybox() }));
     world.write("deploy/demo/package.json", r#"{ "type": "module" }"#);
     world.write("deploy/demo/serve.js", include_str!("../data/serve.js"));
-    world.write("deploy/demo/node_modules/@cloudflare/sandbox/package.json", r#"{ "type": "module", "main": "sdk.js" }"#);
+    world.write(
+        "deploy/demo/node_modules/@cloudflare/sandbox/package.json",
+        r#"{ "type": "module", "main": "sdk.js" }"#,
+    );
     world.write("deploy/demo/node_modules/@cloudflare/sandbox/sdk.js", include_str!("../data/sdk.js"));
     let [open, closed] = [(); 2].map(|()| free_port());
     let label = format!("sandcast-test-{open}");
-    for (name, value) in [("IMAGE_TAG", busybox()), ("BUILD", "1.0.0"), ("START_DELAY_MS", "1500"), ("LABEL", &label)] {
+    for (name, value) in
+        [("IMAGE_TAG", busybox()), ("BUILD", "1.0.0"), ("START_DELAY_MS", "1500"), ("LABEL", &label)]
+    {
         world.set(name, value);
     }
-    let serve = |world: &World, port: u16| Daemon::listening(&world.command("node", "deploy/demo/serve.js").env("PORT", port.to_string()), port);
+    let serve = |world: &World, port: u16| {
+        Daemon::listening(&world.command("node", "deploy/demo/serve.js").env("PORT", port.to_string()), port)
+    };
     let _without_token = serve(&world, closed);
     world.set("EXEC_TOKEN", "secret");
     let _worker = serve(&world, open);
 
-    let call = |port: u16, rest: &str| serde_json::from_str::<Value>(&world.sh(&format!("curl -s --noproxy '*' http://127.0.0.1:{port}{rest}"))).unwrap();
-    let exec = |port, token: &str| call(port, &format!(r#"/exec -H 'Authorization: Bearer {token}' -d '{{"thread": "WWW-", "command": "echo hello"}}'"#));
+    let call = |port: u16, rest: &str| {
+        serde_json::from_str::<Value>(
+            &world.sh(&format!("curl -s --noproxy '*' http://127.0.0.1:{port}{rest}")),
+        )
+        .unwrap()
+    };
+    let exec = |port, token: &str| {
+        call(
+            port,
+            &format!(
+                r#"/exec -H 'Authorization: Bearer {token}' -d '{{"thread": "WWW-", "command": "echo hello"}}'"#
+            ),
+        )
+    };
     assert_eq!(call(open, "/healthz"), json!({ "image": busybox(), "build": "1.0.0" }));
     assert_eq!(exec(open, "wrong"), json!({ "image": busybox(), "error": "the bearer token is wrong" }));
     assert!(text(&exec(closed, "undefined")["error"]).contains("no EXEC_TOKEN"));
     let (first, second) = (exec(open, "secret"), exec(open, "secret"));
-    assert!(first["stdout"] == "hello\n" && first["coldStartMs"].as_u64() >= Some(1500) && second.get("coldStartMs").is_none(), "{first} {second}");
+    assert!(
+        first["stdout"] == "hello\n"
+            && first["coldStartMs"].as_u64() >= Some(1500)
+            && second.get("coldStartMs").is_none(),
+        "{first} {second}"
+    );
     call(open, r#"/exec -X DELETE -H 'Authorization: Bearer secret' -d '{"thread": "WWW-"}'"#);
 
     world.write("deploy/images.toml", "[classes.demo]\nbudget = { coldStartP95Ms = 1000 }");
-    let run = world.run(&format!("cold-start demo --url http://127.0.0.1:{open} --runs 2 --json")).exits(1).says("over-budget").json();
-    assert!(items(&run["results"][0]["samplesMs"]).iter().filter(|ms| ms.as_u64() >= Some(1500)).count() == 2, "{run}");
+    let run = world
+        .run(&format!("cold-start demo --url http://127.0.0.1:{open} --runs 2 --json"))
+        .exits(1)
+        .says("over-budget")
+        .json();
+    assert!(
+        items(&run["results"][0]["samplesMs"]).iter().filter(|ms| ms.as_u64() >= Some(1500)).count() == 2,
+        "{run}"
+    );
     assert_eq!(world.sh(&format!("docker ps -aq --filter label={label}")), "");
 }

@@ -19,14 +19,31 @@ fn offline_operator(more: &str) -> World {
 
 fn the_overlay_hash_never_changes() {
     let (a, b) = (sha256("a"), sha256("b"));
-    let files = format!(r#"{{"files":[{{"content":"{a}","path":"/a","source":"d/a"}},{{"content":{{"a":"{a}","l":"->a","s/b":"x{b}"}},"path":"/d","source":"d"}}]}}"#);
+    let files = format!(
+        r#"{{"files":[{{"content":"{a}","path":"/a","source":"d/a"}},{{"content":{{"a":"{a}","l":"->a","s/b":"x{b}"}},"path":"/d","source":"d"}}]}}"#
+    );
     for (name, overlay, canonical) in [
-        ("o.json", "{ \"$schema\": \"x\", // why\r\n \"apt\": [\"poppler-utils\",] }", r#"{"apt":["poppler-utils"]}"#),
+        (
+            "o.json",
+            "{ \"$schema\": \"x\", // why\r\n \"apt\": [\"poppler-utils\",] }",
+            r#"{"apt":["poppler-utils"]}"#,
+        ),
         ("o.toml", "apt = ['poppler-utils']", r#"{"apt":["poppler-utils"]}"#),
-        ("o.json", r#"{ "npm": [{ "scripts": false, "package": "a@1.0.0" }], "env": { "b": "\u00e9\"", "B": "" }, "apt": [] }"#,
-         r#"{"apt":[],"env":{"B":"","b":"é\""},"npm":[{"package":"a@1.0.0","scripts":false}]}"#),
-        ("o.json", r#"{ "apt": ["a", "z"], "env": { "A": "1" }, "include": ["group.toml"] }"#, r#"{"apt":["z","a","z"],"env":{"A":"1","Z":"2"}}"#),
-        ("o.json", r#"{ "files": [{ "source": "d/a", "path": "/a" }, { "source": "d", "path": "/d" }] }"#, &files),
+        (
+            "o.json",
+            r#"{ "npm": [{ "scripts": false, "package": "a@1.0.0" }], "env": { "b": "\u00e9\"", "B": "" }, "apt": [] }"#,
+            r#"{"apt":[],"env":{"B":"","b":"é\""},"npm":[{"package":"a@1.0.0","scripts":false}]}"#,
+        ),
+        (
+            "o.json",
+            r#"{ "apt": ["a", "z"], "env": { "A": "1" }, "include": ["group.toml"] }"#,
+            r#"{"apt":["z","a","z"],"env":{"A":"1","Z":"2"}}"#,
+        ),
+        (
+            "o.json",
+            r#"{ "files": [{ "source": "d/a", "path": "/a" }, { "source": "d", "path": "/d" }] }"#,
+            &files,
+        ),
     ] {
         let world = offline_operator(&format!("images = {{ overlay = {{ sandbox = 'own/{name}' }} }}"));
         world.sh("mkdir -p own/d/s own/d/empty && cd own/d && printf a > a && printf b > s/b && chmod +x s/b && ln -s a l");
@@ -34,7 +51,11 @@ fn the_overlay_hash_never_changes() {
         world.write(&format!("own/{name}"), overlay);
         world.run("init --profile profile.toml").exits(0);
         let image = format!("\"registry.invalid/team/acme-sandbox:1.0.0-{:.6}\"", sha256(canonical));
-        for config in ["deploy/sandbox/wrangler.jsonc", "deploy/sandbox/kubernetes.yaml", ".devcontainer/sandbox/devcontainer.json"] {
+        for config in [
+            "deploy/sandbox/wrangler.jsonc",
+            "deploy/sandbox/kubernetes.yaml",
+            ".devcontainer/sandbox/devcontainer.json",
+        ] {
             assert!(world.read(config).contains(&image), "{overlay} in {config}");
         }
     }
@@ -45,7 +66,12 @@ fn a_template_keeps_its_comments() {
     world.write("deploy/sandbox/wrangler.template.jsonc", "\u{feff}{\r\n  // mine\r\n  \"containers\": [{ \"image\": \"x\" /* set by init */ }],\r\n  \"vars\": { \"A\": \"1\" },\r\n}");
     world.run("init --profile profile.toml").exits(0);
     let config = world.read("deploy/sandbox/wrangler.jsonc");
-    for kept in ["// mine", "acme-sandbox:1.0.0\" /* set by init */", r#""A": "1""#, r#""IMAGE_TAG": "registry.invalid/team/acme-sandbox:1.0.0""#] {
+    for kept in [
+        "// mine",
+        "acme-sandbox:1.0.0\" /* set by init */",
+        r#""A": "1""#,
+        r#""IMAGE_TAG": "registry.invalid/team/acme-sandbox:1.0.0""#,
+    ] {
         assert!(config.contains(kept), "{config}");
     }
     assert!(!world.path("deploy/sandbox/worker.js").exists());
@@ -60,7 +86,10 @@ fn build_mode_names_the_dockerfile() {
     world.write("profile.json", r#"{ "images": "build" }"#);
     world.run("init --profile profile.json").exits(0);
     assert!(world.read("deploy/demo/wrangler.jsonc").contains(r#""image": "./Dockerfile""#));
-    assert_eq!(world.sh("git init -q && git ls-files -o --exclude-standard deploy/demo .devcontainer"), ".devcontainer/demo/devcontainer.json\ndeploy/demo/Dockerfile");
+    assert_eq!(
+        world.sh("git init -q && git ls-files -o --exclude-standard deploy/demo .devcontainer"),
+        ".devcontainer/demo/devcontainer.json\ndeploy/demo/Dockerfile"
+    );
     let schema = schemas().join("devcontainer/devContainer.base.schema.json");
     world.sh(&format!("grep -v ^// .devcontainer/demo/devcontainer.json > d.json && check-jsonschema --schemafile '{}' d.json", schema.display()));
     world.run("images --profile profile.json").exits(0).says("nothing to do");
@@ -76,7 +105,9 @@ fn kubernetes_accepts_the_config() {
     world.run("init --profile profile.toml").exits(0);
     let [store, peer, api] = [(); 3].map(|()| free_port());
     world.sh("openssl genrsa -out key.pem 2048 && echo 'token,admin,1,system:masters' > tokens.csv");
-    let urls = format!("--listen-client-urls http://127.0.0.1:{store} --advertise-client-urls http://127.0.0.1:{store} --listen-peer-urls http://127.0.0.1:{peer}");
+    let urls = format!(
+        "--listen-client-urls http://127.0.0.1:{store} --advertise-client-urls http://127.0.0.1:{store} --listen-peer-urls http://127.0.0.1:{peer}"
+    );
     let _etcd = Daemon::listening(&world.command("etcd", &format!("--data-dir etcd {urls}")), store);
     let flags = format!(
         "--etcd-servers http://127.0.0.1:{store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {api} --cert-dir certs \
@@ -84,16 +115,21 @@ fn kubernetes_accepts_the_config() {
          --service-account-key-file key.pem --service-account-signing-key-file key.pem"
     );
     let _server = Daemon::listening(&world.command("kube-apiserver", &flags), api);
-    let flags = format!("--server https://127.0.0.1:{api} --certificate-authority certs/apiserver.crt --token token --cache-dir cache");
+    let flags = format!(
+        "--server https://127.0.0.1:{api} --certificate-authority certs/apiserver.crt --token token --cache-dir cache"
+    );
     let kubectl = |arguments: &str| Run::of(&world.command("kubectl", &format!("{flags} {arguments}")));
     wait_until("the server is ready", || kubectl("get namespace default").code == 0);
 
     // Conversion would need the project's own webhook.
     world.sh(&format!("mkdir kinds && cd '{}' && for kind in extensions.*; do awk '/^ ? ?[a-z]/ {{ skip = /^  conversion:/ }} !skip' $kind > \"$OLDPWD/kinds/$kind\"; done", schemas().join("agent-sandbox").display()));
     kubectl("apply --server-side -f kinds").exits(0);
-    wait_until("the kinds are served", || kubectl("get sandboxtemplates,sandboxwarmpools,sandboxclaims").code == 0);
+    wait_until("the kinds are served", || {
+        kubectl("get sandboxtemplates,sandboxwarmpools,sandboxclaims").code == 0
+    });
     kubectl("apply --validate=strict -f deploy/sandbox/kubernetes.yaml").exits(0);
-    kubectl("get sandboxtemplate acme-sandbox -o yaml").says("image: registry.invalid/team/acme-sandbox:1.0.0");
+    kubectl("get sandboxtemplate acme-sandbox -o yaml")
+        .says("image: registry.invalid/team/acme-sandbox:1.0.0");
     world.edit("deploy/sandbox/kubernetes.yaml", "runtimeClassName", "runtimeClasName");
     kubectl("apply --validate=strict -f deploy/sandbox/kubernetes.yaml").exits(1);
 }

@@ -1,11 +1,12 @@
 //! The program, tested from outside. A test whose tools are missing shows as ignored; in CI it fails.
 
+mod adopt;
 mod build;
 mod cold_start;
 mod configs;
-mod publish;
 mod inspect;
 mod manifests;
+mod publish;
 mod support;
 mod tidy;
 
@@ -27,7 +28,16 @@ macro_rules! tests {
 }
 
 fn main() {
-    let all = [tidy::TESTS, manifests::TESTS, inspect::TESTS, configs::TESTS, build::TESTS, publish::TESTS, cold_start::TESTS];
+    let all = [
+        tidy::TESTS,
+        manifests::TESTS,
+        inspect::TESTS,
+        configs::TESTS,
+        build::TESTS,
+        publish::TESTS,
+        cold_start::TESTS,
+        adopt::TESTS,
+    ];
     let trials = all.into_iter().flatten().map(|test| {
         let missing: Vec<&str> =
             test.needs.split_whitespace().filter(|need| !support::is_available(need)).collect();

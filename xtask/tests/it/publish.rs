@@ -26,7 +26,10 @@ const IMAGES: &str = "images --profile profile.toml --json";
 const PLAN: &str = "plan --profile profile.toml --json";
 
 fn summary(run: &Run) -> Vec<String> {
-    items(&run.json()["images"]).iter().map(|step| format!("{} {} {}", text(&step["class"]), text(&step["source"]), step["present"])).collect()
+    items(&run.json()["images"])
+        .iter()
+        .map(|step| format!("{} {} {}", text(&step["class"]), text(&step["source"]), step["present"]))
+        .collect()
 }
 
 fn log_in(world: &World, registry: &Registry) {
@@ -39,7 +42,11 @@ fn an_operator_adds_pdftotext() {
     let resident = json!({ "from": debian(), "tail": { "name": "resident", "workers": 1 } });
     checkout(&published.host, &[("sandbox", sandbox), ("resident", resident)]).run("images").exits(0);
 
-    let world = operator(&published.host, &format!("{}/team", own.host), "classes = ['sandbox', 'resident']\nimages = { overlay = 'overlay.json' }");
+    let world = operator(
+        &published.host,
+        &format!("{}/team", own.host),
+        "classes = ['sandbox', 'resident']\nimages = { overlay = 'overlay.json' }",
+    );
     log_in(&world, &own);
     world.write("overlay.json", r#"{ "apt": ["no-such-package"] }"#);
     world.run(IMAGES).exits(3).says("E: Unable to locate package no-such-package");
@@ -48,25 +55,53 @@ fn an_operator_adds_pdftotext() {
     world.write("overlay.json", r#"{ "apt": ["poppler-utils"] }"#);
     world.run(PLAN).exits(1).says("sandcast images --profile profile.toml");
     let planned = ["sandbox pull false", "sandbox derive false", "resident pull false"];
-    assert_eq!(summary(&world.run(&format!("{IMAGES} --dry-run")).exits(0).says("skips `resident`")), planned);
+    assert_eq!(
+        summary(&world.run(&format!("{IMAGES} --dry-run")).exits(0).says("skips `resident`")),
+        planned
+    );
     let run = world.run(IMAGES).exits(0).says("no release attestation");
     assert_eq!(summary(&run), planned);
     let (base, derived) = (&run.json()["images"][0], &run.json()["images"][1]);
     let tag = text(&derived["target"]);
-    assert_eq!(tag, format!("{}/team/acme-sandbox:1.0.0-{:.6}", own.host, sha256(r#"{"apt":["poppler-utils"]}"#)));
-    assert_eq!(text(&base["digest"]), world.sh(&format!("crane digest {}/acme/acme-sandbox:1.0.0", published.host)));
+    assert_eq!(
+        tag,
+        format!("{}/team/acme-sandbox:1.0.0-{:.6}", own.host, sha256(r#"{"apt":["poppler-utils"]}"#))
+    );
+    assert_eq!(
+        text(&base["digest"]),
+        world.sh(&format!("crane digest {}/acme/acme-sandbox:1.0.0", published.host))
+    );
     assert!(derived["pushedBytes"].as_u64() < base["pushedBytes"].as_u64());
-    assert!(world.sh(&format!("docker run --rm {tag} sh -c 'id -un; pdftotext -v 2>&1' && docker rmi {tag}")).starts_with("agent\npdftotext version"));
-    assert_eq!(find(&world.run(&format!("inspect docker://{tag} --json")).json()["packages"], "name", "poppler-utils")["origin"], "declared");
+    assert!(
+        world
+            .sh(&format!("docker run --rm {tag} sh -c 'id -un; pdftotext -v 2>&1' && docker rmi {tag}"))
+            .starts_with("agent\npdftotext version")
+    );
+    assert_eq!(
+        find(
+            &world.run(&format!("inspect docker://{tag} --json")).json()["packages"],
+            "name",
+            "poppler-utils"
+        )["origin"],
+        "declared"
+    );
 
     world.run("init --profile profile.toml").exits(0);
     assert!(world.read("deploy/sandbox/wrangler.jsonc").contains(tag));
     world.run(PLAN).exits(0);
-    assert!(items(&world.run(IMAGES).exits(0).json()["images"]).iter().all(|step| step["present"] == true && step["pushedBytes"] == 0));
+    assert!(
+        items(&world.run(IMAGES).exits(0).json()["images"])
+            .iter()
+            .all(|step| step["present"] == true && step["pushedBytes"] == 0)
+    );
 
     world.write("overlay.json", r#"{ "files": [{ "path": "/note", "text": "new" }] }"#);
     let newer = world.run(IMAGES).exits(0).json()["images"][1].take();
-    world.sh(&format!("crane validate --fast --remote {tag} && crane delete {}@{}", text(&newer["target"]), text(&newer["digest"])));
+    world.sh(&format!(
+        "crane validate --fast --remote {tag} && crane delete {}@{}",
+        text(&newer["target"]),
+        text(&newer["digest"])
+    ));
     world.run(PLAN).exits(1).says(text(&newer["target"]));
     // Another overlay's image under this one's tag.
     world.sh(&format!("crane copy {tag} {}", text(&newer["target"])));
@@ -75,7 +110,10 @@ fn an_operator_adds_pdftotext() {
 
 fn a_release_is_built_only_from_its_commit() {
     let (published, own) = (Registry::start(), Registry::start());
-    let world = checkout(&published.host, &[("sandbox", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))]);
+    let world = checkout(
+        &published.host,
+        &[("sandbox", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))],
+    );
     world.write("stray", "");
     world.run("images").exits(1).says("not clean");
     commit(&world, "1.1.0");
@@ -84,7 +122,10 @@ fn a_release_is_built_only_from_its_commit() {
     world.sh("git tag -f v1.1.0 && git tag -f v1.0.0");
     let released = world.run("images --json").exits(0).json()["images"][0].take();
     world.sh(&format!("crane validate --remote {}", text(&released["target"])));
-    world.run("check-image --against release").exits(0).says(&format!("Changes since docker://{}", text(&released["target"])));
+    world
+        .run("check-image --against release")
+        .exits(0)
+        .says(&format!("Changes since docker://{}", text(&released["target"])));
 
     // The attestations follow a copy.
     let copier = operator(&published.host, &own.host, "classes = ['sandbox']");
@@ -94,12 +135,21 @@ fn a_release_is_built_only_from_its_commit() {
     let fetch = |what: &str| serde_json::from_str::<Value>(&copier.sh(&format!("crane {what}"))).unwrap();
     let referrers = fetch(&format!("manifest {repository}:{}", digest.replace(':', "-")));
     let [sbom, provenance] = ["application/vnd.cyclonedx+json", "application/vnd.in-toto+json"].map(|kind| {
-        let manifest = fetch(&format!("manifest {repository}@{}", text(&find(&referrers["manifests"], "artifactType", kind)["digest"])));
+        let manifest = fetch(&format!(
+            "manifest {repository}@{}",
+            text(&find(&referrers["manifests"], "artifactType", kind)["digest"])
+        ));
         assert_eq!(manifest["subject"]["digest"], digest);
         fetch(&format!("blob {repository}@{}", text(&manifest["layers"][0]["digest"])))
     });
-    assert_eq!((text(&sbom["specVersion"]), text(&provenance["subject"][0]["digest"]["sha256"])), ("1.6", &digest[7..]));
-    assert_eq!(provenance["predicate"]["buildDefinition"]["resolvedDependencies"][0]["digest"]["gitCommit"], world.sh("git rev-parse HEAD"));
+    assert_eq!(
+        (text(&sbom["specVersion"]), text(&provenance["subject"][0]["digest"]["sha256"])),
+        ("1.6", &digest[7..])
+    );
+    assert_eq!(
+        provenance["predicate"]["buildDefinition"]["resolvedDependencies"][0]["digest"]["gitCommit"],
+        world.sh("git rev-parse HEAD")
+    );
 
     commit(&world, "1.1.0");
     world.run("images").exits(1).says("records the commit");
@@ -107,8 +157,14 @@ fn a_release_is_built_only_from_its_commit() {
 
 fn an_overlay_cannot_undo_the_tail() {
     let registry = Registry::start();
-    checkout(&registry.host, &[("sandbox", json!({ "from": busybox(), "tail": "sandbox" }))]).run("images").exits(0);
-    let world = operator(&registry.host, &format!("{}/team", registry.host), "classes = ['sandbox']\nimages = { overlay = 'overlay.json' }");
+    checkout(&registry.host, &[("sandbox", json!({ "from": busybox(), "tail": "sandbox" }))])
+        .run("images")
+        .exits(0);
+    let world = operator(
+        &registry.host,
+        &format!("{}/team", registry.host),
+        "classes = ['sandbox']\nimages = { overlay = 'overlay.json' }",
+    );
     for (overlay, code, words) in [
         (json!({ "env": { "COMMAND_TIMEOUT_MS": "1" } }), 2, "tail-conflict"),
         (json!({ "config": { "user": "root" } }), 2, "an overlay cannot have `config`"),
@@ -153,7 +209,9 @@ fn no_tag_names_an_incomplete_image() {
     let (allowed, is_stalled) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
     let (left, stalled) = (allowed.clone(), is_stalled.clone());
     let gate = proxy::start(&own.host, move |request| {
-        if request.starts_with("PUT") && left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err() {
+        if request.starts_with("PUT")
+            && left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err()
+        {
             stalled.store(true, Ordering::SeqCst);
             return Fault::Answer("503 Service Unavailable\r\nRetry-After: 30".into());
         }
@@ -170,7 +228,9 @@ fn no_tag_names_an_incomplete_image() {
         world.run(PLAN).exits(1);
     }
     allowed.store(usize::MAX, Ordering::SeqCst);
-    let both = std::thread::scope(|scope| [(); 2].map(|()| scope.spawn(|| world.run(IMAGES))).map(|call| call.join().unwrap()));
+    let both = std::thread::scope(|scope| {
+        [(); 2].map(|()| scope.spawn(|| world.run(IMAGES))).map(|call| call.join().unwrap())
+    });
     assert!(both.into_iter().all(|run| run.exits(0).json()["images"][0]["digest"] == digest));
     world.sh(&format!("crane validate --remote {}/acme-sandbox:1.0.0", own.host));
 }
@@ -180,9 +240,16 @@ fn plan_fails_closed() {
     let web_page = Server::new(|_| reply(404, &[("Content-Type", "text/html")], "<h1>Not here</h1>"));
     let closed = format!("127.0.0.1:{}", crate::support::servers::free_port());
     for registry in [&locked.host, &web_page.host, &closed] {
-        assert_eq!(operator(registry, registry, "classes = ['sandbox']").run(PLAN).exits(3).json()["images"], Value::Null);
+        assert_eq!(
+            operator(registry, registry, "classes = ['sandbox']").run(PLAN).exits(3).json()["images"],
+            Value::Null
+        );
     }
-    let world = operator(&closed, &closed, "classes = ['sandbox']\nimages = { mode = 'build', overlay = 'overlay.json' }");
+    let world = operator(
+        &closed,
+        &closed,
+        "classes = ['sandbox']\nimages = { mode = 'build', overlay = 'overlay.json' }",
+    );
     world.run(PLAN).exits(2).says("build mode cannot have an overlay");
 }
 
@@ -196,7 +263,10 @@ fn cloudflare_goes_through_wrangler() {
     world.set("CLOUDFLARE_CONTAINER_REGISTRY", &account.host);
     log_in(&world, &account);
 
-    world.write("deploy/sandbox/wrangler.template.jsonc", r#"{ "containers": [{ "instance_type": { "disk_mb": 30 } }] }"#);
+    world.write(
+        "deploy/sandbox/wrangler.template.jsonc",
+        r#"{ "containers": [{ "instance_type": { "disk_mb": 30 } }] }"#,
+    );
     world.run(IMAGES).exits(1).says("of disk");
     world.sh("rm -r deploy");
     world.run(PLAN).exits(1);
@@ -218,14 +288,23 @@ fn cloudflare_goes_through_wrangler() {
 }
 
 fn listings_are_followed_to_their_end() {
-    for (second_page, words) in [(&[][..], "has no `3.0.0`"), (&[("Link", r#"<?last=b>; rel="next""#)], "never end")] {
+    for (second_page, words) in
+        [(&[][..], "has no `3.0.0`"), (&[("Link", r#"<?last=b>; rel="next""#)], "never end")]
+    {
         let registry = Server::new(move |request| match request.url() {
-            url if url.ends_with("/tags/list") => reply(200, &[("Link", r#"</v2/acme-demo/tags/list?last=b>; rel="next""#)], r#"{"tags": ["1.0.0", "2.0.0"]}"#),
+            url if url.ends_with("/tags/list") => reply(
+                200,
+                &[("Link", r#"</v2/acme-demo/tags/list?last=b>; rel="next""#)],
+                r#"{"tags": ["1.0.0", "2.0.0"]}"#,
+            ),
             url if url.ends_with("?last=b") => reply(200, second_page, r#"{"tags": ["3.0.0"]}"#),
             _ => reply(404, &[], ""),
         });
         let world = World::with_class(&json!({ "from": busybox() }));
         world.write("deploy/images.toml", "name = 'acme'\nversion = '4.0.0'");
-        world.run(&format!("check-image --against release --registry {}", registry.host)).exits(3).says(words);
+        world
+            .run(&format!("check-image --against release --registry {}", registry.host))
+            .exits(3)
+            .says(words);
     }
 }

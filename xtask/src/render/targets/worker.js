@@ -14,7 +14,7 @@ export { Sandbox } from "@cloudflare/sandbox";
 
 /** A file in the container: it outlives this Worker's memory, and goes when the container does. */
 const STARTED = "/tmp/.sandcast-started";
-const START_DEADLINE_MS = 300_000;
+const START_DEADLINE_MS = 5 * 60 * 1000;
 const RETRY_MS = 250;
 
 export default {

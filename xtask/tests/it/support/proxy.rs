@@ -17,7 +17,8 @@ pub enum Fault {
 /// `decide` sees each request's first line. Gives the proxy's host.
 pub fn start(registry: &str, decide: impl Fn(&str) -> Fault + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (host, shared) = (listener.local_addr().unwrap().to_string(), Arc::new((registry.to_owned(), decide)));
+    let (host, shared) =
+        (listener.local_addr().unwrap().to_string(), Arc::new((registry.to_owned(), decide)));
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let shared = shared.clone();
@@ -29,18 +30,24 @@ pub fn start(registry: &str, decide: impl Fn(&str) -> Fault + Send + Sync + 'sta
 
 fn relay(mut client: TcpStream, registry: &str, decide: impl Fn(&str) -> Fault) -> std::io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
-    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let head: Vec<String> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let length =
+        head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = Vec::new();
     reader.take(length.unwrap_or(0)).read_to_end(&mut body)?;
     let share = match head.first().map_or(Fault::Drop, |line| decide(line)) {
         Fault::Drop => return Ok(()),
-        Fault::Answer(answer) => return write!(client, "HTTP/1.1 {answer}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"),
+        Fault::Answer(answer) => {
+            return write!(client, "HTTP/1.1 {answer}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+        }
         Fault::Cut => 2,
         Fault::None => 1,
     };
     let (mut upstream, mut answer) = (TcpStream::connect(registry)?, Vec::new());
-    upstream.write_all(&[format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).as_bytes(), &body].concat())?;
+    upstream.write_all(
+        &[format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).as_bytes(), &body].concat(),
+    )?;
     upstream.read_to_end(&mut answer)?;
     client.write_all(&answer[..answer.len() / share])
 }

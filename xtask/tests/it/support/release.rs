@@ -9,7 +9,10 @@ use super::images::{Layout, gzip, noise, tar};
 pub fn checkout(registry: &str, classes: &[(&str, Value)]) -> World {
     let world = World::new();
     classes.iter().for_each(|(class, manifest)| world.render(class, manifest));
-    world.write("deploy/images.toml", format!("name = 'acme'\nversion = '1.0.0'\npublished = '{registry}/acme'\n"));
+    world.write(
+        "deploy/images.toml",
+        format!("name = 'acme'\nversion = '1.0.0'\npublished = '{registry}/acme'\n"),
+    );
     world.sh("git init -q");
     commit(&world, "1.0.0");
     world
@@ -26,7 +29,14 @@ pub fn commit(world: &World, version: &str) {
 pub fn publish_by_hand(registry: &str) -> String {
     let world = World::new();
     let layout = Layout(&world, "image");
-    let image = |arch: &str| layout.image(arch, &[tar(&[("shared", &noise(300_000))]), tar(&[("own", arch)])], json!({ "sandcast.tail": "sandbox" }), gzip);
+    let image = |arch: &str| {
+        layout.image(
+            arch,
+            &[tar(&[("shared", &noise(300_000))]), tar(&[("own", arch)])],
+            json!({ "sandcast.tail": "sandbox" }),
+            gzip,
+        )
+    };
     layout.finish(layout.index(&[image("amd64"), image("arm64")]));
     world.sh(&format!("crane push image {registry}/acme/acme-sandbox:1.0.0 > /dev/null && crane digest {registry}/acme/acme-sandbox:1.0.0"))
 }

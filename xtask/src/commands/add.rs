@@ -1,0 +1,176 @@
+use serde_json::{Value, json};
+
+use super::editing::Editable;
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::manifest::edit::{Edit, edit, replace_image};
+use crate::manifest::{Binary, ByArch, Npm, url_file_name};
+use crate::{json, resolve};
+
+/// Add an entry with its exact version or checksum, and render again
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: sandcast add sandbox npm pnpm",
+    subcommand_value_name = "KIND",
+    subcommand_help_heading = "Kinds"
+)]
+pub struct Add {
+    /// A class, or the path of an overlay or a group
+    #[arg(value_name = "CLASS|FILE")]
+    target: String,
+    #[command(subcommand)]
+    entry: Entry,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Entry {
+    /// Debian packages
+    Apt {
+        #[arg(required = true)]
+        packages: Vec<String>,
+    },
+    /// npm packages: the newest, or the newest in a range such as pnpm@10
+    Npm {
+        #[arg(required = true)]
+        packages: Vec<String>,
+        /// Run their install scripts
+        #[arg(long)]
+        scripts: bool,
+    },
+    /// Python packages: the newest, or the newest in a range such as 'ruff<1'
+    Pip {
+        #[arg(required = true)]
+        packages: Vec<String>,
+    },
+    /// A file, an archive or a .deb, with the sum that it has now
+    Binary {
+        url: String,
+        #[command(flatten)]
+        options: BinaryOptions,
+    },
+    /// A signed apt source, with the sum that its key has now; NAME alone renews the sum
+    AptSource {
+        name: String,
+        /// The signing key's URL
+        #[arg(long, value_name = "URL", requires = "source")]
+        keyring: Option<String>,
+        /// Such as 'deb https://example.com/apt stable main'
+        #[arg(long, value_name = "LINE", requires = "keyring")]
+        source: Option<String>,
+    },
+    /// Pin an image that `from` or `copies` names to the digest that it has now
+    Digest { image: String },
+}
+
+#[derive(clap::Args, Default)]
+pub struct BinaryOptions {
+    /// By default, from the URL
+    #[arg(long)]
+    name: Option<String>,
+    /// The one file to take from an archive; found by itself if the archive has one program
+    #[arg(long)]
+    member: Option<String>,
+    /// Where it goes
+    #[arg(long)]
+    path: Option<String>,
+}
+
+impl Add {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let mut file = Editable::open(context, &self.target)?;
+        let said = self.entry.apply(&mut file)?;
+        file.save(said)
+    }
+}
+
+impl Entry {
+    /// An entry of the same name is replaced where it stands.
+    pub fn apply(&self, file: &mut Editable) -> Result<Vec<String>> {
+        let manifest = file.manifest()?;
+        match self {
+            Self::Apt { packages } => {
+                packages.iter().map(|package| put(file, "apt", package, json!(package))).collect()
+            }
+            Self::Pip { packages } => packages
+                .iter()
+                .map(|spec| {
+                    resolve::pip(spec, &manifest).and_then(|exact| put(file, "pip", &exact, json!(exact)))
+                })
+                .collect(),
+            Self::Npm { packages, scripts } => {
+                let add = |spec: &String| {
+                    let package = resolve::npm(spec, &manifest)?;
+                    let had_scripts =
+                        file.position("npm", spec)?.is_some_and(|(_, old)| old["scripts"] == true);
+                    let entry = if *scripts || had_scripts {
+                        Npm::Table { package: package.clone(), scripts: true }
+                    } else {
+                        Npm::Plain(package.clone())
+                    };
+                    put(file, "npm", &package, json::value(&entry))
+                };
+                packages.iter().map(add).collect()
+            }
+            Self::Binary { url, options } => {
+                let known = manifest.binaries.into_iter().find(|binary| binary.url.values() == [url]);
+                let binary = options.binary(url, known)?;
+                Ok(vec![put(file, "binaries", &binary.name, json::value(&binary))?])
+            }
+            Self::AptSource { name, keyring, source } => {
+                let known = manifest
+                    .apt_sources
+                    .into_iter()
+                    .find(|known| known.name == *name)
+                    .map(|known| (known.keyring, known.source));
+                let (keyring, source) = keyring.clone().zip(source.clone()).or(known).ok_or_else(|| {
+                    Diagnostic::new(Code::Usage, format!("there is no apt source `{name}` yet"))
+                        .hint("give `--keyring` and `--source`")
+                        .invalid()
+                })?;
+                let entry = json!({ "name": name, "sha256": resolve::download(&keyring)?.sha256, "keyring": keyring, "source": source });
+                Ok(vec![put(file, "aptSources", name, entry)?])
+            }
+            Self::Digest { image } => {
+                let pinned = resolve::image(image.split('@').next().unwrap_or(image))?;
+                file.source = replace_image(&file.source, image, &pinned)?;
+                Ok(vec![format!("pinned {pinned}")])
+            }
+        }
+    }
+}
+
+impl BinaryOptions {
+    fn binary(&self, url: &str, known: Option<Binary>) -> Result<Binary> {
+        let download = resolve::download(url)?;
+        let binary = known.unwrap_or_else(|| {
+            let plain = Binary::named_after(url, "");
+            let name = self.name.clone().unwrap_or(plain.name.clone());
+            let member = match &download.programs[..] {
+                [only] => Some(ByArch::Any(only.clone())),
+                _ => None,
+            };
+            // The command is called what the archive calls it.
+            let own_name = self
+                .member
+                .as_ref()
+                .or(download.programs.first().filter(|_| member.is_some()))
+                .map(|member| url_file_name(member).to_owned());
+            Binary { name: own_name.filter(|_| self.name.is_none()).unwrap_or(name), member, ..plain }
+        });
+        let (member, path) = (
+            self.member.clone().map(ByArch::Any).or(binary.member.clone()),
+            self.path.clone().or(binary.path.clone()),
+        );
+        Ok(Binary { sha256: ByArch::Any(download.sha256), member, path, ..binary })
+    }
+}
+
+fn put(file: &mut Editable, key: &str, name: &str, entry: Value) -> Result<String> {
+    let (verb, change) = match file.position(key, name)? {
+        Some((_, old)) if old == entry => return Ok(format!("{key} has {name} already")),
+        Some((index, _)) => ("updated", Edit::Replace(index, entry)),
+        None => ("added", Edit::Append(entry)),
+    };
+    file.source = edit(&file.source, key, &change)?;
+    Ok(format!("{verb} {name} in {key}"))
+}

@@ -1,0 +1,126 @@
+//! A manifest or an overlay that a command is about to change.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Context, Outcome, render};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::document::{self, Node};
+use crate::manifest::{Manifest, url_file_name};
+use crate::overlay_file;
+use crate::project::{Folder, Project};
+use crate::requirement::{Requirement, apt_name, normalize_pip_name, split_npm};
+use crate::source::Source;
+
+pub struct Editable {
+    pub source: Arc<Source>,
+    pub root: Folder,
+    /// The project and the class's name; none for an overlay or a group.
+    class: Option<(Project, String)>,
+}
+
+impl Editable {
+    /// A word that looks like a path is an overlay, which need not exist yet.
+    pub fn open(context: &Context, target: &str) -> Result<Self> {
+        if !target.contains('/')
+            && ![".json", ".jsonc", ".toml"].iter().any(|ending| target.ends_with(ending))
+        {
+            let project = context.project()?;
+            return Ok(Self::of_class(project.root.read(project.manifest_path(target)?)?, project, target));
+        }
+        let (root, path) = (context.folder.clone(), context.folder.join(target));
+        if let Some(project) = Project::find_optional(&root.0)?
+            && let Some(class) = project
+                .class_names()
+                .find(|class| project.manifest_path(class).is_ok_and(|own| own == project.root.show(&path)))
+        {
+            return Self::open(context, class);
+        }
+        let source = if path.exists() {
+            root.read(target)?
+        } else {
+            Source::new(target, if document::is_toml(target) { "" } else { "{}\n" })
+        };
+        Ok(Self { source, root, class: None })
+    }
+
+    pub fn of_class(source: Arc<Source>, project: Project, class: &str) -> Self {
+        Self { source, root: project.root.clone(), class: Some((project, class.to_owned())) }
+    }
+
+    pub fn tree(&self) -> Result<Node> {
+        document::parse(&self.source, &mut Vec::new())
+    }
+
+    /// What is sound of this file alone.
+    pub fn manifest(&self) -> Result<Manifest> {
+        document::decode(&self.source, &mut Vec::new()).map(|(manifest, _)| manifest)
+    }
+
+    /// The entry under `key` that is called `name`, whatever its version.
+    pub fn position(&self, key: &str, name: &str) -> Result<Option<(usize, Value)>> {
+        let entries = self
+            .tree()?
+            .get(key)
+            .map(|list| list.items().iter().map(Node::to_value).collect::<Vec<_>>())
+            .unwrap_or_default();
+        let wanted = identity(key, &name.into());
+        let is_meant =
+            |entry: &Value| identity(key, entry) == wanted || entry["url"] == name || entry["name"] == name;
+        Ok(entries.into_iter().enumerate().find(|(_, entry)| is_meant(entry)))
+    }
+
+    /// Writes the file and renders it. With gaps still open it is written but not rendered, so that
+    /// they can be filled one at a time.
+    pub fn save(&self, said: Vec<String>) -> Result<Outcome> {
+        let generated = match &self.class {
+            Some((project, name)) => {
+                project.load(name, &self.source).and_then(|class| render::generated(project, &class))
+            }
+            None => overlay_file::load(&self.root, &self.source).map(|_| Vec::new()),
+        };
+        let (generated, findings) = match generated {
+            Ok(generated) => (generated, Vec::new()),
+            Err(failure) if failure.findings.iter().all(is_gap) => (Vec::new(), failure.findings),
+            Err(failure) => return Err(failure),
+        };
+        let written =
+            self.root.write(&generated, &[(self.source.name.clone(), self.source.as_saved())], false)?;
+        let text: String = said
+            .iter()
+            .cloned()
+            .chain(written.iter().map(|path| format!("wrote {path}")))
+            .map(|line| line + "\n")
+            .collect();
+        Ok(Outcome::new(&json!({ "changes": said, "written": written }), text)
+            .with(Verdict { findings, notes: Vec::new() }))
+    }
+}
+
+/// Whether `add` can mend a problem by asking the network.
+fn is_gap(problem: &Diagnostic) -> bool {
+    matches!(
+        problem.code,
+        Code::FloatingBase
+            | Code::FloatingNpm
+            | Code::FloatingPip
+            | Code::UncheckedDownload
+            | Code::StaleLock
+    )
+}
+
+/// What an entry is called, without its version.
+fn identity(key: &str, entry: &Value) -> String {
+    let text = [entry, &entry["package"], &entry["name"], &entry["path"], &entry["run"]]
+        .into_iter()
+        .find_map(Value::as_str)
+        .unwrap_or_default();
+    match key {
+        "apt" => apt_name(text).to_owned(),
+        "npm" => split_npm(text).0.to_owned(),
+        "pip" => normalize_pip_name(Requirement::pip(text).name().unwrap_or(text)),
+        "include" => url_file_name(text).trim_end_matches(".json").trim_end_matches(".toml").to_owned(),
+        _ => text.to_owned(),
+    }
+}

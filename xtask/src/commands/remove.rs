@@ -1,0 +1,62 @@
+use super::editing::Editable;
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::manifest::edit::{Edit, edit};
+
+/// Remove entries, and render again
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast remove sandbox apt ripgrep")]
+pub struct Remove {
+    /// A class, or the path of an overlay or a group
+    #[arg(value_name = "CLASS|FILE")]
+    target: String,
+    #[arg(value_enum)]
+    kind: Kind,
+    /// Without versions; for a file or a copy, its path
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Apt,
+    Npm,
+    Pip,
+    Binary,
+    AptSource,
+    User,
+    File,
+    Copy,
+    Include,
+}
+
+impl Remove {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let key = match self.kind {
+            Kind::Apt => "apt",
+            Kind::Npm => "npm",
+            Kind::Pip => "pip",
+            Kind::Binary => "binaries",
+            Kind::AptSource => "aptSources",
+            Kind::User => "users",
+            Kind::File => "files",
+            Kind::Copy => "copies",
+            Kind::Include => "include",
+        };
+        let mut file = Editable::open(context, &self.target)?;
+        for name in &self.names {
+            file.position(key, name)?.ok_or_else(|| {
+                let problem =
+                    Diagnostic::new(Code::Usage, format!("`{key}` in {} has no `{name}`", file.source.name));
+                problem.hint("if a group brings it, name that group's file instead of the class").invalid()
+            })?;
+            let lists = if key == "apt" { &["apt", "recommends"][..] } else { &[key] };
+            for list in lists {
+                while let Some((index, _)) = file.position(list, name)? {
+                    file.source = edit(&file.source, list, &Edit::Remove(index))?;
+                }
+            }
+        }
+        file.save(self.names.iter().map(|name| format!("removed {name} from {key}")).collect())
+    }
+}

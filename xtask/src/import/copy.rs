@@ -1,0 +1,236 @@
+//! `COPY` and `ADD`.
+
+use super::{ContextFile, Importer, absolute, downloads};
+use crate::dockerfile::Instruction;
+use crate::manifest::{CopiedPath, File, Format, Kind, url_file_name};
+use crate::render::quote;
+
+/// Where a file waits for its turn, when a step must come before it.
+const STAGING: &str = "/tmp/imported";
+/// What sandcast itself writes in a class's folder, and what would hide files from the build.
+const RESERVED: [&str; 5] = [".", "Dockerfile", ".dockerignore", ".gitignore", "cold-start.json"];
+
+impl Importer<'_> {
+    pub(super) fn copy(&mut self, instruction: &Instruction) {
+        let words: Vec<String> =
+            instruction.list().iter().map(|word| self.known(instruction, word)).collect();
+        let Some((destination, sources)) = words.split_last().filter(|(_, sources)| !sources.is_empty())
+        else {
+            return self.gap(
+                instruction,
+                "this has no source or no destination".into(),
+                "mend the Dockerfile",
+            );
+        };
+        let [from, owner, mode, checksum] = ["from", "chown", "chmod", "checksum"]
+            .map(|flag| instruction.flag(flag).map(|value| self.known(instruction, value)));
+        if let Some((flag, _)) = instruction
+            .flags
+            .iter()
+            .find(|(flag, _)| !["from", "chown", "chmod", "checksum", "link"].contains(&flag.as_str()))
+        {
+            return self.gap(
+                instruction,
+                format!("a manifest has nothing like `--{flag}`"),
+                "write the `files` entries by hand",
+            );
+        }
+        let folder = absolute(self.draft.workdir.as_deref().unwrap_or("/"), destination);
+        let is_into_folder =
+            destination.ends_with(['/', '.']) || sources.len() > 1 || self.is_folder(&folder);
+        let place =
+            |name: &str| if is_into_folder { absolute(&folder, url_file_name(name)) } else { folder.clone() };
+        let template = File { mode: mode.map(|mode| format!("{mode:0>4}")), owner, ..File::default() };
+
+        let mut heredocs = instruction.heredocs.iter();
+        for source in sources {
+            if let Some(from) = &from {
+                self.copy_from_image(
+                    instruction,
+                    from,
+                    source,
+                    if is_into_folder {
+                        format!("{}/", folder.trim_end_matches('/'))
+                    } else {
+                        folder.clone()
+                    },
+                    &template,
+                );
+            } else if let Some(heredoc) = source.starts_with("<<").then(|| heredocs.next()).flatten() {
+                let text = if heredoc.is_quoted {
+                    heredoc.body.to_string()
+                } else {
+                    self.scope.expand_body(&heredoc.body).text
+                };
+                self.place(File { path: place(&heredoc.name), text: Some(text), ..template.clone() }, false);
+            } else if source.starts_with("git@")
+                || source.contains(".git#")
+                || (source.contains("://") && source.ends_with(".git"))
+            {
+                self.gap(
+                    instruction,
+                    format!("a manifest cannot add the repository {source}"),
+                    "clone it in a step, at a commit",
+                );
+            } else if source.contains("://") {
+                let sum = checksum.as_deref().and_then(|sum| sum.strip_prefix("sha256:")).unwrap_or_default();
+                let mut binary = downloads::binary(&self.draft, source, sum, Some(place(source)));
+                binary.format = (Format::of(source) != Format::File).then_some(Format::File);
+                self.draft.manifest.binaries.push(binary);
+                self.draft.reach(Kind::Binaries);
+                self.adjust(
+                    &place(source),
+                    &File { mode: template.mode.clone().filter(|mode| mode != "0755"), ..template.clone() },
+                );
+            } else {
+                let found = self.context.find(source);
+                if found.is_empty() && !source.contains(['*', '?', '[']) {
+                    self.gap(
+                        instruction,
+                        format!("the build context has no `{source}`"),
+                        "name the context with `--context`",
+                    );
+                }
+                for file in found {
+                    let unpacks = instruction.keyword == "ADD" && Format::of(&file.path) == Format::Tar;
+                    self.copy_from_context(
+                        &file,
+                        if file.is_folder || unpacks { folder.clone() } else { place(&file.path) },
+                        &template,
+                        unpacks,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Docker copies into a folder that exists, whether or not a slash says so.
+    fn is_folder(&self, path: &str) -> bool {
+        let is_declared =
+            self.draft.manifest.files.iter().any(|file| {
+                file.path == path && (&file.source, &file.text, &file.link) == (&None, &None, &None)
+            });
+        let is_standard = [
+            "/",
+            "/bin",
+            "/etc",
+            "/opt",
+            "/root",
+            "/tmp",
+            "/usr/bin",
+            "/usr/local/bin",
+            "/usr/local/sbin",
+            "/etc/profile.d",
+        ]
+        .contains(&path);
+        is_declared
+            || is_standard
+            || self.draft.workdir.as_deref() == Some(path)
+            || self.draft.manifest.users.iter().any(|user| user.home() == path)
+    }
+
+    fn copy_from_image(
+        &mut self,
+        instruction: &Instruction,
+        from: &str,
+        source: &str,
+        path: String,
+        template: &File,
+    ) {
+        let Some(image) = self.stages.get(&from.to_lowercase()).cloned().unwrap_or(Some(from.to_owned()))
+        else {
+            let hint =
+                "a manifest has no build stages: publish that stage as an image, and name it in `copies`";
+            return self.gap(
+                instruction,
+                format!("`{source}` comes from the stage `{from}`, which builds something"),
+                hint,
+            );
+        };
+        if source.contains(['*', '?', '[']) {
+            return self.gap(
+                instruction,
+                format!("`copies` takes no pattern such as `{source}`"),
+                "write one entry for each path",
+            );
+        }
+        if self.draft.is_touched(Kind::Copies, path.trim_end_matches('/')) {
+            self.leave_out(instruction, "its place after the steps before it; `copies` come earlier");
+        }
+        self.draft.manifest.copies.push(CopiedPath {
+            image,
+            source: absolute("/", source),
+            path: path.clone(),
+            platform: None,
+        });
+        self.draft.reach(Kind::Copies);
+        self.adjust(
+            &if path.ends_with('/') { absolute(&path, url_file_name(source)) } else { path },
+            template,
+        );
+    }
+
+    fn copy_from_context(&mut self, found: &ContextFile, path: String, template: &File, unpacks: bool) {
+        let source = if RESERVED.contains(&found.path.as_str()) {
+            format!("context{}", found.path.trim_end_matches('.'))
+        } else {
+            found.path.clone()
+        };
+        self.files.insert(source.clone(), found.path.clone());
+        // Git keeps only the executable bit, so any mode but the plainest is written down.
+        let own_mode =
+            (!found.is_folder && found.mode & 0o755 != 0o644).then(|| format!("{:04o}", found.mode & 0o755));
+        let file =
+            File { source: Some(source), path, mode: template.mode.clone().or(own_mode), ..template.clone() };
+        if unpacks {
+            let (staged, folder) = (self.stage(file.clone()), quote::shell(&file.path));
+            self.draft
+                .add_root_step(format!("mkdir -p {folder} && tar -xf {staged} -C {folder} && rm {staged}"));
+        } else {
+            self.place(file, found.is_folder);
+        }
+    }
+
+    fn place(&mut self, file: File, is_folder: bool) {
+        let is_free = if is_folder {
+            !self.draft.is_touched(Kind::Files, &file.path) && !file.path.starts_with("/etc/apt")
+        } else {
+            self.draft.admits_path(Kind::Files, &file.path)
+        };
+        // An owner that a later step makes is not there yet when the files are copied.
+        let has_owner = file.owner.is_none()
+            || !self.draft.has_step_after(Kind::Files, &["useradd", "adduser", "usermod", "groupadd"]);
+        if is_free && has_owner {
+            return self.draft.add_file(file);
+        }
+        let (staged, path) = (self.stage(File { owner: None, ..file.clone() }), quote::shell(&file.path));
+        let chown = file
+            .owner
+            .iter()
+            .map(|owner| format!("chown -R {} {staged} && ", quote::owner(owner)))
+            .collect::<String>();
+        self.draft.add_root_step(match is_folder {
+            true => format!("{chown}mkdir -p {path} && cp -a {staged}/. {path} && rm -r {staged}"),
+            false => format!("{chown}mkdir -p \"$(dirname {path})\" && mv {staged} {path}"),
+        });
+    }
+
+    fn stage(&mut self, file: File) -> String {
+        let path = format!("{STAGING}-{}", self.draft.manifest.files.len());
+        self.draft.add_file(File { path: path.clone(), ..file });
+        path
+    }
+
+    /// For the kinds that have no `owner` and `mode` of their own.
+    fn adjust(&mut self, path: &str, template: &File) {
+        let chown = template
+            .owner
+            .iter()
+            .map(|owner| format!("chown -R {} {}", quote::owner(owner), quote::shell(path)));
+        let chmod = template
+            .mode
+            .iter()
+            .map(|mode| format!("chmod -R {} {}", quote::shell(mode), quote::shell(path)));
+        chown.chain(chmod).for_each(|command| self.draft.add_root_step(command));
+    }
+}

@@ -1,0 +1,143 @@
+//! The manifest under construction, and the rules that keep its order true to the Dockerfile's.
+//!
+//! A step goes after every kind that has an entry so far. An entry of an earlier kind then lands
+//! ahead of that step, which is allowed only if the step has nothing to do with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use crate::manifest::{EnvValue, File, Kind, Manifest, Step};
+use crate::render::quote;
+
+/// In a step, each of these means that it may have done anything.
+const OPAQUE: [&str; 7] = ["| sh", "| bash", "|sh", "|bash", ".sh", "bash -", "sh -c"];
+
+#[derive(Default)]
+pub struct Draft {
+    pub manifest: Manifest,
+    pub user: Option<String>,
+    pub workdir: Option<String>,
+    pub shell: Vec<String>,
+    /// Working folders that nothing has made yet.
+    pub unmade: BTreeSet<String>,
+    /// The latest kind that has an entry.
+    reached: Option<Kind>,
+    /// For each step, the variables that it saw, as words of shell.
+    seen_by_step: Vec<BTreeMap<String, String>>,
+    record: Vec<String>,
+}
+
+impl Draft {
+    pub fn is_root(&self) -> bool {
+        self.user.as_deref().is_none_or(|user| matches!(user.split(':').next(), Some("root" | "0")))
+    }
+
+    pub fn record(&mut self, what: &str) {
+        if !self.record.iter().any(|earlier| earlier == what) {
+            self.record.push(what.to_owned());
+        }
+    }
+
+    pub fn take_record(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.record)
+    }
+
+    /// Notes that an entry of this kind was added.
+    pub fn reach(&mut self, kind: Kind) {
+        self.reached = self.reached.max(Some(kind));
+        self.record(crate::json::value(&kind).as_str().unwrap_or_default());
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.reached <= Some(Kind::Remove) && self.manifest.steps.is_empty()
+    }
+
+    /// Whether a package or a user may be declared now. `related` are words that tie a step to it.
+    pub fn admits(&self, kind: Kind, related: &[&str]) -> bool {
+        !self.has_step_after(kind, related) && !self.has_step_after(kind, &OPAQUE)
+    }
+
+    pub fn has_step_after(&self, kind: Kind, words: &[&str]) -> bool {
+        self.steps_after(kind).any(|run| words.iter().any(|word| run.contains(word)))
+    }
+
+    /// Whether something may be put at `path` now.
+    pub fn admits_path(&self, kind: Kind, path: &str) -> bool {
+        let is_taken = self.manifest.entries().iter().any(|(_, name)| name == path)
+            || self.manifest.binaries.iter().any(|binary| binary.path() == path);
+        // apt reads these, so the packages that follow would have to wait for them.
+        let configures_apt = ["/etc/apt", "/etc/dpkg", "/usr/share/keyrings"]
+            .iter()
+            .any(|folder| Path::new(path).starts_with(folder));
+        !is_taken && !configures_apt && !self.is_touched(kind, path)
+    }
+
+    /// Whether a step that would follow the kind names the path, a folder above it or something in it.
+    pub fn is_touched(&self, kind: Kind, path: &str) -> bool {
+        let words = self
+            .steps_after(kind)
+            .flat_map(|run| run.split(|c: char| c.is_whitespace() || "\"';=:>".contains(c)));
+        let mut paths =
+            words.map(|word| word.trim_end_matches(['*', '/'])).filter(|word| word.starts_with('/'));
+        paths.any(|named| Path::new(path).starts_with(named) || Path::new(named).starts_with(path))
+    }
+
+    pub fn add_file(&mut self, file: File) {
+        self.unmade.retain(|folder| !Path::new(&file.path).starts_with(folder));
+        self.manifest.files.push(file);
+        self.reach(Kind::Files);
+    }
+
+    /// A command as the current user, in the current folder and shell.
+    pub fn add_step(&mut self, run: &str, allow: BTreeMap<String, String>, seen: BTreeMap<String, String>) {
+        let mut run = run.to_owned();
+        if let Some(folder) = self.workdir.clone().filter(|folder| folder != "/") {
+            let quoted = quote::shell(&folder);
+            if self.unmade.remove(&folder) {
+                let owner = self
+                    .user
+                    .as_deref()
+                    .filter(|_| !self.is_root())
+                    .map(|user| format!(" && chown {} {quoted}", quote::shell(user)));
+                self.add_root_step(format!(
+                    "test -d {quoted} || {{ mkdir -p {quoted}{}; }}",
+                    owner.unwrap_or_default()
+                ));
+            }
+            run = format!("cd {quoted} || exit; {run}");
+        }
+        let user = self.user.clone().filter(|_| !self.is_root());
+        self.push(Step { run, user, shell: self.shell.clone(), allow, ..Step::default() }, seen);
+    }
+
+    pub fn add_root_step(&mut self, run: String) {
+        self.push(Step { run, ..Step::default() }, BTreeMap::new());
+    }
+
+    fn push(&mut self, step: Step, seen: BTreeMap<String, String>) {
+        self.manifest.steps.push(Step { after: self.reached.unwrap_or(Kind::Env), ..step });
+        self.seen_by_step.push(seen);
+        self.record("steps");
+    }
+
+    pub fn finish(mut self) -> Manifest {
+        // `env` is set once, at the top, so a step that saw another value sets that itself.
+        for (step, seen) in self.manifest.steps.iter_mut().zip(self.seen_by_step) {
+            let differs = |(name, value): &(String, String)| !matches!(self.manifest.env.get(name), Some(EnvValue::Literal(last)) if quote::shell(last) == *value);
+            let settings: Vec<String> =
+                seen.into_iter().filter(differs).map(|(name, value)| format!("{name}={value}")).collect();
+            if !settings.is_empty() {
+                step.run = format!("export {}; {}", settings.join(" "), step.run);
+            }
+        }
+        let folders = self.unmade.into_iter().filter(|folder| Some(folder) != self.workdir.as_ref());
+        self.manifest.files.extend(folders.map(|path| File { path, ..File::default() }));
+        self.manifest.config.user = self.user;
+        self.manifest.config.workdir = self.workdir;
+        self.manifest
+    }
+
+    fn steps_after(&self, kind: Kind) -> impl Iterator<Item = &str> {
+        self.manifest.steps.iter().filter(move |step| step.after >= kind).map(|step| step.run.as_str())
+    }
+}

@@ -1,0 +1,206 @@
+//! A hand-written Dockerfile, carried over into a manifest.
+//!
+//! Instructions are taken in order. Each becomes declared entries where that builds the same
+//! thing, and otherwise a step. [`draft`] knows when an entry may move ahead of earlier steps.
+
+mod copy;
+mod downloads;
+mod draft;
+mod lift;
+mod run;
+mod settings;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::dockerfile::scope::Scope;
+use crate::dockerfile::{self, Instruction, Text};
+use crate::manifest::Manifest;
+use crate::source::Source;
+use draft::Draft;
+
+/// The Dockerfile's build context. Importing reaches the disk only through this.
+pub trait BuildContext {
+    /// What a source of `COPY`, which may be a pattern, names.
+    fn find(&self, pattern: &str) -> Vec<ContextFile>;
+}
+
+pub struct ContextFile {
+    /// Relative to the context; `.` for all of it.
+    pub path: String,
+    pub is_folder: bool,
+    pub mode: u32,
+}
+
+#[derive(Debug)]
+pub struct Imported {
+    pub manifest: Manifest,
+    /// What the class's folder needs: each new `source`, and the path in the context that it is.
+    pub files: BTreeMap<String, String>,
+    pub fates: Vec<Fate>,
+    /// The findings are what could not be carried over.
+    pub verdict: Verdict,
+}
+
+/// Where one instruction went.
+#[derive(Debug, Serialize)]
+pub struct Fate {
+    pub line: usize,
+    pub instruction: String,
+    pub became: Vec<String>,
+}
+
+struct Importer<'a> {
+    source: &'a Source,
+    context: &'a dyn BuildContext,
+    scope: Scope,
+    /// The stages that have ended: by name and by number, the image that each is, if it added nothing.
+    stages: BTreeMap<String, Option<String>>,
+    draft: Draft,
+    files: BTreeMap<String, String>,
+    verdict: Verdict,
+}
+
+pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
+    let file = dockerfile::parse(source)?;
+    let kept = kept_stages(&file);
+    if kept.is_empty() {
+        return Err(Diagnostic::new(Code::Syntax, "there is no `FROM`")
+            .at(source.locate(0..0))
+            .hint("name a Dockerfile")
+            .invalid());
+    }
+    let (stages, draft, files, verdict) = Default::default();
+    let mut importer =
+        Importer { source, context, scope: Scope::new(file.escape), stages, draft, files, verdict };
+    let (mut fates, mut stage) = (Vec::new(), None::<usize>);
+    for (index, instruction) in file.instructions.iter().enumerate() {
+        if instruction.keyword == "FROM" {
+            stage = Some(stage.map_or(0, |stage| stage + 1));
+            importer.note_stage(
+                instruction,
+                stage.unwrap_or(0),
+                file.instructions.get(index + 1).is_none_or(|next| next.keyword == "FROM"),
+            );
+        }
+        match stage {
+            Some(stage) if !kept.contains(&stage) => importer.draft.record("another stage"),
+            _ => importer.instruction(instruction),
+        }
+        importer.scope.apply(instruction);
+        let words = format!("{} {}", instruction.keyword, instruction.arguments);
+        let words = format!("{:.60}", words.split_whitespace().collect::<Vec<_>>().join(" "));
+        fates.push(Fate {
+            line: source.line_of(instruction.span.start),
+            instruction: words,
+            became: importer.draft.take_record(),
+        });
+    }
+    let Importer { draft, files, verdict, .. } = importer;
+    Ok(Imported { manifest: draft.finish(), files, fates, verdict })
+}
+
+/// The last stage, and those that it is built on.
+fn kept_stages(file: &dockerfile::Dockerfile) -> Vec<usize> {
+    let (mut scope, mut stages) = (Scope::new(file.escape), Vec::new());
+    for instruction in &file.instructions {
+        stages.extend((instruction.keyword == "FROM").then(|| scope.from(instruction)));
+        scope.apply(instruction);
+    }
+    let parent = |stage: &usize| {
+        stages[..*stage]
+            .iter()
+            .rposition(|other| other.name == Some(stages[*stage].image.text.to_lowercase()))
+    };
+    std::iter::successors(stages.len().checked_sub(1), parent).collect()
+}
+
+impl Importer<'_> {
+    fn instruction(&mut self, instruction: &Instruction) {
+        match instruction.keyword {
+            _ if instruction.is_onbuild => {
+                self.leave_out(instruction, "`ONBUILD` acts only on images that are built on this one")
+            }
+            "FROM" => self.from(instruction),
+            "ARG" => self.draft.record("its value, where it is used"),
+            "RUN" => self.run(instruction),
+            "COPY" | "ADD" => self.copy(instruction),
+            _ => self.setting(instruction),
+        }
+    }
+
+    fn note_stage(&mut self, from: &Instruction, number: usize, is_empty: bool) {
+        let stage = self.scope.from(from);
+        let image = self
+            .stages
+            .get(&stage.image.text.to_lowercase())
+            .cloned()
+            .unwrap_or(Some(stage.image.text))
+            .filter(|_| is_empty);
+        self.stages
+            .extend(stage.name.into_iter().chain([number.to_string()]).map(|name| (name, image.clone())));
+    }
+
+    fn from(&mut self, instruction: &Instruction) {
+        if !self.draft.manifest.from.is_empty() {
+            return self.draft.record("joined to the stage that it builds on");
+        }
+        let image = self.scope.from(instruction).image;
+        if image.is_partial {
+            self.gap(
+                instruction,
+                format!("the base `{}` depends on a build argument with no default", image.text),
+                "write the image in `from`",
+            );
+        }
+        let platform = instruction.flag("platform").map(|platform| self.scope.expand_global(platform));
+        self.draft.manifest.platform =
+            platform.filter(|platform| !platform.is_partial).map(|platform| platform.text);
+        self.draft.manifest.from = image.text;
+        self.draft.record("from");
+    }
+
+    /// The text with its variables filled in. One that only the base sets is a gap.
+    fn known(&mut self, instruction: &Instruction, text: &Text) -> String {
+        let word = self.scope.expand(text);
+        if word.is_partial {
+            self.gap(
+                instruction,
+                format!("`{}` depends on a value from outside the Dockerfile", word.text),
+                "write the value out in the manifest",
+            );
+        }
+        word.text
+    }
+
+    fn gap(&mut self, instruction: &Instruction, message: String, hint: &str) {
+        self.draft.record("gap");
+        self.verdict.findings.push(
+            Diagnostic::new(Code::NotImported, message)
+                .at(self.source.locate(instruction.span.clone()))
+                .hint(hint),
+        );
+    }
+
+    fn leave_out(&mut self, instruction: &Instruction, why: &str) {
+        self.draft.record("left out");
+        let note = Diagnostic::new(Code::NotImported, format!("left out: {why}"))
+            .at(self.source.locate(instruction.span.clone()));
+        self.verdict.notes.push(note.hint("check that the image can do without it"));
+    }
+}
+
+/// `path` as seen from the folder `base`, with no `.`, `..` or slash at the end.
+fn absolute(base: &str, path: &str) -> String {
+    format!(
+        "/{}",
+        crate::paths::clean_path(
+            format!("{}/{path}", if path.starts_with('/') { "" } else { base }).as_bytes()
+        )
+    )
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,120 @@
+//! Instructions that set something and install nothing.
+
+use super::{Importer, absolute};
+use crate::dockerfile::{Instruction, Value, Word};
+use crate::manifest::{EnvValue, Port};
+
+impl Importer<'_> {
+    pub(super) fn setting(&mut self, instruction: &Instruction) {
+        let arguments = &instruction.arguments;
+        let exec_form = || {
+            arguments.json_strings().map(|words| words.iter().map(ToString::to_string).collect::<Vec<_>>())
+        };
+        match instruction.keyword {
+            "ENV" => {
+                for (name, value) in self.scope.pairs(instruction) {
+                    self.env(instruction, name, &value.unwrap_or_default());
+                }
+                return self.draft.record("env");
+            }
+            "LABEL" => {
+                let pairs = self
+                    .scope
+                    .pairs(instruction)
+                    .into_iter()
+                    .filter(|(name, _)| !name.starts_with("sandcast."));
+                let labels: Vec<_> = pairs
+                    .map(|(name, value)| (name, self.without_unset(&value.unwrap_or_default())))
+                    .collect();
+                self.draft.manifest.config.labels.extend(labels);
+            }
+            "MAINTAINER" => {
+                drop(self.draft.manifest.config.labels.insert("maintainer".into(), arguments.to_string()))
+            }
+            "USER" => self.draft.user = Some(self.known(instruction, arguments)),
+            "WORKDIR" => {
+                let path = self.known(instruction, arguments);
+                let folder = absolute(self.draft.workdir.as_deref().unwrap_or("/"), &path);
+                let manifest = &self.draft.manifest;
+                let is_made =
+                    manifest.files.iter().any(|file| std::path::Path::new(&file.path).starts_with(&folder))
+                        || manifest.users.iter().any(|user| user.home() == folder);
+                self.draft.unmade.extend(
+                    (!is_made && !["/", "/tmp", "/root"].contains(&folder.as_str())).then(|| folder.clone()),
+                );
+                self.draft.workdir = Some(folder);
+            }
+            "SHELL" => {
+                self.draft.shell = exec_form().unwrap_or_default();
+                return self.draft.record("the shell of later steps");
+            }
+            "EXPOSE" | "VOLUME" => {
+                let words: Vec<String> =
+                    instruction.list().iter().map(|word| self.known(instruction, word)).collect();
+                let config = &mut self.draft.manifest.config;
+                match instruction.keyword {
+                    "EXPOSE" => config.expose.extend(
+                        words
+                            .iter()
+                            .flat_map(|ports| ports.split(' '))
+                            .map(|port| port.parse().map_or(Port::Text(port.to_lowercase()), Port::Number)),
+                    ),
+                    _ => config.volumes.extend(words),
+                }
+            }
+            "ENTRYPOINT" | "CMD" => {
+                let shell = if self.draft.shell.is_empty() {
+                    vec!["/bin/sh".into(), "-c".into()]
+                } else {
+                    self.draft.shell.clone()
+                };
+                let words =
+                    Some(exec_form().unwrap_or_else(|| [shell, vec![arguments.to_string()]].concat()));
+                let config = &mut self.draft.manifest.config;
+                *if instruction.keyword == "CMD" { &mut config.cmd } else { &mut config.entrypoint } = words;
+            }
+            keyword => {
+                return self.leave_out(
+                    instruction,
+                    &format!("a manifest has no `{keyword}`; set it where the container is started"),
+                );
+            }
+        }
+        self.draft.record("config");
+    }
+
+    /// The scope has worked every earlier `ENV` into the value, so only the base's part is unknown.
+    fn env(&mut self, instruction: &Instruction, name: String, value: &Word) {
+        let (text, own) = (self.without_unset(value), format!("${{{name}}}"));
+        let side = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        let entry = match text.split_once(&own).filter(|_| value.is_partial) {
+            Some(("", "")) => return,
+            Some((before, after))
+                if (before.is_empty() || before.ends_with(':'))
+                    && (after.is_empty() || after.starts_with(':')) =>
+            {
+                EnvValue::Extend {
+                    prepend: side(before.trim_end_matches(':')),
+                    append: side(after.trim_start_matches(':')),
+                }
+            }
+            _ => EnvValue::Literal(text.clone()),
+        };
+        let rest = if let EnvValue::Literal(_) = entry { text.clone() } else { text.replacen(&own, "", 1) };
+        if value.is_partial && rest.contains("${") {
+            self.gap(
+                instruction,
+                format!("`{name}` is `{text}`, which depends on a variable of the base"),
+                "write the value out in `env`, where text is literal",
+            );
+        }
+        self.draft.manifest.env.insert(name, entry);
+    }
+
+    /// An argument with no default is empty in a build that is given none.
+    fn without_unset(&self, word: &Word) -> String {
+        let unset =
+            self.scope.variables.iter().filter(|(_, value)| word.is_partial && **value == Value::Unset);
+        unset.fold(word.text.clone(), |text, (name, _)| text.replace(&format!("${{{name}}}"), ""))
+    }
+}

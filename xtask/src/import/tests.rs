@@ -1,0 +1,178 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+struct Anything;
+
+impl BuildContext for Anything {
+    fn find(&self, pattern: &str) -> Vec<ContextFile> {
+        vec![ContextFile { path: pattern.to_owned(), is_folder: !pattern.contains('.'), mode: 0o644 }]
+    }
+}
+
+/// The manifest of `FROM a:1` and these instructions, without its `from`.
+#[track_caller]
+fn check(instructions: &str, mut expected: Value) {
+    let imported =
+        import(&Source::new("Dockerfile", &format!("FROM a:1\n{instructions}")), &Anything).unwrap();
+    expected["from"] = "a:1".into();
+    assert_eq!(crate::json::value(&imported.manifest), expected);
+    assert!(imported.fates.iter().all(|fate| !fate.became.is_empty()), "{:?}", imported.fates);
+}
+
+#[test]
+fn what_never_runs_is_not_listed() {
+    check(
+        "RUN true # skip \\\n && npm i -g demo@1.2.3\n",
+        json!({ "steps": [{ "run": "true # skip  && npm i -g demo@1.2.3", "after": "env" }] }),
+    );
+    for conditional in [
+        "test -e /a && npm i -g a@1.0.0",
+        "npm i -g a@1.0.0 || true",
+        "if b; then npm i -g a@1.0.0; fi",
+        "! npm i -g a@1.0.0",
+    ] {
+        check(&format!("RUN {conditional}"), json!({ "steps": [{ "run": conditional, "after": "env" }] }));
+    }
+}
+
+#[test]
+fn an_option_that_no_entry_has_keeps_the_command_whole() {
+    let run = "npm i -g --registry https://r.test demo@1.2.3 && pip install -i https://p.test demo==1.2";
+    check(&format!("RUN {run}"), json!({ "steps": [{ "run": run, "after": "env" }] }));
+}
+
+#[test]
+fn a_run_is_cut_around_what_is_lifted() {
+    check(
+        "ARG V=1.4.0\r\nRUN set -eu; cd /opt; apt-get update && apt-get install -y git \\ \r\n && make $V && pip install 'a[x,y]'==$V && make clean",
+        json!({
+            "apt": ["git"],
+            "recommends": ["git"],
+            "pip": ["a[x,y]==1.4.0"],
+            "steps": [{ "run": "export V=1.4.0; set -eu; cd /opt; make $V", "after": "apt" }, { "run": "set -eu; cd /opt; make clean" }],
+        }),
+    );
+}
+
+#[test]
+fn an_entry_does_not_overtake_a_step_that_it_needs() {
+    check(
+        "RUN apt-get install --no-install-recommends a\nRUN add-apt-repository b\nRUN apt-get update && apt-get install c",
+        json!({
+            "apt": ["a"],
+            "steps": [
+                { "run": "add-apt-repository b", "after": "apt" },
+                { "run": "trap 'rm -rf /var/lib/apt/lists/*' EXIT; apt-get update; apt-get install c", "after": "apt" },
+            ],
+        }),
+    );
+    check(
+        "COPY a.txt /a\nRUN rm -rf /etc/b\nCOPY b.txt /etc/b/\nCOPY c.txt /c",
+        json!({
+            "files": [{ "source": "a.txt", "path": "/a" }, { "source": "b.txt", "path": "/tmp/imported-1" }, { "source": "c.txt", "path": "/c" }],
+            "steps": [
+                { "run": "rm -rf /etc/b", "after": "files" },
+                { "run": "mkdir -p \"$(dirname /etc/b/b.txt)\" && mv /tmp/imported-1 /etc/b/b.txt", "after": "files" },
+            ],
+        }),
+    );
+}
+
+#[test]
+fn a_step_keeps_the_value_that_it_saw() {
+    check(
+        "ENV A=1 PATH=/a:$PATH\nRUN use $A\nENV A=2 PATH=${PATH}:/b",
+        json!({ "env": { "A": "2", "PATH": { "prepend": "/a", "append": "/b" } }, "steps": [{ "run": "export A=1; use $A", "after": "env" }] }),
+    );
+}
+
+#[test]
+fn downloads_become_entries() {
+    let sum = "a".repeat(64);
+    check(
+        &format!(
+            "RUN curl -Lo /tmp/t.tgz https://x.test/act_1.tar.gz && echo '{sum} /tmp/t.tgz' | sha256sum -c && tar xzf /tmp/t.tgz -C /usr/bin act && rm /tmp/t.tgz\n\
+             RUN install -d /etc/apt/keyrings && curl https://x.test/k | gpg --dearmor -o /etc/apt/keyrings/k.gpg \\\n\
+             && echo \"deb [arch=$(dpkg --print-architecture) signed-by=/etc/apt/keyrings/k.gpg] https://x.test s main\" | tee /etc/apt/sources.list.d/x.list"
+        ),
+        json!({
+            "binaries": [{ "name": "act", "url": "https://x.test/act_1.tar.gz", "sha256": sum, "member": "act", "path": "/usr/bin/act" }],
+            "aptSources": [{ "name": "x", "keyring": "https://x.test/k", "sha256": "", "source": "deb https://x.test s main" }],
+        }),
+    );
+}
+
+#[test]
+fn only_a_stage_that_builds_is_a_gap() {
+    let text = "FROM uv:1 AS uv\nFROM go:1 AS build\nRUN make\nFROM a:1 AS base\nENV A=1\nFROM base\nCOPY --from=uv /uv /bin/\nCOPY --from=build /out /out\n";
+    let imported = import(&Source::new("Dockerfile", text), &Anything).unwrap();
+    let expected = json!({ "from": "a:1", "env": { "A": "1" }, "copies": [{ "image": "uv:1", "source": "/uv", "path": "/bin/" }] });
+    assert_eq!(crate::json::value(&imported.manifest), expected);
+    assert_eq!(
+        imported.verdict.findings.iter().map(|gap| gap.location.as_ref().unwrap().line).collect::<Vec<_>>(),
+        [8]
+    );
+}
+
+const PIECES: &[&str] = &[
+    "\nRUN ",
+    "\nCOPY ",
+    "\nADD ",
+    "\nENV ",
+    "\nUSER ",
+    "\nWORKDIR ",
+    "\nFROM ",
+    " ",
+    " ",
+    " && ",
+    "; ",
+    " | ",
+    " || ",
+    "(",
+    ")",
+    "'",
+    "\"",
+    "$",
+    "$(",
+    " > ",
+    "<<E",
+    "\nE\n",
+    "#",
+    "=",
+    "é",
+    "/a",
+    "a.deb",
+    "-",
+    " -o ",
+    " -m ",
+    "https://x.test/a ",
+    "curl ",
+    "tar ",
+    "unzip ",
+    "dpkg ",
+    "mv ",
+    "cd ",
+    "chmod +x ",
+    "chown ",
+    "ln -s ",
+    "echo ",
+    "sudo ",
+    "python ",
+    "useradd ",
+    "apt install ",
+    "pip install ",
+];
+
+proptest! {
+    #![proptest_config(crate::seeded(4000))]
+
+    #[test]
+    fn any_text_is_imported_without_a_panic(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..25)) {
+        let source = Source::new("Dockerfile", &format!("FROM a:1\nRUN {}", pieces.concat()));
+        if let Ok(imported) = import(&source, &Anything) {
+            prop_assert_eq!(imported.fates.len(), dockerfile::parse(&source).unwrap().instructions.len());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Asking the outside world for an exact version, a checksum or a digest.
+//! npm and pip are asked themselves, so that their own mirrors and credentials apply.
+
+use std::io::Read;
+use std::str::FromStr;
+
+use pep440_rs::{Version, VersionSpecifiers};
+use serde_json::Value;
+
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::host::process::Command;
+use crate::host::terminal;
+use crate::image::{decompressed, parse_reference};
+use crate::manifest::{EnvValue, Format, Manifest};
+use crate::oci::Hashing;
+use crate::registry::{Repository, http};
+use crate::requirement::{Requirement, split_npm};
+
+const MAX_LISTED_MEMBERS: usize = 10_000;
+
+/// `name@version` for a name, a tag or a range.
+pub fn npm(spec: &str, manifest: &Manifest) -> Result<String> {
+    let name = match Requirement::npm(spec) {
+        Requirement::Exact { .. } => return Ok(spec.to_owned()),
+        Requirement::Floating { name } => name,
+        _ => return Err(not_from_registry(spec)),
+    };
+    let wanted = format!("{name}@{}", split_npm(spec).1.unwrap_or("latest"));
+    let output =
+        with_mirrors(Command::new("npm", ["view", "--json", "--", &wanted, "version"]), manifest).output()?;
+    let answer: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
+    let versions = answer.as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice);
+    let newest = versions.iter().filter_map(|version| semver::Version::parse(version.as_str()?).ok()).max();
+    newest
+        .map(|version| format!("{name}@{version}"))
+        .ok_or_else(|| unresolved(spec, answer["error"]["summary"].as_str().unwrap_or(output.last_words())))
+}
+
+/// `name[extras]==version`: the newest release that the requirement allows. No code of the package runs.
+pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
+    let name = match Requirement::pip(spec) {
+        Requirement::Exact { .. } => return Ok(spec.to_owned()),
+        Requirement::Floating { name } => name,
+        _ => return Err(not_from_registry(spec)),
+    };
+    let (requirement, marker) = spec.split_at(spec.find(';').unwrap_or(spec.len()));
+    let (head, range) =
+        requirement.split_at(requirement.find(['=', '<', '>', '~', '!']).unwrap_or(requirement.len()));
+    let range = VersionSpecifiers::from_str(range).map_err(|_| not_from_registry(spec))?;
+    // This machine's Python is not the image's.
+    let arguments =
+        ["-m", "pip", "index", "versions", "--ignore-requires-python", "--disable-pip-version-check", name];
+    let output = with_mirrors(Command::new("python3", arguments), manifest).output()?;
+    let listed =
+        output.stdout.lines().find_map(|line| line.strip_prefix("Available versions: ")).unwrap_or_default();
+    let newest = listed
+        .split(", ")
+        .filter_map(|version| Version::from_str(version).ok())
+        .filter(|version| range.contains(version))
+        .max();
+    let why = if output.succeeded { "no release matches" } else { output.last_words() };
+    newest.map(|version| format!("{}=={version}{marker}", head.trim())).ok_or_else(|| unresolved(spec, why))
+}
+
+/// The reference with the digest that it has now.
+pub fn image(text: &str) -> Result<String> {
+    let mut reference = parse_reference(text)?;
+    reference.digest = Some(Repository::new(&reference).manifest(reference.selector())?.digest);
+    Ok(reference.to_string())
+}
+
+pub struct Download {
+    pub sha256: String,
+    /// Of a tar archive that could be read: its executable files.
+    pub programs: Vec<String>,
+}
+
+pub fn download(url: &str) -> Result<Download> {
+    terminal::progress("Fetching", url.split('?').next().unwrap_or(url));
+    let address = url::Url::parse(url)
+        .ok()
+        .filter(|address| address.scheme().starts_with("http") && address.username().is_empty());
+    let address = address.ok_or_else(|| {
+        Diagnostic::new(Code::Usage, "that is not an http URL without a credential")
+            .hint("write one that starts with `https://`")
+            .invalid()
+    })?;
+    let response =
+        http::agent(&address).get(url).config().max_redirects(10).http_status_as_error(true).build().call();
+    let mut body = Hashing::new(
+        response.map_err(|error| unresolved(url, &error.to_string()))?.into_body().into_reader(),
+    );
+    let programs = if Format::of(url) == Format::Tar { programs_in(&mut body) } else { Vec::new() };
+    Ok(Download {
+        sha256: body.drain().map_err(|error| unresolved(url, &error.to_string()))?.hex().to_owned(),
+        programs,
+    })
+}
+
+fn programs_in(archive: impl Read) -> Vec<String> {
+    let Ok(mut archive) = decompressed(archive).map(tar::Archive::new) else { return Vec::new() };
+    let members = archive
+        .entries()
+        .into_iter()
+        .flat_map(|entries| entries.raw(true))
+        .map_while(Result::ok)
+        .take(MAX_LISTED_MEMBERS);
+    let programs = members.filter(|member| {
+        member.header().entry_type().is_file() && member.header().mode().is_ok_and(|mode| mode & 0o100 != 0)
+    });
+    programs.map(|member| String::from_utf8_lossy(&member.path_bytes()).into_owned()).collect()
+}
+
+/// The build will use the manifest's own mirrors, so the question goes there too.
+fn with_mirrors(command: Command, manifest: &Manifest) -> Command {
+    let is_mirror = |name: &str| {
+        ["npm_config_registry", "pip_index_url", "pip_extra_index_url"]
+            .contains(&name.to_lowercase().as_str())
+    };
+    manifest.env.iter().fold(command, |command, (name, value)| match value {
+        EnvValue::Literal(url) if is_mirror(name) => command.with(|run| run.env(name, url)),
+        _ => command,
+    })
+}
+
+fn not_from_registry(spec: &str) -> Failure {
+    Diagnostic::new(Code::Usage, format!("`{spec}` is not a package of a registry"))
+        .hint("give a name, perhaps with a range; anything else goes in `steps`")
+        .invalid()
+}
+
+fn unresolved(what: &str, why: &str) -> Failure {
+    Diagnostic::new(Code::Unresolved, format!("cannot resolve `{what}`: {why}"))
+        .hint("check the name and the network")
+        .outside()
+}

@@ -1,23 +1,27 @@
 //! A read-only registry on loopback that holds one image at a time, and counts what it serves.
+//!
+//! It reads the socket itself because the engine tries TLS first. An HTTP library waits for that
+//! greeting's line to end, and the engine's ten-second timeout would be part of every sample.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use tiny_http::{Header, Request, Response};
-
 use crate::diagnostic::Result;
-use crate::oci::Digest;
+use crate::image::Blob;
+use crate::oci::{Descriptor, Digest};
 use crate::publish::Parcel;
 
+const TLS_HANDSHAKE: u8 = 0x16;
+const MAX_REQUEST_BYTES: u64 = 1 << 16;
 const CHUNK_BYTES: usize = 1 << 16;
 /// How far the link may catch up after a sleep that took longer than was asked.
 const SLACK: Duration = Duration::from_millis(5);
 
 pub struct Server {
     pub host: String,
-    listener: Arc<tiny_http::Server>,
     shared: Shared,
 }
 
@@ -34,22 +38,14 @@ struct State {
 
 impl Server {
     pub fn start(bandwidth: Option<f64>) -> Result<Self> {
-        let listener = Arc::new(tiny_http::Server::http("127.0.0.1:0").map_err(io::Error::other)?);
-        let shared = Shared(Arc::new(Mutex::new(State {
-            offered: None,
-            served: HashMap::new(),
-            bandwidth,
-            link_free_at: Instant::now(),
-        })));
-        let server = Self {
-            host: listener.server_addr().to_string(),
-            listener: listener.clone(),
-            shared: shared.clone(),
-        };
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let state = State { offered: None, served: HashMap::new(), bandwidth, link_free_at: Instant::now() };
+        let shared = Shared(Arc::new(Mutex::new(state)));
+        let server = Self { host: listener.local_addr()?.to_string(), shared: shared.clone() };
         std::thread::spawn(move || {
-            for request in listener.incoming_requests() {
+            for connection in listener.incoming().flatten() {
                 let shared = shared.clone();
-                std::thread::spawn(move || answer(request, &shared));
+                std::thread::spawn(move || answer(&connection, &shared));
             }
         });
         Ok(server)
@@ -69,7 +65,6 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.shared.lock().offered = None;
-        self.listener.unblock();
     }
 }
 
@@ -79,12 +74,25 @@ impl Shared {
     }
 }
 
-fn answer(request: Request, shared: &Shared) -> io::Result<()> {
-    let (path, offered) = (request.url().to_owned(), shared.lock().offered.clone());
-    let Some(parcel) = offered.filter(|_| path != "/v2/") else {
-        return request.respond(Response::empty(200));
+fn answer(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
+    let mut request = BufReader::new(connection.take(MAX_REQUEST_BYTES));
+    if request.fill_buf()?.first() == Some(&TLS_HANDSHAKE) {
+        return Ok(());
+    }
+    let head: Vec<String> =
+        request.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let mut words = head.iter().take(1).flat_map(|line| line.split(' '));
+    let (method, path) = (words.next(), words.next().unwrap_or_default());
+    let mut reply = |status: &str, headers: &str| {
+        connection
+            .write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").as_bytes())
     };
-    let (descriptor, content) = match parcel
+
+    let offered = shared.lock().offered.clone();
+    let Some(parcel) = offered.filter(|_| path != "/v2/") else {
+        return reply("200 OK", "Content-Length: 0");
+    };
+    let (found, content): (Descriptor, Blob) = match parcel
         .manifest
         .parsed
         .blobs()
@@ -92,24 +100,22 @@ fn answer(request: Request, shared: &Shared) -> io::Result<()> {
     {
         Some(blob) => (blob.clone(), parcel.store.blob(blob)?),
         None if path.contains("/manifests/") => {
-            (parcel.manifest.descriptor(), Box::new(io::Cursor::new(parcel.manifest.bytes.clone())) as _)
+            (parcel.manifest.descriptor(), Box::new(io::Cursor::new(parcel.manifest.bytes.clone())))
         }
-        None => return request.respond(Response::empty(404)),
+        None => return reply("404 Not Found", "Content-Length: 0"),
     };
-    let headers = [
-        ("Content-Type", descriptor.media_type.as_str()),
-        ("Docker-Content-Digest", descriptor.digest.as_str()),
-    ];
-    let headers =
-        headers.into_iter().filter_map(|(name, value)| Header::from_bytes(name, value).ok()).collect();
-    let metered = BufReader::with_capacity(
-        CHUNK_BYTES,
-        Metered { content, digest: descriptor.digest, shared: shared.clone() },
-    );
-    request.respond(
-        Response::new(200.into(), headers, metered, Some(descriptor.size as usize), None)
-            .with_chunked_threshold(usize::MAX),
-    )
+    let Descriptor { media_type, digest, size, .. } = found;
+    reply(
+        "200 OK",
+        &format!("Content-Type: {media_type}\r\nDocker-Content-Digest: {digest}\r\nContent-Length: {size}"),
+    )?;
+    if method == Some("GET") {
+        io::copy(
+            &mut BufReader::with_capacity(CHUNK_BYTES, Metered { content, digest, shared: shared.clone() }),
+            &mut connection,
+        )?;
+    }
+    Ok(())
 }
 
 struct Metered<R> {
@@ -131,5 +137,19 @@ impl<R: Read> Read for Metered<R> {
             std::thread::sleep(arrival.saturating_duration_since(Instant::now()));
         }
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tls_greeting_is_hung_up_on() {
+        let server = Server::start(None).unwrap();
+        let mut connection = TcpStream::connect(&server.host).unwrap();
+        connection.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        connection.write_all(&[TLS_HANDSHAKE, 3, 1]).unwrap();
+        assert_eq!(connection.read(&mut [0]).unwrap(), 0);
     }
 }

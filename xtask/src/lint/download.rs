@@ -27,6 +27,8 @@ pub struct Downloads {
     waiting: HashMap<String, Download>,
     /// The words written to each file in this stage, for when it turns out to be a list of sums.
     written: HashMap<String, HashSet<String>>,
+    /// The files that have begun to wait since the last `RUN` ended. Only these can be on a list of sums that is out of sight.
+    recent: Vec<String>,
     pub seen: Vec<Observation>,
 }
 
@@ -68,6 +70,7 @@ impl Downloads {
                 self.uses(pipeline, words);
             }
         }
+        self.recent.clear();
         self.clones(calls);
     }
 
@@ -140,7 +143,7 @@ impl Downloads {
         match () {
             () if list_was_fetched => self.vouch_from_network(),
             // A list from the build context, or one that a signature covered: its names are not in sight.
-            () if reads_list && listed.is_empty() => self.waiting.clear(),
+            () if reads_list && listed.is_empty() => drop(self.take_recent()),
             () if is_signature && covered == 0 => return false,
             () => {}
         }
@@ -191,13 +194,19 @@ impl Downloads {
     }
 
     fn wait(&mut self, file: &str, download: Download) {
+        self.recent.push(file_name(file).to_owned());
         if let Some(replaced) = self.waiting.insert(file_name(file).to_owned(), download) {
             self.report(replaced, "is never checked against a checksum");
         }
     }
 
     fn vouch_from_network(&mut self) {
-        self.seen.extend(std::mem::take(&mut self.waiting).into_values().map(vouched_by_network));
+        let vouched = self.take_recent();
+        self.seen.extend(vouched.into_iter().map(vouched_by_network));
+    }
+
+    fn take_recent(&mut self) -> Vec<Download> {
+        self.recent.drain(..).filter_map(|name| self.waiting.remove(&name)).collect()
     }
 
     fn report(&mut self, download: Download, what: &str) {

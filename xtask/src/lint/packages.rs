@@ -21,7 +21,10 @@ pub fn observe(call: &Call) -> Vec<Observation> {
         let text = &spec.text;
         let (certainty, message, hint) = match parse(text) {
             Requirement::Local if !spec.is_partial || text.starts_with(['.', '/']) => return None,
-            _ if spec.is_partial => return Some(Observation::unknown(rule, spec)),
+            // An argument that is empty by default is usually tested before it is used.
+            _ if spec.is_partial || text.ends_with(['@', '=']) => {
+                return Some(Observation::unknown(rule, spec));
+            }
             Requirement::Floating { .. } if is_constrained => (
                 Certainty::Unknown,
                 format!("`{text}` is pinned only if the constraints file pins it"),

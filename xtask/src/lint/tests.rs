@@ -68,6 +68,7 @@ fn variables() {
     check("FROM a:1 AS one\nENV V latest\nFROM one\nRUN npm i -g demo@${V}\n", "4:floating-npm");
     check("FROM a:1\nARG V\nRUN npm i -g demo@$V\n", "3:(unknown-pin)");
     check("FROM a:1\nARG V=v1.2.3 ALL=\"a b==1\"\nRUN pip install $ALL c==${V#v}\n", "3:floating-pip");
+    check("FROM a:1\nARG V=\"\"\nRUN if [ -n \"$V\" ]; then npm i -g demo@$V; fi\n", "3:(unknown-pin)");
     check_runs(&["V=1.2.3; npm i -g demo@$V", "export V=1.2 && pip install \"a==$V\""], "");
     check_runs(&["for p in a@1.0.0 b; do npm i -g \"$p\"; done"], "2:floating-npm");
     check_runs(
@@ -163,6 +164,10 @@ fn downloads() {
         "",
     );
     check_runs(&["curl -O https://x.test/a && curl https://x.test/sums | sha256sum -c"], "2:(unknown-pin)");
+    check(
+        "FROM a:1\nRUN curl -O https://x.test/key\nRUN curl -O https://x.test/a && sha256sum -c /list\n",
+        "2:unchecked-download",
+    );
     check_runs(&["git clone https://x.test/a.git"], "2:(floating-git)");
     check(
         "FROM a:1\nADD https://x.test/a /a\nADD --checksum=sha256:1 https://x.test/b /b\n",

@@ -8,7 +8,7 @@ use crate::oci::{ARCHITECTURES, Platform, Reference, is_sha256_hex};
 use crate::requirement::{Requirement, apt_name};
 
 /// A Dockerfile line holds 64 KiB and one shell argument 128 KiB; quoting can multiply a value.
-const MAX_VALUE_BYTES: usize = 12_000;
+const MAX_VALUE_BYTES: usize = 30_000;
 
 const EXEMPTABLE: [Code; 4] =
     [Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];

@@ -52,6 +52,9 @@ enum Command {
     Add(add::Add),
     Remove(remove::Remove),
     Import(import::Import),
+    Lock(lock::LockCommand),
+    Vendor(vendor::Vendor),
+    Reproduce(reproduce::Reproduce),
     /// Print shell completions
     #[command(
         after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
@@ -100,6 +103,9 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
         Command::Add(command) => command.run(context),
         Command::Remove(command) => command.run(context),
         Command::Import(command) => command.run(context),
+        Command::Lock(command) => command.run(context),
+        Command::Vendor(command) => command.run(context),
+        Command::Reproduce(command) => command.run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);

@@ -21,6 +21,8 @@ mod oci;
 
 mod requirement;
 
+mod lockfile;
+
 mod manifest;
 
 mod settings;
@@ -39,6 +41,8 @@ mod render;
 mod import;
 
 mod inventory;
+
+mod layers;
 
 mod attest;
 

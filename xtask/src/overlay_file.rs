@@ -1,4 +1,4 @@
-//! An overlay on disk: loading it, summing the files that it names, and gathering them for a build.
+//! An overlay on disk: loading it, and summing the files that it names.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -8,9 +8,8 @@ use std::sync::Arc;
 use walkdir::WalkDir;
 
 use crate::diagnostic::Result;
-use crate::host::files::Scratch;
+use crate::host::files::sha256_of;
 use crate::manifest::load::{self, Role};
-use crate::oci::Hashing;
 use crate::plan::overlay::{self, Content, Overlay};
 use crate::project::{Folder, OnDisk};
 use crate::source::Source;
@@ -26,23 +25,9 @@ pub fn load(root: &Folder, source: &Arc<Source>) -> Result<Overlay> {
     Ok(Overlay { hash: overlay::hash(written, &contents), entries, folder })
 }
 
-/// A build context with only what the overlay names: its folder may hold anything, secrets included.
-pub fn gather(overlay: &Overlay) -> Result<Scratch> {
-    let (scratch, manifest) = (Scratch::new()?, &overlay.entries.manifest);
-    let keyrings =
-        manifest.apt_sources.iter().filter(|source| !source.keyring_is_url()).map(|source| &source.keyring);
-    for source in manifest.files.iter().filter_map(|file| file.source.as_ref()).chain(keyrings) {
-        crate::host::files::copy_tree(&overlay.folder.join(source), &scratch.path.join(source))?;
-    }
-    Ok(scratch)
-}
-
 fn content(path: &Path) -> Result<Content> {
-    let sum = |file: &Path| {
-        Ok::<_, std::io::Error>(Hashing::new(fs_err::File::open(file)?).drain()?.hex().to_owned())
-    };
     if !path.is_dir() {
-        return Ok(Content::File(sum(path)?));
+        return Ok(Content::File(sha256_of(path)?));
     }
     let mut marks = BTreeMap::new();
     for entry in WalkDir::new(path).min_depth(1) {
@@ -51,9 +36,9 @@ fn content(path: &Path) -> Result<Content> {
             kind if kind.is_symlink() => format!("->{}", fs_err::read_link(entry.path())?.display()),
             kind if !kind.is_file() => continue,
             _ if fs_err::metadata(entry.path())?.permissions().mode() & 0o111 != 0 => {
-                format!("x{}", sum(entry.path())?)
+                format!("x{}", sha256_of(entry.path())?)
             }
-            _ => sum(entry.path())?,
+            _ => sha256_of(entry.path())?,
         };
         marks.insert(
             entry.path().strip_prefix(path).unwrap_or(entry.path()).to_string_lossy().into_owned(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
 use crate::document::did_you_mean;
 use crate::host::files;
+use crate::lockfile::Lock;
 use crate::manifest::Class;
 use crate::manifest::load::{self, Found, Role, Surroundings};
 use crate::render::generated::{self, Generated};
@@ -98,7 +99,13 @@ impl Project {
     /// Loads a manifest's text, which need not be on disk yet.
     pub fn load(&self, name: &str, source: &Arc<Source>) -> Result<Class> {
         let around = OnDisk { root: &self.root, context: self.context(name) };
-        load::load(name, Role::Class, source, &around).map(|(class, _)| class)
+        let (class, _) = load::load(name, Role::Class, source, &around)?;
+        let lock = self
+            .root
+            .join(Lock::path(name))
+            .exists()
+            .then(|| Lock::parse(&*self.root.read(&Lock::path(name))?));
+        Ok(Class { lock: lock.transpose()?, ..class })
     }
 
     pub fn manifest_path(&self, name: &str) -> Result<&str> {

@@ -76,7 +76,21 @@ pub struct Download {
 }
 
 pub fn download(url: &str) -> Result<Download> {
-    terminal::progress("Fetching", url.split('?').next().unwrap_or(url));
+    let mut body = Hashing::new(open(url)?);
+    let programs = if Format::of(url) == Format::Tar { programs_in(&mut body) } else { Vec::new() };
+    Ok(Download {
+        sha256: body.drain().map_err(|error| unresolved(url, &error.to_string()))?.hex().to_owned(),
+        programs,
+    })
+}
+
+pub fn bytes(url: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(url)?.read_to_end(&mut bytes).map_err(|error| unresolved(url, &error.to_string()))?;
+    Ok(bytes)
+}
+
+fn open(url: &str) -> Result<impl Read> {
     let address = url::Url::parse(url)
         .ok()
         .filter(|address| address.scheme().starts_with("http") && address.username().is_empty());
@@ -85,16 +99,10 @@ pub fn download(url: &str) -> Result<Download> {
             .hint("write one that starts with `https://`")
             .invalid()
     })?;
+    terminal::progress("Fetching", url.split('?').next().unwrap_or(url));
     let response =
         http::agent(&address).get(url).config().max_redirects(10).http_status_as_error(true).build().call();
-    let mut body = Hashing::new(
-        response.map_err(|error| unresolved(url, &error.to_string()))?.into_body().into_reader(),
-    );
-    let programs = if Format::of(url) == Format::Tar { programs_in(&mut body) } else { Vec::new() };
-    Ok(Download {
-        sha256: body.drain().map_err(|error| unresolved(url, &error.to_string()))?.hex().to_owned(),
-        programs,
-    })
+    Ok(response.map_err(|error| unresolved(url, &error.to_string()))?.into_body().into_reader())
 }
 
 fn programs_in(archive: impl Read) -> Vec<String> {

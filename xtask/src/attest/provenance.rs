@@ -14,7 +14,13 @@ pub struct Builder {
     pub repository: Option<String>,
 }
 
-pub fn provenance(target: &Reference, digest: &Digest, recipe: &Recipe, builder: &Builder) -> Value {
+pub fn provenance(
+    target: &Reference,
+    digest: &Digest,
+    recipe: &Recipe,
+    parent: Option<&Reference>,
+    builder: &Builder,
+) -> Value {
     let tag = target.tag.as_deref().unwrap_or_default();
     let source = without_nulls(json!({
         "name": "source",
@@ -26,7 +32,8 @@ pub fn provenance(target: &Reference, digest: &Digest, recipe: &Recipe, builder:
         .digest
         .as_ref()
         .map(|digest| json!({ "name": recipe.base.reference, "digest": { "sha256": digest.hex() } }));
-    let dependencies: Vec<Value> = std::iter::once(source).chain(base).collect();
+    let parent = parent.map(|parent| json!({ "name": "parent", "uri": format!("docker://{parent}"), "digest": { "sha256": parent.digest.as_ref().map(Digest::hex) } }));
+    let dependencies: Vec<Value> = std::iter::once(source).chain(base).chain(parent).collect();
     json!({
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{ "name": target.name, "digest": { "sha256": digest.hex() } }],

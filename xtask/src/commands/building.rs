@@ -1,6 +1,6 @@
 //! Building a class, for every command that does.
 
-use super::{Context, check};
+use super::{Context, check, locking};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::engine::{Build, Engine, EngineImage, Network, bootstrap};
 use crate::host::home::Home;
@@ -9,8 +9,11 @@ use crate::image::Image;
 use crate::manifest::Class;
 use crate::oci::{Platform, Reference, sha256_hex};
 use crate::project::Project;
+use crate::publish::{Clean, Packer, gzip};
 use crate::recipe::{Base, Recipe};
+use crate::registry::Repository;
 use crate::render;
+use crate::render::locked::Mode;
 
 #[derive(clap::Args, Default, Clone)]
 #[command(next_help_heading = "Build options")]
@@ -24,12 +27,38 @@ pub struct BuildOptions {
     /// Use no cached layer, so that apt sees today's packages
     #[arg(long)]
     pub fresh: bool,
+    /// Build a locked class from what `vendor` saved, with no network
+    #[arg(long, conflicts_with = "network")]
+    pub offline: bool,
 }
 
 pub struct Built {
     pub image: Image,
     pub base: Image,
     pub notes: Vec<Diagnostic>,
+}
+
+pub struct CleanBuild {
+    pub clean: Clean,
+    pub notes: Vec<Diagnostic>,
+    level: u32,
+    /// The base as its registry has it, if it has one that answers.
+    base: Option<Image>,
+}
+
+impl BuildOptions {
+    fn mode(&self) -> Mode {
+        if self.offline { Mode::Offline } else { Mode::Install }
+    }
+}
+
+impl CleanBuild {
+    /// A packer that keeps the base's own blobs, so that a node that has them need not pull them.
+    pub fn packer(&self) -> Result<Packer> {
+        let mut packer = Packer::new(self.level)?;
+        self.base.iter().for_each(|base| packer.reuse(base));
+        Ok(packer)
+    }
 }
 
 /// Builds a class under its own tag, unless its committed Dockerfile is not what it renders to.
@@ -48,11 +77,61 @@ pub fn build_checked(
 
 /// Builds a class, and leaves the image with no tag.
 pub fn build(context: &Context, project: &Project, class: &Class, options: &BuildOptions) -> Result<Built> {
+    let mut built = build_in(context, project, class, options, options.mode())?;
+    if options.offline {
+        // The vendored files went in as a layer, which would count against the size.
+        let engine = Engine::new();
+        let _remove = engine.remove_later(&built.image.id);
+        let parcel =
+            Clean::of(&built.image, built.base.config.rootfs.diff_ids.len())?.full(Packer::new(0)?)?;
+        built.image = Image::from_engine(&engine, &class.name, parcel.any_image()?.load_into(&engine)?);
+    }
+    Ok(built)
+}
+
+/// A build with no cache, normalised as it would be published.
+pub fn build_clean(
+    context: &Context,
+    project: &Project,
+    class: &Class,
+    options: &BuildOptions,
+) -> Result<CleanBuild> {
+    let Built { image, base, notes } =
+        build_in(context, project, class, &BuildOptions { fresh: true, ..options.clone() }, options.mode())?;
+    let _remove = Engine::new().remove_later(&image.id);
+    let clean = Clean::of(&image, base.config.rootfs.diff_ids.len())?;
+    let in_registry = Reference::parse(&base.name)
+        .filter(|_| base.digest != base.id && !options.offline)
+        .and_then(|reference| {
+            let pinned = locking::pin(&base.name, &Engine::new().image(base.id.as_str()).ok()?);
+            (!pinned.is_local).then(|| {
+                Image::from_registry(
+                    &Repository::new(&reference),
+                    pinned.digest.as_str(),
+                    Some(&base.config.platform),
+                )
+                .ok()
+            })?
+        });
+    Ok(CleanBuild { clean, notes, level: gzip::level_of(&class.manifest), base: in_registry })
+}
+
+pub fn build_in(
+    context: &Context,
+    project: &Project,
+    class: &Class,
+    options: &BuildOptions,
+    mode: Mode,
+) -> Result<Built> {
     let engine = Engine::new();
     let (base_name, base) = base_image(context, &engine, class, options)?;
+    locking::hold_images(class, &engine, &base)?;
+    let own_context = (mode != Mode::Install)
+        .then(|| locking::context_for(project, class, mode, &base.config.platform))
+        .transpose()?;
     let about_base = Base {
-        reference: options.base.clone().unwrap_or(base_name.clone()),
-        digest: Some(base.digest(&base_name)),
+        reference: options.base.clone().unwrap_or(class.manifest.from.clone()),
+        digest: Some(locking::pin(&base_name, &base).digest),
         layers: base.config.rootfs.diff_ids.len(),
         stand_in: options.base.is_some(),
     };
@@ -60,10 +139,10 @@ pub fn build(context: &Context, project: &Project, class: &Class, options: &Buil
     terminal::progress("Building", format!("{} on {base_name}", class.name));
     let image = engine.build(&Build {
         class,
-        rendered: &render::dockerfile(class, &base_name),
-        context: &project.context(&class.name),
+        rendered: &render::dockerfile_for(class, &base_name, mode),
+        context: &own_context.as_ref().map_or(project.context(&class.name), |scratch| scratch.path.clone()),
         recipe: &recipe,
-        network: options.network,
+        network: if mode == Mode::Offline { Network::None } else { options.network },
         no_cache: options.fresh,
     })?;
     let notes = notes_on_base(class, &recipe.base, &base);
@@ -89,7 +168,10 @@ pub fn base_image(
 ) -> Result<(String, EngineImage)> {
     let platform = class.manifest.platform.as_deref();
     let name = match options.base.as_deref() {
-        None => class.manifest.from.clone(),
+        None => class
+            .lock
+            .as_ref()
+            .map_or(class.manifest.from.clone(), |lock| lock.base.pinned(&class.manifest.from)),
         Some("bootstrap") => bootstrap::base(engine, &Home::find()?)?,
         Some(given)
             if Reference::parse(given).is_some()

@@ -1,4 +1,4 @@
-use super::{Context, Outcome, measuring, render};
+use super::{Context, Outcome, locking, measuring, render};
 use crate::diagnostic::{Diagnostic, Result, Verdict};
 use crate::document::Node;
 use crate::manifest::{Class, Manifest};
@@ -39,8 +39,12 @@ pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
 }
 
 pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
-    let wanted = render::generated(project, class)?;
-    let mut verdict = Verdict { findings: project.root.drift(&wanted)?, notes: Vec::new() };
+    let findings = render::generated(class)
+        .map_or_else(|stale| Ok(stale.findings), |wanted| project.root.drift(&wanted))?;
+    let mut verdict = Verdict {
+        findings,
+        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
+    };
     verdict.extend(pins_of(class)?);
     let receipt = measuring::read_receipt(project, &class.name)?;
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
@@ -77,6 +81,12 @@ pub fn pins_of(class: &Class) -> Result<Verdict> {
 pub fn pins_of_steps(name: &str, tree: &Node, manifest: &Manifest) -> Result<Vec<Diagnostic>> {
     let manifest =
         Manifest { env: manifest.env.clone(), steps: manifest.steps.clone(), ..Manifest::default() };
-    Ok(pins_of(&Class { name: name.to_owned(), manifest, tree: tree.clone(), folders: Default::default() })?
-        .findings)
+    Ok(pins_of(&Class {
+        name: name.to_owned(),
+        manifest,
+        tree: tree.clone(),
+        folders: Default::default(),
+        lock: None,
+    })?
+    .findings)
 }

@@ -76,7 +76,7 @@ impl Editable {
     pub fn save(&self, said: Vec<String>) -> Result<Outcome> {
         let generated = match &self.class {
             Some((project, name)) => {
-                project.load(name, &self.source).and_then(|class| render::generated(project, &class))
+                project.load(name, &self.source).and_then(|class| render::generated(&class))
             }
             None => overlay_file::load(&self.root, &self.source).map(|_| Vec::new()),
         };

@@ -152,7 +152,7 @@ impl Fit {
     }
 
     fn write_out(&self, project: &Project, source: &Arc<Source>, trials: &[Trial]) -> Result<Vec<String>> {
-        let mut generated = render::generated(project, &project.load(&self.class, source)?)?;
+        let mut generated = render::generated(&project.load(&self.class, source)?)?;
         let rejected: Vec<&str> =
             trials.iter().filter(|trial| !trial.fits).map(|trial| trial.candidate.as_str()).collect();
         if !rejected.is_empty() {

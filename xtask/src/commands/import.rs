@@ -63,7 +63,7 @@ impl Import {
         let mut generated = Vec::new();
         match project.load(&self.class, &file.source) {
             Err(failure) => verdict.findings.extend(failure.findings),
-            Ok(class) => generated = render::generated(&project, &class)?,
+            Ok(class) => generated = render::generated(&class)?,
         }
         // Also with entries still open, so that one pass lists every gap.
         verdict.findings.extend(check::pins_of_steps(&self.class, &file.tree()?, &manifest)?);

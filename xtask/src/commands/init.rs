@@ -27,9 +27,8 @@ impl Init {
         if let Some(project) = &site.project {
             for class in site.installation.classes.iter().filter(|class| project.manifest_path(class).is_ok())
             {
-                Exit::Refused.unless_empty(
-                    project.root.drift(&render::generated(project, &project.class(class)?)?)?,
-                )?;
+                Exit::Refused
+                    .unless_empty(project.root.drift(&render::generated(&project.class(class)?)?)?)?;
             }
         }
         let wanted = configs(&site)?;

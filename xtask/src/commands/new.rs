@@ -39,7 +39,7 @@ impl New {
             }
         };
         let source = Source::new(format!("manifests/{}.{ending}", self.class), &text);
-        let generated = render::generated(&project, &project.load(&self.class, &source)?)?;
+        let generated = render::generated(&project.load(&self.class, &source)?)?;
         files.push((source.name.clone(), text));
         let written = project.root.write(&generated, &files, false)?;
         let text: String = written.iter().map(|path| format!("wrote {path}\n")).collect();

@@ -1,9 +1,9 @@
 use serde_json::json;
 
-use super::{Context, Outcome};
+use super::{Context, Outcome, locking};
 use crate::diagnostic::{Result, Verdict};
 use crate::manifest::Class;
-use crate::project::Project;
+use crate::render::locked::{self, Mode};
 use crate::render::{self, generated::Generated};
 
 /// Write each class's Dockerfile from its manifest
@@ -25,8 +25,7 @@ impl Render {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let classes = project.classes(&self.classes)?;
-        let wanted =
-            classes.iter().map(|class| generated(&project, class)).collect::<Result<Vec<_>>>()?.concat();
+        let wanted = classes.iter().map(generated).collect::<Result<Vec<_>>>()?.concat();
         let orphans = if self.classes.is_empty() { project.orphans() } else { Vec::new() };
         if self.check {
             let findings = [project.root.drift(&wanted)?, orphans].concat();
@@ -41,13 +40,16 @@ impl Render {
 }
 
 /// The files that a class renders to, its Dockerfile first.
-pub fn generated(_project: &Project, class: &Class) -> Result<Vec<Generated>> {
+pub fn generated(class: &Class) -> Result<Vec<Generated>> {
+    let of_lock = locking::current(class)?
+        .map(|lock| locked::lock_files(&class.name, &class.manifest, lock, Mode::Install));
     let text = render::dockerfile(class, &class.manifest.from).text();
-    Ok(vec![Generated {
+    let dockerfile = Generated {
         path: format!("deploy/{}/Dockerfile", class.name),
         text,
         remake: format!("render {}", class.name),
-    }])
+    };
+    Ok(std::iter::once(dockerfile).chain(of_lock.into_iter().flatten()).collect())
 }
 
 pub fn written_files(wanted: &[Generated], written: &[String]) -> Outcome {

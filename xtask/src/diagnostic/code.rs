@@ -86,6 +86,11 @@ codes! {
     NotImported "not-imported" "Part of a Dockerfile could not be carried over.",
     Unresolved "unresolved" "A version, checksum or digest could not be found.",
     StaleLock "stale-lock" "A class's lock is of another manifest or base.",
+    // Locks and reproducible images
+    OutsideLock "outside-lock" "Something can still change, since no lock holds it.",
+    NotReproducible "not-reproducible" "Two builds of one class differ.",
+    FullImage "full-image" "A delta was asked for, and a full image was published.",
+    StillReadable "still-readable" "A deleted file stays readable in a delta's earlier layers.",
 }
 
 impl Code {

@@ -174,6 +174,7 @@ fn complaints<'a>(lines: &[&'a str]) -> Vec<&'a str> {
         "sha256sum: ",
         "tail: ",
         "useradd: ",
+        "lock: ",
     ];
     let start = lines.iter().rposition(|line| line.starts_with("Step ")).unwrap_or(0);
     let mut found = Vec::new();

@@ -104,7 +104,7 @@ pub fn names_in(folder: &Path) -> Vec<String> {
 }
 
 /// Copies a file or a folder with its modes. Links inside a folder stay links.
-pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(from.canonicalize()?) {
         let entry = entry.map_err(io::Error::from)?;
         let inside = entry.path().components().skip(entry.path().components().count() - entry.depth());
@@ -123,4 +123,17 @@ pub fn copy_one(from: &Path, to: &Path) -> Result<()> {
         fs_err::os::unix::fs::symlink(fs_err::read_link(from)?, to)?;
     }
     Ok(())
+}
+
+/// A build context with only these paths of `folder`, which may hold anything, secrets included.
+pub fn gather<'a>(folder: &Path, paths: impl Iterator<Item = &'a String>) -> Result<Scratch> {
+    let scratch = Scratch::new()?;
+    for path in paths {
+        copy_tree(&folder.join(path), &scratch.path.join(path))?;
+    }
+    Ok(scratch)
+}
+
+pub fn sha256_of(path: &Path) -> Result<String> {
+    Ok(crate::oci::Hashing::new(fs_err::File::open(path)?).drain()?.hex().to_owned())
 }

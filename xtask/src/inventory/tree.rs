@@ -6,10 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::scan::{Content, Entry, ScannedLayer, Shape};
-use crate::paths::clean_path;
+use crate::paths::{OPAQUE, WHITEOUT, clean_path};
 
-pub const WHITEOUT: &str = ".wh.";
-pub const OPAQUE: &str = ".wh..wh..opq";
 const MAX_LINK_HOPS: usize = 40;
 
 #[derive(Default)]

@@ -62,7 +62,7 @@ pub fn load(
     let manifest: Manifest = tree.to_typed()?;
     let sources = manifest.files.iter().filter_map(|file| file.source.clone());
     let folders: BTreeSet<String> = sources.filter(|source| around.probe(source) == Found::Folder).collect();
-    let class = Class { name: name.to_owned(), manifest, tree, folders };
+    let class = Class { name: name.to_owned(), manifest, tree, folders, lock: None };
 
     problems.extend(validate::validate(&class, role, around));
     problems.extend(conflict::among_entries(&class));

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Location;
 use crate::document::Node;
+use crate::lockfile::Lock;
 use crate::oci::Digest;
 
 pub use agent::Agent;
@@ -53,6 +54,9 @@ pub struct Manifest {
     /// Debian packages, such as `["git"]`. Unpinned by design; `name=version` is allowed.
     #[serde(skip_serializing_if = "is_default")]
     pub apt: Vec<String>,
+    /// apt source lines of an archive snapshot, which the apt layer uses instead of the base's own sources.
+    #[serde(skip_serializing_if = "is_default")]
+    pub snapshot: Vec<String>,
     /// Those of the `apt` packages that bring what they recommend, as with a plain `apt-get install`.
     #[serde(skip_serializing_if = "is_default")]
     pub recommends: Vec<String>,
@@ -104,6 +108,7 @@ pub struct Class {
     pub tree: Node,
     /// The `source`s in `files` that are folders.
     pub folders: BTreeSet<String>,
+    pub lock: Option<Lock>,
 }
 
 impl Class {
@@ -126,6 +131,27 @@ impl Manifest {
     /// The same for every way of writing the same entries.
     pub fn digest(&self) -> Digest {
         Digest::of(crate::json::compact(self))
+    }
+
+    /// The URL and sum of every keyring and binary.
+    pub fn downloads(&self, architecture: &str) -> Vec<(&str, String)> {
+        let keyrings = self
+            .apt_sources
+            .iter()
+            .filter(|source| source.keyring_is_url())
+            .map(|source| (source.keyring.as_str(), source.sha256.as_str()));
+        let binaries = self
+            .binaries
+            .iter()
+            .filter_map(|binary| binary.url.get(architecture).zip(binary.sha256.get(architecture)));
+        keyrings.chain(binaries).map(|(url, sum)| (url, sum.to_ascii_lowercase())).collect()
+    }
+
+    /// What the build reads from its context.
+    pub fn context_paths(&self) -> impl Iterator<Item = &String> {
+        let keyrings =
+            self.apt_sources.iter().filter(|source| !source.keyring_is_url()).map(|source| &source.keyring);
+        self.files.iter().filter_map(|file| file.source.as_ref()).chain(keyrings)
     }
 
     /// Adds an overlay's entries. One that is there already is not added again.

@@ -26,6 +26,15 @@ pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Dia
     rules.each("remove", &manifest.remove, |rules, at, path| rules.absolute(at, path));
     rules.each("aptSources", &manifest.apt_sources, Rules::apt_source);
     rules.each("apt", &manifest.apt, |rules, at, entry| rules.apt(at, entry));
+    rules.each("snapshot", &manifest.snapshot, |rules, at, line| {
+        rules.require(
+            line.starts_with("deb ") && is_line(line),
+            at,
+            line,
+            "an apt source",
+            "write `deb URL SUITE COMPONENT…`, with the snapshot's time in the URL",
+        );
+    });
     rules.each("recommends", &manifest.recommends, |rules, at, name| {
         rules.require(
             manifest.apt.iter().any(|entry| apt_name(entry) == name),

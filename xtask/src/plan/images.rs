@@ -21,6 +21,9 @@ pub struct Step {
     /// Known for an image that this call built.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size_bytes: Option<u64>,
+    /// For a delta, the release whose layers it shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Reference>,
     #[serde(skip)]
     pub is_done: bool,
 }
@@ -61,6 +64,7 @@ pub fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Optio
             digest,
             pushed_bytes: 0,
             size_bytes: None,
+            parent: None,
             is_done: false,
         }
     };

@@ -1,5 +1,6 @@
 //! Getting an image into a registry, so that no tag ever names one that is incomplete.
 
+mod clean;
 pub mod cloudflare;
 mod destination;
 pub mod gzip;
@@ -13,6 +14,7 @@ use crate::image::{Image, Store};
 use crate::oci::{Platform, RawManifest};
 use crate::registry::{Repository, fallback_tag};
 
+pub use clean::Clean;
 pub use destination::Destination;
 pub use pack::{Packer, artifact};
 pub use send::{Sent, send};

@@ -1,6 +1,7 @@
 //! The apt layer: sources, packages, and no lists or archives left behind.
 
 use super::layout::{Rendered, list, paths_of, run};
+use super::locked::{self, Mode};
 use super::{downloads, quote};
 use crate::manifest::{AptSource, Manifest};
 use crate::requirement::apt_name;
@@ -12,7 +13,7 @@ pub const CLEAN: &str =
     "apt-get clean && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old /var/lib/dpkg/*-old";
 
 /// Brings in the keyrings. The source lines wait for the packages' layer, unless a step comes between.
-pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool) {
+pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool, locked: Option<Mode>) {
     if manifest.apt_sources.is_empty() {
         return;
     }
@@ -20,16 +21,20 @@ pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool) {
     out.paragraph(format!("COPY --from={} /keyrings/ /etc/apt/keyrings/", downloads::STAGE))
         .blame(entries.clone());
     if stand_alone {
-        out.line(run(&[add_sources(&manifest.apt_sources), vec![CLEAN.to_owned()]].concat())).blame(entries);
+        out.line(run(&[add_sources(&manifest.apt_sources, locked), vec![CLEAN.to_owned()]].concat()))
+            .blame(entries);
     }
 }
 
-pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool) {
+pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool, locked: Option<Mode>) {
     let sources = if sources_are_added { &[][..] } else { &manifest.apt_sources };
-    let mut commands = [Vec::from_iter(omissions(&manifest.omit)), add_sources(sources)].concat();
+    let mut commands = [Vec::from_iter(omissions(&manifest.omit)), add_sources(sources, locked)].concat();
+    if let Some(mode) = locked.filter(|mode| *mode != Mode::Resolve) {
+        return locked::apt(out, manifest, commands, mode);
+    }
     let mut names: Vec<&String> = manifest.apt.iter().collect();
     names.sort();
-    commands.extend(names.first().map(|_| UPDATE.to_owned()));
+    commands.extend(names.first().into_iter().flat_map(|_| update(manifest)));
     let (generous, plain): (Vec<_>, Vec<_>) =
         names.into_iter().partition(|entry| manifest.recommends.iter().any(|name| name == apt_name(entry)));
     // The generous ones first: apt skips what a package recommends if it has that package already.
@@ -46,6 +51,7 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
         );
     }
     if !commands.is_empty() {
+        commands.extend(manifest.snapshot.first().map(|_| "rm -f /tmp/sandcast-apt.*".to_owned()));
         commands.push(CLEAN.to_owned());
         out.paragraph(run(&commands))
             .blame(paths_of("apt", &manifest.apt))
@@ -53,9 +59,30 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
     }
 }
 
-fn add_sources(sources: &[AptSource]) -> Vec<String> {
+/// With a snapshot, apt reads only that and the manifest's own sources, for the rest of the `RUN`.
+pub fn update(manifest: &Manifest) -> Vec<String> {
+    if manifest.snapshot.is_empty() {
+        return vec![UPDATE.to_owned()];
+    }
+    let settings = "Dir::Etc::SourceList \"/tmp/sandcast-apt.list\";\nDir::Etc::SourceParts \"-\";\nAcquire::Check-Valid-Until \"false\";\n";
+    let mut commands =
+        vec![format!("{} > /tmp/sandcast-apt.list", quote::printf(&(manifest.snapshot.join("\n") + "\n")))];
+    commands.extend(
+        manifest.apt_sources.iter().map(|source| {
+            format!("cat /etc/apt/sources.list.d/{}.list >> /tmp/sandcast-apt.list", source.name)
+        }),
+    );
+    commands.extend([
+        format!("{} > /tmp/sandcast-apt.conf", quote::printf(settings)),
+        "export APT_CONFIG=/tmp/sandcast-apt.conf".to_owned(),
+        UPDATE.to_owned(),
+    ]);
+    commands
+}
+
+fn add_sources(sources: &[AptSource], locked: Option<Mode>) -> Vec<String> {
     let mut commands = Vec::new();
-    if sources.iter().any(|source| source.source.contains("https://")) {
+    if locked != Some(Mode::Offline) && sources.iter().any(|source| source.source.contains("https://")) {
         commands.push(format!("{{ test -s /etc/ssl/certs/ca-certificates.crt \\\n      || {{ {UPDATE} && {INSTALL} ca-certificates; }}; }}"));
     }
     for source in sources {

@@ -3,6 +3,7 @@
 //! The output keeps to what the legacy builder knows: no heredocs, no `--chmod`, no `--mount`.
 
 use super::layout::{Rendered, list, numbered, pairs, paths_of, run};
+use super::locked::{self, Mode};
 use super::{apt, commands, downloads, files, generated, languages, quote, tail};
 use crate::manifest::{Class, CopiedPath, EnvValue, Kind, Manifest, Tail, User};
 use crate::recipe::{CLASS_LABEL, TAIL_LABEL};
@@ -17,10 +18,23 @@ pub struct Inherited {
 
 /// `base` is the manifest's `from`, or a stand-in for it.
 pub fn dockerfile(class: &Class, base: &str) -> Rendered {
+    dockerfile_for(class, base, Mode::Install)
+}
+
+pub fn dockerfile_for(class: &Class, base: &str, mode: Mode) -> Rendered {
     let manifest = &class.manifest;
     let header = generated::header("#", class.file(), &format!("render {}", class.name));
     let mut out = Rendered { header, ..Rendered::default() };
-    installs(&mut out, class, &from(base, manifest.platform.as_deref()));
+    let base = class.lock.as_ref().map_or(base.to_owned(), |lock| lock.base.pinned(base));
+    installs(&mut out, class, &from(&base, manifest.platform.as_deref()), class.lock.as_ref().map(|_| mode));
+    match mode {
+        Mode::Resolve => locked::finish_resolving(&mut out),
+        Mode::Offline => drop(out.paragraph(format!("RUN rm -r /{}", locked::VENDOR))),
+        Mode::Install | Mode::Vendor => {}
+    }
+    if matches!(mode, Mode::Resolve | Mode::Vendor) {
+        return out;
+    }
     let tail = manifest.tail();
     if let Some(tail) = &tail {
         tail::set_up(&mut out, tail);
@@ -34,7 +48,7 @@ pub fn overlay_dockerfile(overlay: &Class, base: &str, inherited: &Inherited) ->
     let mut out = Rendered::default();
     let mut overlay = overlay.clone();
     overlay.manifest.platform = Some(inherited.platform.clone());
-    installs(&mut out, &overlay, &from(base, Some(&inherited.platform)));
+    installs(&mut out, &overlay, &from(base, Some(&inherited.platform)), None);
     if let Some(tail) = &inherited.tail {
         tail::assert_again(&mut out, tail);
     }
@@ -49,18 +63,21 @@ fn from(image: &str, platform: Option<&str>) -> String {
     platform.map_or(format!("FROM {image}"), |platform| format!("FROM --platform={platform} {image}"))
 }
 
-fn installs(out: &mut Rendered, class: &Class, from_base: &str) {
+/// `locked` is how the lock is used, if there is one.
+fn installs(out: &mut Rendered, class: &Class, from_base: &str, locked: Option<Mode>) {
     let manifest = &class.manifest;
-    let stages = copied_stages(manifest);
+    let stages = copied_stages(class);
     for (index, stage) in stages.iter().enumerate() {
-        let users =
-            numbered("copies", &manifest.copies).filter(|(_, copy)| stage_of(manifest, copy) == *stage);
+        let users = numbered("copies", &manifest.copies).filter(|(_, copy)| stage_of(class, copy) == *stage);
         out.paragraph(format!("{stage} AS copy-{}", index + 1)).blame(users.map(|(path, _)| path));
     }
-    downloads::stage(out, manifest, from_base);
+    downloads::stage(out, manifest, from_base, locked);
+    locked.iter().for_each(|_| locked::stage(out, from_base));
     files::stage(out, class, from_base);
     out.paragraph(from_base.to_owned()).blame(["from".to_owned()]);
     out.line("USER root".into());
+
+    locked.iter().for_each(|mode| locked::prologue(out, *mode));
 
     let has_steps_after = |kind| manifest.steps.iter().any(|step| step.after == kind);
     for kind in Kind::ALL {
@@ -71,15 +88,15 @@ fn installs(out: &mut Rendered, class: &Class, from_base: &str) {
                 out.paragraph(run(&[command])).blame(paths_of("remove", &manifest.remove));
             }
             Kind::Remove => {}
-            Kind::AptSources => apt::sources(out, manifest, has_steps_after(Kind::AptSources)),
-            Kind::Apt => apt::packages(out, manifest, has_steps_after(Kind::AptSources)),
+            Kind::AptSources => apt::sources(out, manifest, has_steps_after(Kind::AptSources), locked),
+            Kind::Apt => apt::packages(out, manifest, has_steps_after(Kind::AptSources), locked),
             Kind::Users => {
                 out.run_entries(numbered("users", &manifest.users).map(|(path, user)| (path, add_user(user))))
             }
             Kind::Copies => {
                 for (path, copy) in numbered("copies", &manifest.copies) {
                     let number =
-                        stages.iter().take_while(|stage| **stage != stage_of(manifest, copy)).count() + 1;
+                        stages.iter().take_while(|stage| **stage != stage_of(class, copy)).count() + 1;
                     out.paragraph(format!(
                         "COPY --from=copy-{number} {}",
                         quote::copy(&copy.source, &copy.path)
@@ -87,23 +104,39 @@ fn installs(out: &mut Rendered, class: &Class, from_base: &str) {
                     .blame([path]);
                 }
             }
-            Kind::Binaries => downloads::install(out, manifest),
+            Kind::Binaries => downloads::install(out, manifest, locked),
             Kind::Files => files::install(out, class),
-            Kind::Npm => languages::npm(out, &manifest.npm),
-            Kind::Pip => languages::pip(out, &manifest.pip),
+            Kind::Npm => match class.lock.as_ref().zip(locked) {
+                Some((lock, mode)) => {
+                    locked::npm(out, manifest, &lock.platforms.values().collect::<Vec<_>>(), mode)
+                }
+                None => languages::npm(out, &manifest.npm),
+            },
+            Kind::Pip => languages::pip(out, manifest, locked),
         }
-        commands::steps(out, &manifest.steps, kind);
+        // The last steps cannot change what is downloaded, and may need what such a build leaves out.
+        if kind != Kind::Pip || !matches!(locked, Some(Mode::Resolve | Mode::Vendor)) {
+            commands::steps(out, &manifest.steps, kind);
+        }
     }
 }
 
 /// Without the platform, an arm64 laptop would copy a binary that an amd64 base cannot run.
-fn stage_of(manifest: &Manifest, copy: &CopiedPath) -> String {
-    from(&copy.image, copy.platform.as_deref().or(manifest.platform.as_deref()))
+fn stage_of(class: &Class, copy: &CopiedPath) -> String {
+    let pinned = class
+        .lock
+        .as_ref()
+        .and_then(|lock| lock.images.get(&copy.image))
+        .map(|image| image.pinned(&copy.image));
+    from(
+        pinned.as_ref().unwrap_or(&copy.image),
+        copy.platform.as_deref().or(class.manifest.platform.as_deref()),
+    )
 }
 
-fn copied_stages(manifest: &Manifest) -> Vec<String> {
+fn copied_stages(class: &Class) -> Vec<String> {
     let mut stages = Vec::new();
-    for stage in manifest.copies.iter().map(|copy| stage_of(manifest, copy)) {
+    for stage in class.manifest.copies.iter().map(|copy| stage_of(class, copy)) {
         if !stages.contains(&stage) {
             stages.push(stage);
         }

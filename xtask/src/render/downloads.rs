@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::layout::{Rendered, numbered, run};
+use super::locked::{Mode, VENDOR};
 use super::{apt, quote};
 use crate::manifest::{AptSource, Binary, ByArch, Format, Manifest, url_file_name};
 use crate::oci::{ARCHITECTURES, Platform};
@@ -12,9 +13,10 @@ pub const STAGE: &str = "downloads";
 const CURL: &str = "curl --fail --silent --show-error --location --globoff --retry 3";
 const FILE: &str = "/tmp/sandcast-download";
 
-pub fn stage(out: &mut Rendered, manifest: &Manifest, from_base: &str) {
+pub fn stage(out: &mut Rendered, manifest: &Manifest, from_base: &str, locked: Option<Mode>) {
+    let is_offline = locked == Some(Mode::Offline);
     let binaries: Vec<_> = numbered("binaries", &manifest.binaries)
-        .filter(|(_, binary)| binary.format() != Format::Deb)
+        .filter(|(_, binary)| binary.format() != Format::Deb || locked.is_some())
         .collect();
     if binaries.is_empty() && manifest.apt_sources.is_empty() {
         return;
@@ -36,7 +38,9 @@ pub fn stage(out: &mut Rendered, manifest: &Manifest, from_base: &str) {
             .any(|(_, binary)| binary.format() == Format::Zip)
             .then_some(("unzip", "command -v unzip".into())),
     );
-    if !tools.is_empty() {
+    if is_offline {
+        out.line(format!("COPY {VENDOR} /{VENDOR}"));
+    } else if !tools.is_empty() {
         let probes: Vec<&str> = tools.values().map(String::as_str).collect();
         let packages: Vec<&str> = tools.keys().copied().collect();
         out.line(format!(
@@ -51,17 +55,31 @@ pub fn stage(out: &mut Rendered, manifest: &Manifest, from_base: &str) {
         if !source.keyring_is_url() {
             out.line(format!("COPY {}", quote::copy(&source.keyring, FILE))).blame([path.clone()]);
         }
-        out.line(run(&keyring(source))).blame([path]);
+        out.line(run(&keyring(source, is_offline))).blame([path]);
     }
     for (path, binary) in binaries {
-        out.line(run(&[fetch_binary(binary, manifest, FILE), unpack(binary, manifest)].concat()))
+        out.line(run(&[fetch_binary(binary, manifest, FILE, is_offline), unpack(binary, manifest)].concat()))
             .blame([path]);
     }
 }
 
-pub fn install(out: &mut Rendered, manifest: &Manifest) {
+pub fn install(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
     for (path, binary) in numbered("binaries", &manifest.binaries) {
         let instruction = match binary.format() {
+            // What it needs came with the locked packages, so apt has no reason to ask a mirror.
+            Format::Deb if locked.is_some() => {
+                out.paragraph(format!("COPY --from={STAGE} /binaries/{} {FILE}.deb", binary.name));
+                let update = if locked == Some(Mode::Resolve) { apt::update(manifest) } else { Vec::new() };
+                out.line(run(&[
+                    update,
+                    vec![
+                        format!("{} {FILE}.deb", apt::INSTALL),
+                        format!("rm {FILE}.deb"),
+                        apt::CLEAN.to_owned(),
+                    ],
+                ]
+                .concat()))
+            }
             Format::Deb => out
                 .paragraph(run(&deb(binary, manifest)))
                 .comment("One layer, so that neither the .deb nor a borrowed curl stays."),
@@ -91,9 +109,9 @@ fn tools_for<'a>(urls: impl Iterator<Item = &'a str>) -> BTreeMap<&'static str, 
     tools
 }
 
-fn keyring(source: &AptSource) -> Vec<String> {
+fn keyring(source: &AptSource, is_offline: bool) -> Vec<String> {
     let url = source.keyring_is_url().then(|| quote::shell(&source.keyring));
-    let mut commands = fetch(url.as_deref(), &source.sha256.to_ascii_lowercase(), FILE);
+    let mut commands = fetch(url.as_deref(), &source.sha256.to_ascii_lowercase(), FILE, is_offline);
     // apt goes by the ending, and servers often give an armored key a `.gpg` name.
     commands.push(format!("if grep -q 'BEGIN PGP' {FILE}; then ending=asc; else ending=gpg; fi"));
     commands.push(format!("install -D -m 0644 {FILE} \"/keyrings/{}.$ending\"", source.name));
@@ -101,18 +119,24 @@ fn keyring(source: &AptSource) -> Vec<String> {
 }
 
 /// `url` is ready for the shell; without one, the file is there already.
-fn fetch(url: Option<&str>, sum: &str, file: &str) -> Vec<String> {
-    let download = url.map(|url| format!("{CURL} --output {file} \\\n      {url}"));
+fn fetch(url: Option<&str>, sum: &str, file: &str, is_offline: bool) -> Vec<String> {
+    let download = url.map(|url| {
+        if is_offline {
+            format!("cp /{VENDOR}/{sum} {file}")
+        } else {
+            format!("{CURL} --output {file} \\\n      {url}")
+        }
+    });
     download.into_iter().chain([format!("echo \"{sum}  {file}\" | sha256sum -c -")]).collect()
 }
 
-fn fetch_binary(binary: &Binary, manifest: &Manifest, file: &str) -> Vec<String> {
+fn fetch_binary(binary: &Binary, manifest: &Manifest, file: &str, is_offline: bool) -> Vec<String> {
     let url = settled(&binary.url, manifest).map_or("\"$url\"".to_owned(), quote::shell);
     let sum = settled(&binary.sha256, manifest).map_or("$sha256".to_owned(), str::to_ascii_lowercase);
     let open: Vec<_> =
         binary.by_arch().into_iter().filter(|(_, value)| settled(value, manifest).is_none()).collect();
     if open.is_empty() {
-        return fetch(Some(&url), &sum, file);
+        return fetch(Some(&url), &sum, file, is_offline);
     }
     // The legacy builder has no TARGETARCH.
     let mut choice = "case \"$(uname -m)\" in".to_owned();
@@ -126,7 +150,7 @@ fn fetch_binary(binary: &Binary, manifest: &Manifest, file: &str) -> Vec<String>
         " \\\n      *) echo \"{} has no download for $(uname -m)\" >&2; exit 1 ;; \\\n    esac",
         binary.name
     );
-    [vec![choice], fetch(Some(&url), &sum, file)].concat()
+    [vec![choice], fetch(Some(&url), &sum, file, is_offline)].concat()
 }
 
 /// The value, unless it depends on the machine that builds.
@@ -167,5 +191,5 @@ fn deb(binary: &Binary, manifest: &Manifest) -> Vec<String> {
         format!("rm {file}"),
         apt::CLEAN.to_owned(),
     ];
-    [&borrow[..], &fetch_binary(binary, manifest, &file), &install].concat()
+    [&borrow[..], &fetch_binary(binary, manifest, &file, false), &install].concat()
 }

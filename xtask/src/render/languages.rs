@@ -1,30 +1,24 @@
 //! npm and pip. Both install under `/usr/local`, whose `bin` is on the path that `su` sets too.
 
 use super::layout::{Rendered, list, paths_of, run};
+use super::locked::{self, Mode};
 use super::{apt, quote};
-use crate::manifest::Npm;
+use crate::manifest::{Manifest, Npm};
 
 /// npm's cache and logs, and Node's compile cache.
-const SCRATCH: &str = "/tmp/sandcast-npm";
+pub const SCRATCH: &str = "/tmp/sandcast-npm";
+/// npm 12 runs no install script unless it is also told this. Older releases ignore it.
+pub const ALLOW_SCRIPTS: &str = "npm_config_dangerously_allow_all_scripts=true";
 
 pub fn npm(out: &mut Rendered, entries: &[Npm]) {
     if entries.is_empty() {
         return;
     }
-    let mut commands = vec![
-        "{ command -v npm || { echo 'npm is missing: get Node from the base, apt, copies or binaries' >&2; exit 1; }; }".to_owned(),
-        format!("export npm_config_cache={SCRATCH} npm_config_devdir={SCRATCH} NODE_COMPILE_CACHE={SCRATCH}"),
-        // `--prefix` alone would also move the file from which npm reads the base's mirror.
-        "export npm_config_globalconfig=\"$(npm config get globalconfig)\"".to_owned(),
-    ];
+    let mut commands = npm_preamble();
     let install = "npm install --global --prefix /usr/local --no-audit --no-fund --no-update-notifier";
     for (scripts, command) in [
         (false, format!("{install} --ignore-scripts")),
-        // npm 12 also wants to be told; older releases ignore the variable.
-        (
-            true,
-            format!("npm_config_dangerously_allow_all_scripts=true \\\n    {install} --ignore-scripts=false"),
-        ),
+        (true, format!("{ALLOW_SCRIPTS} \\\n    {install} --ignore-scripts=false")),
     ] {
         let specs: Vec<String> = entries
             .iter()
@@ -37,13 +31,24 @@ pub fn npm(out: &mut Rendered, entries: &[Npm]) {
     out.paragraph(run(&commands)).blame(paths_of("npm", entries));
 }
 
-pub fn pip(out: &mut Rendered, specs: &[String]) {
+pub fn npm_preamble() -> Vec<String> {
+    vec![
+        "{ command -v npm || { echo 'npm is missing: get Node from the base, apt, copies or binaries' >&2; exit 1; }; }".to_owned(),
+        format!("export npm_config_cache={SCRATCH} npm_config_devdir={SCRATCH} NODE_COMPILE_CACHE={SCRATCH}"),
+        // `--prefix` alone would also move the file from which npm reads the base's mirror.
+        "export npm_config_globalconfig=\"$(npm config get globalconfig)\"".to_owned(),
+    ]
+}
+
+pub fn pip(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
+    let specs = &manifest.pip;
     if specs.is_empty() {
         return;
     }
     let install = "python3 -m pip install --no-cache-dir --disable-pip-version-check";
+    let plain = || vec![list(install, specs.iter().map(|spec| quote::shell(spec)))];
     let commands =
-        [python_environment(), vec![list(install, specs.iter().map(|spec| quote::shell(spec)))]].concat();
+        [python_environment(), locked.map_or_else(plain, |mode| locked::pip(manifest, mode))].concat();
     out.paragraph(run(&commands))
         .comment(
             "Where Python is the distribution's, /usr/local becomes a virtual environment on top of it:\n\

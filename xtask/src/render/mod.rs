@@ -8,11 +8,12 @@ mod files;
 pub mod generated;
 mod languages;
 mod layout;
+pub mod locked;
 pub mod quote;
 mod tail;
 pub mod targets;
 
-pub use dockerfile::{Inherited, dockerfile, overlay_dockerfile};
+pub use dockerfile::{Inherited, dockerfile, dockerfile_for, overlay_dockerfile};
 pub use layout::{Instruction, Rendered};
 
 #[cfg(test)]

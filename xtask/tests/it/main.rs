@@ -5,6 +5,7 @@ mod build;
 mod cold_start;
 mod configs;
 mod inspect;
+mod locks;
 mod manifests;
 mod publish;
 mod support;
@@ -37,6 +38,7 @@ fn main() {
         publish::TESTS,
         cold_start::TESTS,
         adopt::TESTS,
+        locks::TESTS,
     ];
     let trials = all.into_iter().flatten().map(|test| {
         let missing: Vec<&str> =

@@ -4,12 +4,12 @@ use crate::commands::check;
 use crate::commands::site::Site;
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::{Build, Engine, Network};
+use crate::host::files;
 use crate::host::terminal;
 use crate::image::Image;
 use crate::manifest::load::hold_to_tail;
-use crate::overlay_file;
 use crate::plan::images::Step;
-use crate::publish::{Packer, Parcel, gzip};
+use crate::publish::{Clean, Packer, Parcel, gzip};
 use crate::recipe::{self, Derivation, Recipe};
 use crate::registry::Repository;
 use crate::render::{self, Inherited};
@@ -61,7 +61,7 @@ pub fn build(
 
     let base_name = base.name_in(&engine)?;
     terminal::progress("Building", format!("{} on {}", step.target, base.digest));
-    let context = overlay_file::gather(overlay)?;
+    let context = files::gather(&overlay.folder, overlay.entries.manifest.context_paths())?;
     let rendered = render::overlay_dockerfile(&overlay.entries, &base_name, &inherited);
     let built = engine.build(&Build {
         class: &overlay.entries,
@@ -76,7 +76,11 @@ pub fn build(
 
     let mut packer = Packer::new(gzip::level_of(&overlay.entries.manifest))?;
     packer.reuse(&base);
-    packer.pack(&Image::from_engine(&engine, &step.target.to_string(), built))
+    Clean::of(
+        &Image::from_engine(&engine, &step.target.to_string(), built),
+        base.config.rootfs.diff_ids.len(),
+    )?
+    .full(packer)
 }
 
 fn existing_base(site: &Site, class: &str, verdict: &mut Verdict) -> Result<Parcel> {

@@ -34,6 +34,12 @@ pub struct Images {
     /// Publish the project's release without asking
     #[arg(long, short)]
     yes: bool,
+    /// Publish each built image as the previous release plus one layer of the differences
+    #[arg(long)]
+    delta: bool,
+    /// Build locked classes from what `vendor` saved, with no network
+    #[arg(long, conflicts_with = "network")]
+    offline: bool,
     /// The network that the builds' commands use
     #[arg(long, value_enum, default_value_t)]
     network: Network,
@@ -86,7 +92,7 @@ impl Images {
         absent: &mut [&mut Step],
         verdict: &mut Verdict,
     ) -> Result<Vec<Parcel>> {
-        let options = BuildOptions { base: None, network: self.network, fresh: true };
+        let options = BuildOptions { base: None, network: self.network, fresh: true, offline: self.offline };
         let mut parcels: Vec<Parcel> = Vec::new();
         for index in 0..absent.len() {
             let base_of_this_call = index
@@ -98,7 +104,7 @@ impl Images {
                 Source::Pull => Parcel::with_attachments(&Repository::new(
                     &site.installation.published_image(&step.class),
                 ))?,
-                Source::Built => release::build(context, site, step, &options, verdict)?,
+                Source::Built => release::build(context, site, step, &options, self.delta, verdict)?,
                 Source::Derive => derive::build(site, step, base_of_this_call, self.network, verdict)?,
             };
             if step.source == Source::Derive
@@ -157,6 +163,9 @@ fn table(steps: &[Step]) -> String {
     let rows = steps.iter().map(|step| {
         let state = match step {
             Step { present: true, .. } => "present".to_owned(),
+            Step { is_done: true, parent: Some(parent), .. } => {
+                format!("pushed {} on {}", size(step.pushed_bytes), parent.tag.as_deref().unwrap_or_default())
+            }
             Step { is_done: true, .. } => format!("pushed {}", size(step.pushed_bytes)),
             _ => "absent".to_owned(),
         };

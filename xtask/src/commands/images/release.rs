@@ -1,17 +1,21 @@
 //! A class built from the checkout: what must hold first, and what is attached to it.
 
 use crate::attest::{self, Builder};
-use crate::commands::building::{self, BuildOptions};
+use crate::commands::building::{self, BuildOptions, CleanBuild};
 use crate::commands::site::Site;
 use crate::commands::{Context, check, measuring};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
-use crate::engine::{Engine, bootstrap};
+use crate::engine::bootstrap;
 use crate::host::git;
 use crate::host::home::Home;
 use crate::json;
+use crate::oci::Reference;
 use crate::plan::gate::Gate;
 use crate::plan::images::Step;
-use crate::publish::{Packer, Parcel, artifact, gzip};
+use crate::plan::installation::previous_release;
+use crate::publish::{Parcel, artifact};
+use crate::recipe::Recipe;
+use crate::units::count;
 
 /// Every reason at once for which these classes may not be released.
 pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
@@ -63,14 +67,19 @@ pub fn build(
     site: &Site,
     step: &mut Step,
     options: &BuildOptions,
+    as_delta: bool,
     verdict: &mut Verdict,
 ) -> Result<Parcel> {
     let project = site.checkout()?;
     let class = project.class(&step.class)?;
-    let built = building::build(context, project, &class, options)?;
-    let _remove = Engine::new().remove_later(&built.image.id);
-    verdict.notes.extend(built.notes);
-    let mut parcel = Packer::new(gzip::level_of(&class.manifest))?.pack(&built.image)?;
+    let built = building::build_clean(context, project, &class, options)?;
+    verdict.notes.extend(built.notes.clone());
+    let delta = if as_delta { delta(site, step, &built, verdict)? } else { None };
+    let (mut parcel, parent) = match delta {
+        Some((parcel, parent)) => (parcel, Some(parent)),
+        None => (built.clean.full(built.packer()?)?, None),
+    };
+    step.parent = parent;
 
     let inspection = parcel.image(&step.target.to_string(), None)?.inspect(&Home::find()?)?;
     step.size_bytes = Some(inspection.inventory.size_bytes);
@@ -78,7 +87,13 @@ pub fn build(
         .unless_empty(Vec::from_iter(Gate::new(&project.settings, &class).size(&inspection.inventory)))?;
     verdict.notes.extend(inspection.inventory.findings());
     if let Some(recipe) = inspection.recipe.as_ref().filter(|_| site.installation.is_release) {
-        let provenance = attest::provenance(&step.target, &parcel.manifest.digest, recipe, &builder());
+        let provenance = attest::provenance(
+            &step.target,
+            &parcel.manifest.digest,
+            recipe,
+            step.parent.as_ref(),
+            &builder(),
+        );
         for (media_type, document) in [
             ("application/vnd.cyclonedx+json", attest::cyclonedx(&inspection)),
             ("application/vnd.in-toto+json", provenance),
@@ -87,6 +102,56 @@ pub fn build(
         }
     }
     Ok(parcel)
+}
+
+/// The delta and the release that it builds on. Where there should be none, a note says why.
+fn delta(
+    site: &Site,
+    step: &Step,
+    built: &CleanBuild,
+    verdict: &mut Verdict,
+) -> Result<Option<(Parcel, Reference)>> {
+    let attempt = || {
+        let Some(repository) = site.destination.repository(&step.target) else {
+            return Ok(Err("the registry cannot be read directly".into()));
+        };
+        let tags = repository.tags()?;
+        let Some(tag) = previous_release(&tags, Some(&site.installation.version)) else {
+            return Ok(Err("there is no earlier release".into()));
+        };
+        let earlier = Parcel::of(&repository, repository.manifest(tag)?).any_image()?;
+        let Some(recipe) = Recipe::of(&earlier.config)? else {
+            return Ok(Err(format!("sandcast did not build {tag}")));
+        };
+        let parent = Reference { digest: Some(earlier.digest.clone()), ..step.target.with_tag(tag) };
+        built
+            .clean
+            .delta(&earlier, recipe.base.layers, built.packer()?)
+            .map(|delta| delta.map(|delta| (delta, parent)))
+    };
+    match attempt()? {
+        Ok((delta, parent)) => {
+            if let Some(first) = delta.deleted.first() {
+                let message = format!(
+                    "{} deletes {}, such as {first}, but its earlier layers still hold them",
+                    step.target,
+                    count(delta.deleted.len(), "path")
+                );
+                verdict.notes.push(
+                    Diagnostic::new(Code::StillReadable, message)
+                        .hint("if one must really be gone, release without `--delta`"),
+                );
+            }
+            Ok(Some((delta.parcel, parent)))
+        }
+        Err(why) => {
+            verdict.notes.push(
+                Diagnostic::new(Code::FullImage, format!("{} is a full image: {why}", step.target))
+                    .hint("the next release can be a delta on it"),
+            );
+            Ok(None)
+        }
+    }
 }
 
 fn builder() -> Builder {

@@ -37,6 +37,18 @@ pub fn with_node() -> &'static str {
     &NAME
 }
 
+pub fn with_python() -> &'static str {
+    static NAME: LazyLock<&str> = LazyLock::new(|| {
+        let install = "apt-get update && apt-get install -y --no-install-recommends python3-pip && rm -rf /var/lib/apt/lists/*";
+        build(
+            "sandcast-test/python:3",
+            &format!("FROM {}\nRUN {install}\n", with_node()),
+            &World::new().path("").to_string_lossy(),
+        )
+    });
+    &NAME
+}
+
 /// Two megabytes with a shell, for tests that need no package manager.
 pub fn busybox() -> &'static str {
     static NAME: LazyLock<&str> = LazyLock::new(|| {

@@ -58,6 +58,25 @@ impl Mirror {
         json!({ "name": "loopback", "keyring": keyring, "sha256": sha256(self.files.read("key.gpg")), "source": source })
     }
 
+    /// Adds a release to the Python index. Importing it prints its name and version.
+    pub fn wheel(&self, name: &str, version: &str, headers: &str) {
+        let (root, info) = (format!("wheel/{name}-{version}"), format!("{name}-{version}.dist-info"));
+        self.files.write(&format!("{root}/{name}.py"), format!("print('{name} {version}')\n"));
+        self.files.write(
+            &format!("{root}/{info}/METADATA"),
+            format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{headers}"),
+        );
+        self.files.write(
+            &format!("{root}/{info}/WHEEL"),
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        );
+        self.files.write(&format!("{root}/{info}/RECORD"), "");
+        self.files.sh(&format!(
+            r#"mkdir -p simple/{name} && cd simple/{name} && python3 -m zipfile -c {name}-{version}-py3-none-any.whl ../../{root}/*
+               (echo '<!DOCTYPE html>'; for file in *.whl; do echo "<a href='$file'>$file</a>"; done) > index"#
+        ));
+    }
+
     /// Publishes one version, and drops any other. The package's command prints its version.
     pub fn npm(&self, name: &str, version: &str, mut package: Value) {
         let command = name.rsplit('/').next().unwrap();

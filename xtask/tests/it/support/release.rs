@@ -13,7 +13,7 @@ pub fn checkout(registry: &str, classes: &[(&str, Value)]) -> World {
         "deploy/images.toml",
         format!("name = 'acme'\nversion = '1.0.0'\npublished = '{registry}/acme'\n"),
     );
-    world.sh("git init -q");
+    world.sh("git init -q && mkdir -p manifests");
     commit(&world, "1.0.0");
     world
 }

@@ -1,0 +1,212 @@
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::building::{self, BuildOptions};
+use super::{Context, Outcome, locking, render};
+use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use crate::engine::Engine;
+use crate::host::files;
+use crate::lockfile::{self, Closure, Deb, Lock, Move, PinnedImage, Wheel};
+use crate::manifest::Class;
+use crate::oci::document::parse_json;
+use crate::project::Project;
+use crate::render::locked::Mode;
+use crate::report::Table;
+use crate::requirement::{Requirement, apt_name, normalize_pip_name};
+
+/// Pin the base and every apt, pip and npm package, with checksums
+#[derive(clap::Args)]
+#[command(name = "lock", after_help = "Example: sandcast lock workstation --update openssl")]
+pub struct LockCommand {
+    /// By default, every class or, with --update, every class that has a lock
+    #[arg(value_name = "CLASS")]
+    classes: Vec<String>,
+    /// Move these packages or images to the newest, or with no name, everything
+    #[arg(long, value_name = "NAME", num_args = 0..)]
+    update: Option<Vec<String>>,
+    #[command(flatten)]
+    build: BuildOptions,
+}
+
+impl LockCommand {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let project = context.project()?;
+        let mut classes = project.classes(&self.classes)?;
+        classes.retain(|class| class.lock.is_some() || self.update.is_none() || !self.classes.is_empty());
+        let (mut text, mut locks, mut verdict) = (String::new(), Vec::new(), Verdict::default());
+        for class in classes {
+            let lock = self.resolve(context, &project, &class)?;
+            let moves = lock.moves_since(class.lock.as_ref());
+            self.refuse_surprises(&class, &moves)?;
+            verdict.notes.extend(locking::steps_note(&class));
+            let (path, lock_text) = (Lock::path(&class.name), lock.text());
+            let class = Class { lock: Some(lock), ..class };
+            project.root.write(&render::generated(&class)?, &[(path.clone(), lock_text)], false)?;
+            let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
+            let rows = moves.iter().map(|moved| {
+                [moved.kind.into(), moved.name.clone(), version(&moved.from), version(&moved.to)]
+            });
+            text += &format!(
+                "{}wrote {path}: {} moved\n",
+                Table::new(&["kind", "name", "from", "to"], rows),
+                moves.len()
+            );
+            locks.push(json!({ "class": class.name, "lock": path, "moved": moves }));
+        }
+        Ok(Outcome::new(&json!({ "locks": locks }), text).with(verdict))
+    }
+
+    fn frees(&self, name: &str) -> bool {
+        self.update.as_ref().is_some_and(|names| {
+            names.is_empty()
+                || names.iter().any(|named| normalize_pip_name(named) == normalize_pip_name(name))
+        })
+    }
+
+    /// Builds the class for real, with the old lock as a preference, and reads what that installed.
+    fn resolve(&self, context: &Context, project: &Project, class: &Class) -> Result<Lock> {
+        let (engine, old, manifest) = (Engine::new(), class.lock.as_ref(), &class.manifest);
+        let pin = |reference: &str, platform: Option<&str>, earlier: Option<&PinnedImage>| {
+            let earlier = earlier.filter(|earlier| earlier.reference == reference);
+            let image = match earlier.filter(|earlier| !earlier.is_local) {
+                Some(earlier) if !self.frees(reference) => return Ok(earlier.clone()),
+                Some(_) => engine.pull(reference, platform)?,
+                None => engine.obtain(reference, platform)?,
+            };
+            Ok::<_, crate::diagnostic::Failure>(locking::pin(reference, &image))
+        };
+        let base = match &self.build.base {
+            Some(given) => PinnedImage {
+                reference: given.clone(),
+                ..locking::pin(given, &building::base_image(context, &engine, class, &self.build)?.1)
+            },
+            None => pin(&manifest.from, manifest.platform.as_deref(), old.map(|old| &old.base))?,
+        };
+        let images = manifest.copies.iter().map(|copy| {
+            let platform = copy.platform.as_deref().or(manifest.platform.as_deref());
+            Ok((
+                copy.image.clone(),
+                pin(&copy.image, platform, old.and_then(|old| old.images.get(&copy.image)))?,
+            ))
+        });
+        let mut lock = Lock {
+            version: lockfile::VERSION,
+            manifest: manifest.digest(),
+            base,
+            images: images.collect::<Result<_>>()?,
+            platforms: BTreeMap::new(),
+        };
+
+        let seeded = |lock: &Lock| Class { lock: Some(lock.clone()), ..class.clone() };
+        let platform = locking::platform_key(
+            &building::base_image(context, &engine, &seeded(&lock), &self.build)?.1.config.platform,
+        );
+        let earlier = old.and_then(|old| old.platforms.get(&platform)).cloned().unwrap_or_default();
+        lock.platforms.insert(
+            platform.clone(),
+            earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name)),
+        );
+        let built = building::build_in(
+            context,
+            project,
+            &seeded(&lock),
+            &BuildOptions { fresh: true, ..self.build.clone() },
+            Mode::Resolve,
+        )?;
+        let _remove = engine.remove_later(&built.image.id);
+        let closure = read_closure(
+            class,
+            &locking::kept_by(&built.image)?.path,
+            &built.image.config.platform.architecture,
+        )?;
+
+        // Other platforms were resolved on their own machines, and hold while their inputs do.
+        lock.platforms = old
+            .filter(|old| (&old.manifest, &old.base) == (&lock.manifest, &lock.base))
+            .map(|old| old.platforms.clone())
+            .unwrap_or_default();
+        lock.platforms.insert(platform, closure);
+        Ok(lock)
+    }
+
+    /// apt takes another version in silence when the mirror has dropped the one that it was asked to prefer.
+    fn refuse_surprises(&self, class: &Class, moves: &[Move]) -> Result<()> {
+        let is_surprise = |moved: &&Move| {
+            self.update.is_none() && moved.kind == "apt" && !is_pinned_by_manifest(class, &moved.name)
+        };
+        let surprises = moves.iter().filter(is_surprise).filter_map(|moved| {
+            let message = format!(
+                "{} would move from {} to {}, which nothing asked for",
+                moved.name,
+                moved.from.as_ref()?,
+                moved.to.as_ref()?
+            );
+            Some(Diagnostic::new(Code::StaleLock, message).hint(format!(
+                "the mirror has dropped it: name a `snapshot`, or pass `--update {}`",
+                moved.name
+            )))
+        });
+        Exit::Refused.unless_empty(surprises.collect())
+    }
+}
+
+fn is_pinned_by_manifest(class: &Class, name: &str) -> bool {
+    let by_apt = class.manifest.apt.iter().any(|entry| entry.contains('=') && apt_name(entry) == name);
+    by_apt
+        || class
+            .manifest
+            .pip
+            .iter()
+            .any(|spec| Requirement::pip(spec).name().map(normalize_pip_name).as_deref() == Some(name))
+}
+
+fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Closure> {
+    let read = |name: &str| std::fs::read_to_string(kept.join(name)).unwrap_or_default();
+    let (installed, automatic) = (read("installed"), read("automatic"));
+    let (installed, automatic): (HashSet<&str>, HashSet<&str>) =
+        (installed.lines().collect(), automatic.lines().collect());
+    let own_downloads = class.manifest.downloads(architecture);
+    let mut closure = Closure::default();
+    for line in read("debs").lines() {
+        let [sha256, name, version] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
+        if installed.contains(format!("installed {name} {version}").as_str())
+            && !own_downloads.iter().any(|(_, sum)| sum == sha256)
+        {
+            closure.apt.insert(
+                name.to_owned(),
+                Deb {
+                    version: version.to_owned(),
+                    sha256: sha256.to_owned(),
+                    automatic: automatic.contains(apt_name(name)),
+                },
+            );
+        }
+    }
+    for file in files::names_in(&kept.join("pip")) {
+        let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
+        let sha256 = files::sha256_of(&kept.join("pip").join(&file))?;
+        closure.pip.insert(
+            normalize_pip_name(name),
+            Wheel { version: version.to_owned(), file: file.clone(), sha256 },
+        );
+    }
+    for (index, entry) in class.manifest.npm.iter().enumerate() {
+        let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json")).as_bytes())?;
+        let mut packages: BTreeMap<String, Value> =
+            serde_json::from_value(lock["packages"].clone()).unwrap_or_default();
+        packages.remove("");
+        // A registry's archives are under `/-/`. Without the address, npm asks whichever mirror it has.
+        let is_noise = |key: &str, value: &Value| {
+            ["funding", "deprecated"].contains(&key)
+                || (key == "resolved" && value.as_str().is_some_and(|url| url.contains("/-/")))
+        };
+        packages
+            .values_mut()
+            .filter_map(Value::as_object_mut)
+            .for_each(|package| package.retain(|key, value| !is_noise(key, value)));
+        closure.npm.insert(entry.spec().to_owned(), packages);
+    }
+    Ok(closure)
+}

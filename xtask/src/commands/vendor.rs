@@ -1,0 +1,92 @@
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use serde_json::json;
+use sha2::{Digest, Sha512};
+
+use super::building::{self, BuildOptions};
+use super::locking::{self, VENDOR_FOLDER};
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::engine::Engine;
+use crate::host::files;
+use crate::lockfile::npm_file;
+use crate::oci::sha256_hex;
+use crate::render::locked::{self, Mode};
+use crate::resolve;
+use crate::units::count;
+
+/// Save every file that a locked class downloads, so that `--offline` can build it
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast vendor workstation && sandcast check-image workstation --offline")]
+pub struct Vendor {
+    /// By default, every class that has a lock
+    #[arg(value_name = "CLASS")]
+    classes: Vec<String>,
+    #[command(flatten)]
+    build: BuildOptions,
+}
+
+impl Vendor {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let (project, engine) = (context.project()?, Engine::new());
+        let folder = project.root.join(VENDOR_FOLDER);
+        let mut total = 0;
+        for class in project
+            .classes(&self.classes)?
+            .iter()
+            .filter(|class| class.lock.is_some() || !self.classes.is_empty())
+        {
+            locking::current(class)?;
+            let platform = building::base_image(context, &engine, class, &self.build)?.1.config.platform;
+            let wanted = locked::vendored(
+                &class.manifest,
+                locking::closure(class, &platform)?,
+                &platform.architecture,
+            );
+            let missing = || wanted.iter().filter(|(stored, _)| !folder.join(stored).exists());
+            // A file is stored under the sum that it really has, and only if the lock has that sum.
+            let store = |bytes: Vec<u8>| {
+                let integrity = json!({ "integrity": format!("sha512-{}", BASE64_STANDARD.encode(Sha512::digest(&bytes))) });
+                let names = [sha256_hex(&bytes), npm_file(&integrity)];
+                missing()
+                    .filter(|(stored, _)| names.contains(stored))
+                    .try_for_each(|(stored, _)| files::write(&folder.join(stored), &bytes))
+            };
+            for (url, _) in class
+                .manifest
+                .downloads(&platform.architecture)
+                .iter()
+                .filter(|(_, sum)| !folder.join(sum).exists())
+            {
+                store(resolve::bytes(url)?)?;
+            }
+            if missing().next().is_some() {
+                let built = building::build_in(
+                    context,
+                    &project,
+                    class,
+                    &BuildOptions { fresh: true, ..self.build.clone() },
+                    Mode::Vendor,
+                )?;
+                let _remove = engine.remove_later(&built.image.id);
+                let kept = locking::kept_by(&built.image)?;
+                for file in walkdir::WalkDir::new(&kept.path)
+                    .into_iter()
+                    .flatten()
+                    .filter(|entry| entry.file_type().is_file())
+                {
+                    store(fs_err::read(file.path())?)?;
+                }
+            }
+            let unmatched = missing().map(|(_, name)| {
+                Diagnostic::new(Code::Unresolved, format!("nothing that was downloaded matches {name}"))
+                    .hint("the source no longer serves what was locked")
+            });
+            Exit::Outside.unless_empty(unmatched.collect())?;
+            total += wanted.len();
+        }
+        Ok(Outcome::new(
+            &json!({ "folder": VENDOR_FOLDER, "files": total }),
+            format!("{VENDOR_FOLDER} holds all {}\n", count(total, "file")),
+        ))
+    }
+}

@@ -1,0 +1,62 @@
+//! An image's config without what each builder adds of its own.
+
+use serde_json::{Map, Value, json};
+
+use super::{Difference, EPOCH};
+use crate::oci::Digest;
+
+const SETTINGS: [&str; 12] = [
+    "Cmd",
+    "Entrypoint",
+    "Env",
+    "ExposedPorts",
+    "Healthcheck",
+    "Labels",
+    "OnBuild",
+    "Shell",
+    "StopSignal",
+    "User",
+    "Volumes",
+    "WorkingDir",
+];
+
+pub fn normalized(built: &Value, diff_ids: &[Digest]) -> Vec<u8> {
+    let created = jiff::Timestamp::from_second(EPOCH as i64).unwrap_or_default().to_string();
+    let history: Vec<Value> = diff_ids
+        .iter()
+        .map(|_| json!({ "created": created, "created_by": "see the label sandcast.recipe" }))
+        .collect();
+    let mut config = json!({ "config": settings(built), "created": created, "history": history, "rootfs": { "type": "layers", "diff_ids": diff_ids } });
+    for key in ["architecture", "os", "variant"].into_iter().filter(|key| built[key].is_string()) {
+        config[key] = built[key].clone();
+    }
+    config.to_string().into_bytes()
+}
+
+pub fn compare(first: &Value, second: &Value) -> Vec<Difference> {
+    let (first, second) = (Value::from(settings(first)), Value::from(settings(second)));
+    let differing = SETTINGS.into_iter().filter(|key| first[key] != second[key]);
+    differing
+        .map(|key| Difference {
+            path: format!("config.{key}"),
+            what: "content",
+            cause: "it was built from another commit, manifest or base",
+        })
+        .collect()
+}
+
+fn settings(config: &Value) -> Map<String, Value> {
+    let is_unset = |value: &Value| [Value::Null, json!(""), json!([]), json!({})].contains(value);
+    let mut settings: Map<String, Value> = SETTINGS
+        .iter()
+        .map(|key| (key.to_string(), config["config"][key].clone()))
+        .filter(|(_, value)| !is_unset(value))
+        .collect();
+    // The builders differ in where a variable that is set again goes.
+    settings
+        .get_mut("Env")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .for_each(|env| env.sort_by_key(Value::to_string));
+    settings
+}

@@ -1,0 +1,239 @@
+//! `manifests/<class>.lock`: everything that a class resolved to. It names no mirror.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::oci::{Digest, Platform, is_sha256_hex};
+use crate::requirement::normalize_pip_name;
+use crate::source::Source;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    pub version: u32,
+    /// Of the merged manifest.
+    pub manifest: Digest,
+    pub base: PinnedImage,
+    /// By the reference in `copies`.
+    #[serde(default)]
+    pub images: BTreeMap<String, PinnedImage>,
+    pub platforms: BTreeMap<String, Closure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PinnedImage {
+    pub reference: String,
+    pub digest: Digest,
+    /// The digest is then an engine's id, which `FROM` cannot ask a registry for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_local: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Closure {
+    /// By `name:architecture`.
+    pub apt: BTreeMap<String, Deb>,
+    pub pip: BTreeMap<String, Wheel>,
+    /// By entry: the `packages` of npm's own lock file.
+    pub npm: BTreeMap<String, BTreeMap<String, Value>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deb {
+    pub version: String,
+    pub sha256: String,
+    /// Whether apt installed it only for another package's sake.
+    pub automatic: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Wheel {
+    pub version: String,
+    pub file: String,
+    pub sha256: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Move {
+    pub kind: &'static str,
+    pub name: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+impl Lock {
+    pub fn path(class: &str) -> String {
+        format!("manifests/{class}.lock")
+    }
+
+    pub fn parse(source: &Source) -> Result<Self> {
+        let unreadable = |why: String, line| {
+            let problem = Diagnostic::new(
+                Code::Syntax,
+                format!("{} is not a lock that can be read: {why}", source.name),
+            );
+            problem
+                .at(crate::diagnostic::Location::new(&source.name, line))
+                .hint("restore it from git, or delete it and lock again")
+                .invalid()
+        };
+        let value: Value = serde_json::from_str(&source.text)
+            .map_err(|error| unreadable(error.to_string(), error.line()))?;
+        if value["version"] != VERSION {
+            return Err(unreadable(
+                format!("its format is {}, and this release reads {VERSION}", value["version"]),
+                1,
+            ));
+        }
+        let lock: Self = serde_json::from_value(value).map_err(|error| unreadable(error.to_string(), 1))?;
+        let is_sound = lock
+            .platforms
+            .iter()
+            .all(|(platform, closure)| Platform::parse(platform).is_some() && closure.is_sound());
+        if is_sound {
+            Ok(lock)
+        } else {
+            Err(unreadable("a platform, name, version or checksum is malformed".into(), 1))
+        }
+    }
+
+    /// One package to a line, so that a diff shows what moved and nothing else.
+    pub fn text(&self) -> String {
+        fn write(value: &Value, depth: usize, is_package: bool) -> String {
+            let Some(members) = value.as_object().filter(|members| !members.is_empty() && !is_package) else {
+                return value.to_string();
+            };
+            let lines = members.iter().map(|(key, member)| {
+                let is_package = depth >= 3 && member["version"].is_string();
+                format!(
+                    "{}{}: {}",
+                    "  ".repeat(depth + 1),
+                    crate::json::compact(key),
+                    write(member, depth + 1, is_package)
+                )
+            });
+            format!("{{\n{}\n{}}}", lines.collect::<Vec<_>>().join(",\n"), "  ".repeat(depth))
+        }
+        write(&crate::json::value(self), 0, false) + "\n"
+    }
+
+    pub fn moves_since(&self, old: Option<&Self>) -> Vec<Move> {
+        let (before, after) = (old.map(Self::versions).unwrap_or_default(), self.versions());
+        let either: BTreeMap<_, _> = before.iter().chain(&after).collect();
+        let moved = either.into_keys().filter(|key| before.get(key) != after.get(key));
+        moved
+            .map(|key| Move {
+                kind: key.0,
+                name: key.1.clone(),
+                from: before.get(key).cloned(),
+                to: after.get(key).cloned(),
+            })
+            .collect()
+    }
+
+    /// By kind, name, and the place that tells two of one name apart.
+    fn versions(&self) -> BTreeMap<(&'static str, String, String), String> {
+        let images = std::iter::once(&self.base).chain(self.images.values());
+        let mut versions: BTreeMap<_, _> = images
+            .map(|image| (("image", image.reference.clone(), String::new()), image.digest.to_string()))
+            .collect();
+        for (platform, closure) in &self.platforms {
+            versions.extend(closure.apt.iter().map(|(name, deb)| {
+                (
+                    ("apt", crate::requirement::apt_name(name).to_owned(), format!("{platform}{name}")),
+                    deb.version.clone(),
+                )
+            }));
+            versions.extend(
+                closure
+                    .pip
+                    .iter()
+                    .map(|(name, wheel)| (("pip", name.clone(), platform.clone()), wheel.version.clone())),
+            );
+            for (entry, packages) in &closure.npm {
+                let place =
+                    |path: &str| format!("{platform}{}{path}", crate::requirement::split_npm(entry).0);
+                versions.extend(packages.iter().map(|(path, package)| {
+                    (
+                        ("npm", npm_name(path, package).to_owned(), place(path)),
+                        npm_version(package).to_owned(),
+                    )
+                }));
+            }
+        }
+        versions
+    }
+}
+
+impl PinnedImage {
+    /// The reference for `FROM`.
+    pub fn pinned(&self, written: &str) -> String {
+        match self.is_local || written != self.reference || written.contains('@') {
+            true => written.to_owned(),
+            false => format!("{written}@{}", self.digest),
+        }
+    }
+}
+
+impl Closure {
+    /// What is left once the packages with these names are let go.
+    pub fn without(mut self, is_freed: impl Fn(&str) -> bool) -> Self {
+        self.apt.retain(|name, _| !is_freed(crate::requirement::apt_name(name)));
+        self.pip.retain(|name, _| !is_freed(name));
+        for packages in self.npm.values_mut() {
+            let freed: Vec<String> = packages
+                .iter()
+                .filter(|(path, package)| is_freed(npm_name(path, package)))
+                .map(|(path, _)| format!("{path}/"))
+                .collect();
+            packages.retain(|path, _| !freed.iter().any(|folder| format!("{path}/").starts_with(folder)));
+        }
+        self
+    }
+
+    /// Every npm package that is a download of its own.
+    pub fn npm_downloads(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let packages = self
+            .npm
+            .values()
+            .flatten()
+            .filter(|(_, package)| package["integrity"].is_string() && package["inBundle"] != true);
+        packages.map(|(path, package)| (npm_name(path, package), package))
+    }
+
+    /// These are read by a shell and by pip, line by line.
+    fn is_sound(&self) -> bool {
+        let is_word = |text: &str| {
+            text.starts_with(char::is_alphanumeric)
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:_~!".contains(c))
+        };
+        self.apt
+            .iter()
+            .all(|(name, deb)| is_word(name) && is_word(&deb.version) && is_sha256_hex(&deb.sha256))
+            && self.pip.iter().all(|(name, wheel)| {
+                *name == normalize_pip_name(name)
+                    && [name, &wheel.version, &wheel.file].iter().all(|text| is_word(text))
+                    && is_sha256_hex(&wheel.sha256)
+            })
+    }
+}
+
+pub fn npm_version(package: &Value) -> &str {
+    package["version"].as_str().unwrap_or_default()
+}
+
+/// The name of a vendored npm package: its `integrity`, as a file may be called.
+pub fn npm_file(package: &Value) -> String {
+    let integrity = package["integrity"].as_str().unwrap_or_default().split(' ').next().unwrap_or_default();
+    integrity.replace('+', "-").replace('/', "_").replace(['=', '.'], "")
+}
+
+fn npm_name<'a>(path: &'a str, package: &'a Value) -> &'a str {
+    package["name"].as_str().or(path.rsplit("node_modules/").next()).unwrap_or(path)
+}

@@ -96,9 +96,23 @@ impl Project {
         self.load(name, &self.root.read(self.manifest_path(name)?)?)
     }
 
+    /// The class as it would be if `edited`, its manifest or a group, were on disk.
+    pub fn class_after_edit(&self, name: &str, edited: &Arc<Source>) -> Result<Class> {
+        let path = self.manifest_path(name)?;
+        self.load_among(
+            name,
+            &if path == edited.name { edited.clone() } else { self.root.read(path)? },
+            Some(edited),
+        )
+    }
+
     /// Loads a manifest's text, which need not be on disk yet.
     pub fn load(&self, name: &str, source: &Arc<Source>) -> Result<Class> {
-        let around = OnDisk { root: &self.root, context: self.context(name) };
+        self.load_among(name, source, None)
+    }
+
+    fn load_among(&self, name: &str, source: &Arc<Source>, edited: Option<&Arc<Source>>) -> Result<Class> {
+        let around = OnDisk { root: &self.root, context: self.context(name), edited };
         let (class, _) = load::load(name, Role::Class, source, &around)?;
         let lock = self
             .root
@@ -204,11 +218,16 @@ impl Folder {
 pub struct OnDisk<'a> {
     pub root: &'a Folder,
     pub context: PathBuf,
+    /// Stands in for the file of the same name.
+    pub edited: Option<&'a Arc<Source>>,
 }
 
 impl Surroundings for OnDisk<'_> {
     fn include(&self, from: &Source, path: &str) -> Result<Arc<Source>> {
-        self.root.read(&self.root.show(&self.root.join(&from.name).with_file_name(path)))
+        let name = self.root.show(&self.root.join(&from.name).with_file_name(path));
+        self.edited
+            .filter(|edited| edited.name == name)
+            .map_or_else(|| self.root.read(&name), |edited| Ok(edited.clone()))
     }
 
     fn probe(&self, path: &str) -> Found {

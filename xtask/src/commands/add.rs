@@ -3,9 +3,10 @@ use serde_json::{Value, json};
 use super::editing::Editable;
 use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::json;
 use crate::manifest::edit::{Edit, edit, replace_image};
 use crate::manifest::{Binary, ByArch, Npm, url_file_name};
-use crate::{json, resolve};
+use crate::resolve::{self, Download};
 
 /// Add an entry with its exact version or checksum, and render again
 #[derive(clap::Args)]
@@ -112,9 +113,23 @@ impl Entry {
                 packages.iter().map(add).collect()
             }
             Self::Binary { url, options } => {
-                let known = manifest.binaries.into_iter().find(|binary| binary.url.values() == [url]);
-                let binary = options.binary(url, known)?;
-                Ok(vec![put(file, "binaries", &binary.name, json::value(&binary))?])
+                let download = resolve::download(url)?;
+                let mut known: Vec<Binary> =
+                    manifest.binaries.into_iter().filter(|binary| binary.url.values() == [url]).collect();
+                known.retain(|binary| options.name.as_ref().is_none_or(|name| *name == binary.name));
+                let binaries =
+                    if known.is_empty() { vec![options.new_binary(url, &download)] } else { known };
+                binaries
+                    .into_iter()
+                    .map(|binary| {
+                        put(
+                            file,
+                            "binaries",
+                            &binary.name.clone(),
+                            json::value(&options.fill(binary, &download)),
+                        )
+                    })
+                    .collect()
             }
             Self::AptSource { name, keyring, source } => {
                 let known = manifest
@@ -140,34 +155,28 @@ impl Entry {
 }
 
 impl BinaryOptions {
-    fn binary(&self, url: &str, known: Option<Binary>) -> Result<Binary> {
-        let download = resolve::download(url)?;
-        let binary = known.unwrap_or_else(|| {
-            let plain = Binary::named_after(url, "");
-            let name = self.name.clone().unwrap_or(plain.name.clone());
-            let member = match &download.programs[..] {
-                [only] => Some(ByArch::Any(only.clone())),
-                _ => None,
-            };
-            // The command is called what the archive calls it.
-            let own_name = self
-                .member
-                .as_ref()
-                .or(download.programs.first().filter(|_| member.is_some()))
-                .map(|member| url_file_name(member).to_owned());
-            Binary { name: own_name.filter(|_| self.name.is_none()).unwrap_or(name), member, ..plain }
-        });
-        let (member, path) = (
-            self.member.clone().map(ByArch::Any).or(binary.member.clone()),
-            self.path.clone().or(binary.path.clone()),
-        );
-        Ok(Binary { sha256: ByArch::Any(download.sha256), member, path, ..binary })
+    /// An archive with one program gives that program, under the program's own name.
+    fn new_binary(&self, url: &str, download: &Download) -> Binary {
+        let member =
+            self.member.as_ref().or(download.programs.first().filter(|_| download.programs.len() == 1));
+        let plain = Binary::named_after(url, "");
+        let name = self.name.clone().or(member.map(|member| url_file_name(member).to_owned()));
+        Binary { name: name.unwrap_or(plain.name.clone()), member: member.cloned().map(ByArch::Any), ..plain }
+    }
+
+    fn fill(&self, binary: Binary, download: &Download) -> Binary {
+        let (member, path) =
+            (self.member.clone().map(ByArch::Any).or(binary.member), self.path.clone().or(binary.path));
+        Binary { sha256: ByArch::Any(download.sha256.clone()), member, path, ..binary }
     }
 }
 
 fn put(file: &mut Editable, key: &str, name: &str, entry: Value) -> Result<String> {
     let (verb, change) = match file.position(key, name)? {
-        Some((_, old)) if old == entry => return Ok(format!("{key} has {name} already")),
+        // A bare name does not undo a pin.
+        Some((_, old)) if old == entry || (key == "apt" && !name.contains(['=', '/'])) => {
+            return Ok(format!("{key} has {name} already"));
+        }
         Some((index, _)) => ("updated", Edit::Replace(index, entry)),
         None => ("added", Edit::Append(entry)),
     };

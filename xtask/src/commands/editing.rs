@@ -10,14 +10,14 @@ use crate::document::{self, Node};
 use crate::manifest::{Manifest, url_file_name};
 use crate::overlay_file;
 use crate::project::{Folder, Project};
-use crate::requirement::{Requirement, apt_name, normalize_pip_name, split_npm};
+use crate::requirement::{Requirement, normalize_pip_name, split_npm};
 use crate::source::Source;
 
 pub struct Editable {
     pub source: Arc<Source>,
     pub root: Folder,
-    /// The project and the class's name; none for an overlay or a group.
-    class: Option<(Project, String)>,
+    /// The project and the classes to render again; none for an overlay.
+    classes: Option<(Project, Vec<String>)>,
 }
 
 impl Editable {
@@ -31,22 +31,22 @@ impl Editable {
         }
         let (root, path) = (context.folder.clone(), context.folder.join(target));
         if let Some(project) = Project::find_optional(&root.0)?
-            && let Some(class) = project
-                .class_names()
-                .find(|class| project.manifest_path(class).is_ok_and(|own| own == project.root.show(&path)))
+            .filter(|project| project.root.show(&path).starts_with("manifests/"))
         {
-            return Self::open(context, class);
+            let source = project.root.read(&project.root.show(&path))?;
+            let classes = project.class_names().map(str::to_owned).collect();
+            return Ok(Self { source, root: project.root.clone(), classes: Some((project, classes)) });
         }
         let source = if path.exists() {
             root.read(target)?
         } else {
             Source::new(target, if document::is_toml(target) { "" } else { "{}\n" })
         };
-        Ok(Self { source, root, class: None })
+        Ok(Self { source, root, classes: None })
     }
 
     pub fn of_class(source: Arc<Source>, project: Project, class: &str) -> Self {
-        Self { source, root: project.root.clone(), class: Some((project, class.to_owned())) }
+        Self { source, root: project.root.clone(), classes: Some((project, vec![class.to_owned()])) }
     }
 
     pub fn tree(&self) -> Result<Node> {
@@ -74,9 +74,12 @@ impl Editable {
     /// Writes the file and renders it. With gaps still open it is written but not rendered, so that
     /// they can be filled one at a time.
     pub fn save(&self, said: Vec<String>) -> Result<Outcome> {
-        let generated = match &self.class {
-            Some((project, name)) => {
-                project.load(name, &self.source).and_then(|class| render::generated(&class))
+        let generated = match &self.classes {
+            Some((project, names)) => {
+                let rendered = names
+                    .iter()
+                    .map(|name| render::generated(&project.class_after_edit(name, &self.source)?));
+                crate::diagnostic::all(rendered).map(|files| files.concat())
             }
             None => overlay_file::load(&self.root, &self.source).map(|_| Vec::new()),
         };
@@ -117,7 +120,7 @@ fn identity(key: &str, entry: &Value) -> String {
         .find_map(Value::as_str)
         .unwrap_or_default();
     match key {
-        "apt" => apt_name(text).to_owned(),
+        "apt" => text.split(['=', '/']).next().unwrap_or(text).to_owned(),
         "npm" => split_npm(text).0.to_owned(),
         "pip" => normalize_pip_name(Requirement::pip(text).name().unwrap_or(text)),
         "include" => url_file_name(text).trim_end_matches(".json").trim_end_matches(".toml").to_owned(),

@@ -158,7 +158,7 @@ impl Fit {
         if !rejected.is_empty() {
             // The entries themselves, since an operator has no checkout to include them from.
             let listing = Source::new("manifests/overlay.json", &json!({ "include": rejected }).to_string());
-            let around = OnDisk { root: &project.root, context: project.context(&self.class) };
+            let around = OnDisk { root: &project.root, context: project.context(&self.class), edited: None };
             let (overlay, _) = load::load(&self.class, Role::Overlay, &listing, &around)?;
             let remake = format!("fit {} {} --write", self.class, rejected.join(" "));
             let text =

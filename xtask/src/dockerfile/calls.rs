@@ -117,11 +117,13 @@ pub fn unwrap(words: &[Word]) -> Option<Vec<Word>> {
     let (valued, skipped) = match program {
         "runuser" if rest.first()?.text == "-u" => ("-u", 0),
         "mise" => return Some(rest[rest.iter().position(|word| word.text == "--")? + 1..].to_vec()),
-        _ if program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" => {
+        _ if words[0].is_partial
+            || program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" =>
+        {
             let module = rest.iter().position(|word| word.text.starts_with("-m"))?;
             let attached = Some(rest[module].skip(2)).filter(|name| !name.text.is_empty());
-            let is_first = rest[..module].iter().all(|word| word.text.starts_with('-') && word.text != "-c");
-            return is_first
+            let before = Arguments::parse(&rest[..module], "-W -X -c");
+            return (before.operands.is_empty() && !before.has("-c"))
                 .then(|| attached.into_iter().chain(rest[module + 1..].iter().cloned()).collect());
         }
         _ => WRAPPERS
@@ -138,7 +140,10 @@ pub fn unwrap(words: &[Word]) -> Option<Vec<Word>> {
     if skipped > 0 {
         arguments = Arguments::leading(arguments.operands.get(skipped..)?, valued);
     }
-    Some(arguments.operands.into_iter().skip_while(|word| word.assignment().is_some()).collect())
+    // xargs adds words that the text does not show.
+    let added =
+        (program == "xargs").then(|| Word { text: "$(…)".into(), is_partial: true, ..words[0].clone() });
+    Some(arguments.operands.into_iter().skip_while(|word| word.assignment().is_some()).chain(added).collect())
 }
 
 /// The script that a shell, `su` or `eval` is handed.
@@ -156,7 +161,8 @@ fn inner_script(command: &Command) -> Option<Text> {
             arguments.value("-c --command").or(command.input())?.clone()
         }
         _ if is_among(program, SHELLS) => {
-            let arguments = Arguments::leading(rest, "-o -O --rcfile");
+            let unset = rest.iter().take_while(|word| word.text.starts_with('+')).count();
+            let arguments = Arguments::leading(&rest[unset..], "-o -O --rcfile");
             let operand = arguments.operands.first();
             if arguments.has("-c") {
                 operand

@@ -41,7 +41,7 @@ impl Drop for Undo {
 pub fn watch_signals() -> std::io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     std::thread::spawn(move || {
-        for signal in signals.forever() {
+        if let Some(signal) = signals.forever().next() {
             // The lock is never given back, which stops every other thread at its next guard.
             let mut pending = pending();
             while let Some((_, action)) = pending.pop_last() {

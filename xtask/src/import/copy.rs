@@ -37,7 +37,7 @@ impl Importer<'_> {
         }
         let folder = absolute(self.draft.workdir.as_deref().unwrap_or("/"), destination);
         let is_into_folder =
-            destination.ends_with(['/', '.']) || sources.len() > 1 || self.is_folder(&folder);
+            destination.ends_with(['/', '.']) || sources.len() > 1 || self.draft.is_folder(&folder);
         let place =
             |name: &str| if is_into_folder { absolute(&folder, url_file_name(name)) } else { folder.clone() };
         let template = File { mode: mode.map(|mode| format!("{mode:0>4}")), owner, ..File::default() };
@@ -104,31 +104,6 @@ impl Importer<'_> {
         }
     }
 
-    /// Docker copies into a folder that exists, whether or not a slash says so.
-    fn is_folder(&self, path: &str) -> bool {
-        let is_declared =
-            self.draft.manifest.files.iter().any(|file| {
-                file.path == path && (&file.source, &file.text, &file.link) == (&None, &None, &None)
-            });
-        let is_standard = [
-            "/",
-            "/bin",
-            "/etc",
-            "/opt",
-            "/root",
-            "/tmp",
-            "/usr/bin",
-            "/usr/local/bin",
-            "/usr/local/sbin",
-            "/etc/profile.d",
-        ]
-        .contains(&path);
-        is_declared
-            || is_standard
-            || self.draft.workdir.as_deref() == Some(path)
-            || self.draft.manifest.users.iter().any(|user| user.home() == path)
-    }
-
     fn copy_from_image(
         &mut self,
         instruction: &Instruction,
@@ -192,6 +167,7 @@ impl Importer<'_> {
     }
 
     fn place(&mut self, file: File, is_folder: bool) {
+        self.draft.copied_folders.extend(is_folder.then(|| file.path.clone()));
         let is_free = if is_folder {
             !self.draft.is_touched(Kind::Files, &file.path) && !file.path.starts_with("/etc/apt")
         } else {

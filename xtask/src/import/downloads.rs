@@ -58,7 +58,13 @@ pub fn download(rest: &[&[Command]], reach: usize, folder: &str, draft: &Draft) 
             {
                 is_executable = true
             }
-            "mv" | "install" if stays && count == 2 && names_file(&arguments, 0) && !arguments.has("-d") => {
+            "mv" | "install"
+                if stays
+                    && count == 2
+                    && names_file(&arguments, 0)
+                    && arguments.has_only("-m -o -g -f -v")
+                    && arguments.values("-m -o -g").all(|value| is_among(&value.text, "755 0755 root")) =>
+            {
                 let to = absolute(folder, arguments.operand(1));
                 let path = if arguments.operand(1).ends_with('/') || to.ends_with("/bin") {
                     absolute(&to, url_file_name(&file))
@@ -123,7 +129,10 @@ pub fn apt_source(free: &[&[Command]]) -> Option<(usize, Lift)> {
     };
     let after_chores = |start: usize| start + free.iter().skip(start).take_while(is_chore).count();
     let key = after_chores(0);
-    let fetch = one_fetch(free.get(key)?)?;
+    let stores_key = |reader: &Command| {
+        words_of(reader).is_some_and(|words| is_among(program_of(&words), "gpg tee dd apt-key"))
+    };
+    let fetch = one_fetch(free.get(key)?).filter(|_| free[key][1..].iter().all(stores_key))?;
     let line = after_chores(key + 1);
     let (echo, last) = (free.get(line)?.first()?, free[line].last()?);
     let list = last

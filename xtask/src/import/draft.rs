@@ -12,6 +12,19 @@ use crate::render::quote;
 /// In a step, each of these means that it may have done anything.
 const OPAQUE: [&str; 7] = ["| sh", "| bash", "|sh", "|bash", ".sh", "bash -", "sh -c"];
 
+/// Installing packages depends on these, so they cannot wait until `files`.
+const READ_BY_APT: [&str; 7] = [
+    "/etc/apt",
+    "/etc/dpkg",
+    "/etc/localtime",
+    "/etc/timezone",
+    "/usr/sbin/policy-rc.d",
+    "/usr/share/keyrings",
+    "/usr/share/man",
+];
+const STANDARD_FOLDERS: [&str; 10] =
+    ["/", "/etc", "/etc/profile.d", "/home", "/opt", "/root", "/srv", "/tmp", "/usr/local", "/usr/local/lib"];
+
 #[derive(Default)]
 pub struct Draft {
     pub manifest: Manifest,
@@ -20,6 +33,10 @@ pub struct Draft {
     pub shell: Vec<String>,
     /// Working folders that nothing has made yet.
     pub unmade: BTreeSet<String>,
+    /// Where whole folders were copied to.
+    pub copied_folders: BTreeSet<String>,
+    /// Whether `CMD` is from an earlier stage, so that an `ENTRYPOINT` clears it.
+    pub is_cmd_inherited: bool,
     /// The latest kind that has an entry.
     reached: Option<Kind>,
     /// For each step, the variables that it saw, as words of shell.
@@ -65,10 +82,7 @@ impl Draft {
     pub fn admits_path(&self, kind: Kind, path: &str) -> bool {
         let is_taken = self.manifest.entries().iter().any(|(_, name)| name == path)
             || self.manifest.binaries.iter().any(|binary| binary.path() == path);
-        // apt reads these, so the packages that follow would have to wait for them.
-        let configures_apt = ["/etc/apt", "/etc/dpkg", "/usr/share/keyrings"]
-            .iter()
-            .any(|folder| Path::new(path).starts_with(folder));
+        let configures_apt = READ_BY_APT.iter().any(|folder| Path::new(path).starts_with(folder));
         !is_taken && !configures_apt && !self.is_touched(kind, path)
     }
 
@@ -80,6 +94,21 @@ impl Draft {
         let mut paths =
             words.map(|word| word.trim_end_matches(['*', '/'])).filter(|word| word.starts_with('/'));
         paths.any(|named| Path::new(path).starts_with(named) || Path::new(named).starts_with(path))
+    }
+
+    /// `COPY` and `ln` go into a folder that exists, whether or not a slash says so.
+    pub fn is_folder(&self, path: &str) -> bool {
+        let is_made = |file: &File| {
+            Path::new(&file.path).starts_with(path)
+                && (file.path != path || (&file.source, &file.text, &file.link) == (&None, &None, &None))
+        };
+        self.manifest.files.iter().any(is_made)
+            || self.copied_folders.contains(path)
+            || self.manifest.users.iter().any(|user| user.home() == path)
+            || self.workdir.as_deref() == Some(path)
+            || STANDARD_FOLDERS.contains(&path)
+            || path.ends_with("/bin")
+            || path.ends_with("/sbin")
     }
 
     pub fn add_file(&mut self, file: File) {

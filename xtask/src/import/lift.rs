@@ -12,7 +12,7 @@ use crate::dockerfile::shell::Command;
 use crate::manifest::{AptSource, Binary, File, Kind, Npm, User};
 use crate::requirement::{Requirement, apt_name};
 
-const APT_WORDS: [&str; 5] = ["apt", "dpkg", "debconf", "keyrings", "/etc/"];
+const APT_WORDS: [&str; 7] = ["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"];
 const CACHES: [&str; 6] =
     ["/var/lib/apt/lists", "/var/cache/apt", "/root/.npm", "~/.npm", "/root/.cache/pip", "~/.cache/pip"];
 
@@ -95,7 +95,7 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
             if arguments
                 .operands
                 .iter()
-                .all(|word| CACHES.iter().any(|cache| word.text.starts_with(cache))) =>
+                .all(|word| CACHES.iter().any(|cache| Path::new(&word.text).starts_with(cache))) =>
         {
             Some(Lift::Implied)
         }
@@ -117,7 +117,7 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
         {
             let path = paths(1)?
                 .pop()
-                .filter(|path| !arguments.operand(1).ends_with(['/', '.']) && !path.ends_with("/bin"))?;
+                .filter(|path| !arguments.operand(1).ends_with(['/', '.']) && !draft.is_folder(path))?;
             Some(Lift::Files(vec![File { path, link: Some(target.to_owned()), ..File::default() }]))
         }
         ("chown", owner) if arguments.has_only("-R") && !owner.starts_with(':') => {
@@ -195,7 +195,7 @@ fn text_file(
     let target = &output.target;
     let is_plain = program == "echo"
         && output.operator == ">"
-        && !text.contains('\\')
+        && !text.contains(['\\', '*', '?', '~'])
         && !text.starts_with('-')
         && !target.is_partial
         && !target.text.starts_with('~')
@@ -333,6 +333,7 @@ fn can_change(draft: &Draft, path: &str, is_recursive: bool) -> bool {
             || manifest.users.iter().any(|user| user.home() == path));
     inside.clone().any(|file| file.path == path && file.link.is_none())
         && (!is_recursive || is_shallow)
+        && (is_recursive || !draft.copied_folders.contains(path))
         && !holds_others
         && !is_shared
         && !draft.is_touched(Kind::Env, path)

@@ -145,6 +145,7 @@ impl Importer<'_> {
 
     fn from(&mut self, instruction: &Instruction) {
         if !self.draft.manifest.from.is_empty() {
+            self.draft.is_cmd_inherited = true;
             return self.draft.record("joined to the stage that it builds on");
         }
         let image = self.scope.from(instruction).image;

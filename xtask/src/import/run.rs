@@ -92,8 +92,9 @@ impl Importer<'_> {
                 .skip(1)
                 .any(|rest| ["install", "upgrade", "build-dep"].iter().any(|verb| rest.contains(verb)))
         });
-        if installs && self.draft.is_root() && !text.contains(" update") {
-            text = format!("trap 'rm -rf /var/lib/apt/lists/*' EXIT; apt-get update; {text}");
+        if installs && !text.split([' ', ';', '&']).any(|word| word == "update") {
+            let sudo = if self.draft.is_root() { "" } else { "sudo " };
+            text = format!("trap '{sudo}rm -rf /var/lib/apt/lists/*' EXIT; {sudo}apt-get update; {text}");
         }
         let allow = run
             .comments
@@ -106,8 +107,11 @@ impl Importer<'_> {
 
     fn variables_seen_by(&self, text: &str) -> BTreeMap<String, String> {
         let is_used = |name: &str| {
-            text.contains(&format!("${name}"))
-                || text.contains(&format!("${{{name}"))
+            let is_named_in =
+                |text: &str| text.contains(&format!("${name}")) || text.contains(&format!("${{{name}"));
+            // A variable that the Dockerfile never names is there for a program to read.
+            is_named_in(text)
+                || !is_named_in(&self.source.text)
                 || AMBIENT.iter().any(|prefix| name.starts_with(prefix))
         };
         let seen = self.scope.variables.iter().filter(|(name, _)| is_used(name)).filter_map(
@@ -206,7 +210,7 @@ fn trim_joints(text: &str) -> String {
         .or_else(|| text.strip_suffix(';').filter(|rest| !rest.ends_with(['\\', ';'])))
         .unwrap_or(text)
         .trim_end();
-    if text.contains(['\n', '#']) {
+    if text.contains(['\n', '#', '`']) || text.contains("\"$(") {
         return text.to_owned();
     }
     let text = Text::at(text, 0);

@@ -71,6 +71,9 @@ impl Importer<'_> {
                 let words =
                     Some(exec_form().unwrap_or_else(|| [shell, vec![arguments.to_string()]].concat()));
                 let config = &mut self.draft.manifest.config;
+                if std::mem::take(&mut self.draft.is_cmd_inherited) {
+                    config.cmd = None;
+                }
                 *if instruction.keyword == "CMD" { &mut config.cmd } else { &mut config.entrypoint } = words;
             }
             keyword => {
@@ -107,6 +110,12 @@ impl Importer<'_> {
                 format!("`{name}` is `{text}`, which depends on a variable of the base"),
                 "write the value out in `env`, where text is literal",
             );
+        }
+        let acts_on_installs = ["HOME", "NODE_", "LD_", "PYTHONPATH", "PYTHONHOME", "PROXY"]
+            .iter()
+            .any(|part| name.to_uppercase().contains(part) && !name.ends_with("_HOME"));
+        if acts_on_installs && !self.draft.is_untouched() {
+            self.leave_out(instruction, &format!("the place of `{name}`: `env` comes first, so what was installed before it now sees it too"));
         }
         self.draft.manifest.env.insert(name, entry);
     }

@@ -89,6 +89,23 @@ fn a_step_keeps_the_value_that_it_saw() {
 }
 
 #[test]
+fn what_only_resembles_an_entry_stays_a_step() {
+    for run in [
+        "rm /root/.npmrc",
+        "chmod 777 /b",
+        "ln -s /opt/tool /usr/local/sbin",
+        "echo /etc/*.conf > /list",
+        "mkdir -p /usr/share/man/man1",
+        r#"echo "$(echo "e   f")""#,
+        "curl https://x.test/setup | bash && echo 'deb https://x.test a main' > /etc/apt/sources.list.d/x.list",
+        "curl -o /tmp/t https://x.test/t && install -m 4750 /tmp/t /usr/bin/t",
+    ] {
+        let expected = json!({ "files": [{ "source": "d", "path": "/b" }], "steps": [{ "run": run, "after": "files" }] });
+        check(&format!("COPY d /b\nRUN {run}"), expected);
+    }
+}
+
+#[test]
 fn downloads_become_entries() {
     let sum = "a".repeat(64);
     check(

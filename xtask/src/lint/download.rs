@@ -35,6 +35,8 @@ pub struct Downloads {
 struct Download {
     url: String,
     span: Range<usize>,
+    /// An earlier download to the same name: another architecture's, or a mirror that may have failed.
+    alternative: Option<Box<Download>>,
 }
 
 impl Downloads {
@@ -54,7 +56,10 @@ impl Downloads {
             } else if address.starts_with("http://") || address.starts_with("https://") {
                 let is_folder = destination.text.ends_with(['/', '.']);
                 let file = if is_folder { url_file_name(address) } else { &destination.text };
-                self.wait(file, Download { url: source.text.clone(), span: source.span() });
+                self.wait(
+                    file,
+                    Download { url: source.text.clone(), span: source.span(), alternative: None },
+                );
             }
         }
     }
@@ -66,7 +71,7 @@ impl Downloads {
             let is_ignored = pipeline.last().is_some_and(|last| last.command.joint == Joint::Or)
                 && next.is_some_and(|next| is_among(next.program(), "true :"));
             let words = words_of(pipeline);
-            if !self.fetches(pipeline, is_ignored) && (is_ignored || !self.verifies(pipeline, &words)) {
+            if !self.fetches(pipeline, is_ignored) && (is_ignored || !self.verifies(pipeline, next, &words)) {
                 self.uses(pipeline, words);
             }
         }
@@ -88,7 +93,8 @@ impl Downloads {
             let readers = &pipeline[index + 1..];
             for fetch in fetch::recognize(&call.command) {
                 any = true;
-                let download = Download { url: fetch.url.text, span: call.command.words[0].span() };
+                let download =
+                    Download { url: fetch.url.text, span: call.command.words[0].span(), alternative: None };
                 let saved = match readers {
                     [reader, ..] if reader.program() == "tee" => {
                         reader.arguments().iter().find(|word| !word.text.starts_with('-'))
@@ -112,15 +118,13 @@ impl Downloads {
     }
 
     /// Whether the pipeline checks sums or a signature; if so, what it covers stops waiting.
-    fn verifies(&mut self, pipeline: &[Call], words: &HashSet<String>) -> bool {
+    fn verifies(&mut self, pipeline: &[Call], next: Option<&Call>, words: &HashSet<String>) -> bool {
         let is_signature = pipeline.iter().any(is_signature_check);
         // `test "$(sha256sum f)" = …`, or `sha256sum f | grep …`.
-        let is_compared = pipeline
-            .first()
-            .is_some_and(|first| is_hasher(first) && (first.is_substituted || pipeline.len() > 1))
-            && pipeline
-                .iter()
-                .all(|call| call.command.output().is_none_or(|output| output.target.text == "/dev/null"));
+        let is_kept = pipeline[0].is_substituted
+            && next.is_some_and(|consumer| !is_among(consumer.program(), "echo printf"));
+        let is_compared = is_hasher(&pipeline[0])
+            && (is_kept || pipeline.iter().any(|call| is_among(call.program(), "grep cmp diff")));
         let check = pipeline.iter().find(|call| is_sum_check(call));
         if !is_signature && !is_compared && check.is_none() {
             return false;
@@ -156,7 +160,10 @@ impl Downloads {
             && let [from, to] = &Arguments::parse(call.arguments(), "").operands[..]
             && let Some(download) = self.waiting.remove(file_name(&from.text))
         {
-            return self.wait(if to.text.ends_with('/') { &from.text } else { &to.text }, download);
+            return self.wait(
+                if to.text.ends_with('/') || to.text.ends_with("/bin") { &from.text } else { &to.text },
+                download,
+            );
         }
         if pipeline
             .iter()
@@ -195,9 +202,14 @@ impl Downloads {
 
     fn wait(&mut self, file: &str, download: Download) {
         self.recent.push(file_name(file).to_owned());
-        if let Some(replaced) = self.waiting.insert(file_name(file).to_owned(), download) {
-            self.report(replaced, "is never checked against a checksum");
-        }
+        let earlier = self
+            .waiting
+            .remove(file_name(file))
+            .map(|earlier| Box::new(Download { alternative: None, ..earlier }));
+        self.waiting.insert(
+            file_name(file).to_owned(),
+            Download { alternative: earlier.or(download.alternative), ..download },
+        );
     }
 
     fn vouch_from_network(&mut self) {
@@ -210,6 +222,7 @@ impl Downloads {
     }
 
     fn report(&mut self, download: Download, what: &str) {
+        download.alternative.into_iter().for_each(|earlier| self.report(*earlier, what));
         let hint = "save it to a file and run `echo \"SUM  FILE\" | sha256sum -c` first; a manifest's `binaries` does that";
         let message = format!("the download of `{}` {what}", download.url);
         self.seen.push(Observation::new(

@@ -72,7 +72,11 @@ fn variables() {
     check_runs(&["V=1.2.3; npm i -g demo@$V", "export V=1.2 && pip install \"a==$V\""], "");
     check_runs(&["for p in a@1.0.0 b; do npm i -g \"$p\"; done"], "2:floating-npm");
     check_runs(
-        &["npm i -g demo@$(cat version)", "if x; then V=1.0.0; else V=2; fi; npm i -g a@$V"],
+        &[
+            "npm i -g demo@$(cat version)",
+            "xargs npm i -g < list",
+            "if x; then V=1.0.0; else V=2; fi; npm i -g a@$V",
+        ],
         "2:(unknown-pin)",
     );
 }
@@ -111,6 +115,7 @@ fn every_spelling_of_a_floating_pip_install() {
             "pip3.11 install 'a[x,y]==1.4.0' b",
             "python3 -I -m pip install -U pip",
             "pip install a>=1",
+            "$PYTHON -W ignore -m pip install a",
             "pipx install --python python3 a",
             "uv pip install --system a",
             "uv tool install a@1.0 --with b",
@@ -147,6 +152,7 @@ fn downloads() {
             "wget https://x.test/a.tgz",
             "curl -o a https://x.test/a && sh a && echo 'S  a' | sha256sum -c",
             "curl -o a https://x.test/a && sha256sum a",
+            "curl -o a https://x.test/a && echo \"$(sha256sum a | cut -c-64)\"",
             "curl -o a https://x.test/a && echo 'S  a' | sha256sum -c || true",
             "curl -o a https://x.test/a && curl -o b https://x.test/b && echo 'S  a' | sha256sum -c",
             "curl https://x.test/key | gpg --dearmor -o /k.gpg",
@@ -160,6 +166,7 @@ fn downloads() {
             "t=$(mktemp) && curl \"$URL\" > \"$t\" && test \"$(sha256sum \"$t\" | cut -c-64)\" = S",
             "curl -O https://x.test/a -O https://x.test/a.asc && gpg --verify a.asc a",
             "curl -O https://x.test/a && sha256sum -c /context/list",
+            "wget -O a https://x.test/a || wget -O a https://y.test/a; mv a /usr/bin; echo 'S /usr/bin/a' | sha256sum -c",
         ],
         "",
     );

@@ -67,7 +67,19 @@ pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Dia
     rules.each("npm", &manifest.npm, |rules, at, entry| rules.npm(&format!("{at}/package"), entry.spec()));
     rules.each("pip", &manifest.pip, |rules, at, spec| rules.pip(at, spec));
     rules.each("steps", &manifest.steps, Rules::step);
-    rules.each("checks", &manifest.checks, |rules, at, check| rules.step(at, &check.as_step()));
+    rules.each("checks", &manifest.checks, |rules, at, check| {
+        let step = check.as_step();
+        rules.step(at, &step);
+        for user in step.user.iter().filter(|user| user.contains(':') || user.parse::<u32>().is_ok()) {
+            rules.require(
+                false,
+                &format!("{at}/user"),
+                user,
+                "a login name",
+                "a check runs through `su`, which takes a name",
+            );
+        }
+    });
     rules.config(&manifest.config);
     for (list, items) in manifest.agent.lists() {
         rules.each(&format!("agent/{list}"), items, |rules, at, item| {

@@ -168,6 +168,13 @@ fn new_add_and_remove_keep_the_file() {
         world.run("remove demo binary act").exits(2);
     }
     let world = World::new();
+    world.write("manifests/groups/shared.json", "{}");
+    world.render("demo", &json!({ "from": "debian:12", "include": ["groups/shared.json"] }));
+    world
+        .run("add manifests/groups/shared.json apt tree=2 tree:i386 tree")
+        .exits(0)
+        .says("wrote deploy/demo/Dockerfile");
+    assert!(world.read("deploy/demo/Dockerfile").contains("tree:i386 \\\n      tree=2"));
     world.run("add overlay.json apt poppler-utils").exits(0);
     assert_eq!(
         serde_json::from_str::<Value>(&world.read("overlay.json")).unwrap(),

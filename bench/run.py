@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [cold-start]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [delta] [cold-start]
 """
 
 import json
 import os
 import shutil
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -86,10 +87,10 @@ def built(project: Path, name: str) -> Any:
     return json.loads(sh(f"{SANDCAST} -C {project} check-image {name} --base bootstrap --json"))["images"][0]
 
 
-def hand_written(image: Any) -> str:
+def hand_written(image: Any, more: str = "") -> str:
     """Builds the peer's Dockerfile on the base of one of sandcast's images."""
     base = image["recipe"]["base"]["digest"]
-    return sh(f"docker build -q --build-arg BASE={base} - < {ROOT}/bench/hand-written.dockerfile")
+    return sh(f"sed 's/sqlite3/&{more}/' {ROOT}/bench/hand-written.dockerfile | docker build -q --build-arg BASE={base} -")
 
 
 def bench_check(work: Path, _source: str) -> None:
@@ -155,9 +156,59 @@ def bench_cold_start(work: Path, source: str) -> None:
     subprocess.run([SANDCAST, "-C", work, "cold-start", *classes, f"docker://{peer}", "--base", "bootstrap"], check=True)
 
 
+def bench_delta(work: Path, source: str) -> None:
+    """With RELEASES=10, it goes on to add one more small tool in each release."""
+    host = source.split("/")[0]
+    sh(f"cp -R {ROOT}/manifests {ROOT}/deploy {work} && cd {work} && git init -q && rm -r deploy/{{sandbox,resident}} manifests/{{sandbox,resident}}.json")
+    (work / "deploy/images.toml").write_text("")
+    (work / "manifests/bare.json").write_text('{"from": "debian:12-slim"}')
+    sh(f"{SANDCAST} -C {work} render")
+    bare = built(work, "bare")
+    sh(f"cd {work} && rm -r manifests/bare.json deploy/bare && docker tag {bare['recipe']['base']['digest']} sandcast-bench/base:1")
+    sh(f"sed -i 's|docker.io/library/debian:12-slim|sandcast-bench/base:1|' {work}/manifests/workstation.json")
+    tools = ["git", "jq", "tree", "less", "zip", "unzip", "bc", "ed", "pv", "time", "nano"][: int(os.environ.get("RELEASES", "1")) + 1]
+    pushed = []
+    for minor, tool in enumerate(tools):
+        (work / "deploy/images.toml").write_text(f"name = 'delta'\nversion = '1.{minor}.0'\npublished = '{host}'\n")
+        commit = f"git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm {tool} && git tag v1.{minor}.0"
+        sh(f"cd {work} && {SANDCAST} add workstation apt {tool} && {commit}")
+        pushed.append(json.loads(sh(f"{SANDCAST} -C {work} images --delta --yes --json"))["images"][0]["pushedBytes"])
+    peer = f"{host}/plain:jq"
+    sh(docker_push(hand_written(bare, " jq")).replace("TARGET", peer))
+    layer = json.loads(sh(f"crane manifest {peer}"))["layers"][-1]["size"]
+    print(f"release with jq added\n  delta {pushed[1] / 1e6:.2f} MB, plain Dockerfile {layer / 1e6:.1f} MB: {pushed[1] / layer:.2%}")
+    print(f"  storage for {len(pushed)} releases: {sum(pushed) / 1e6:.1f} MB", flush=True)
+    # A node with the plain Dockerfile's last release shares only the base with its next.
+    for image, held in ((f"{host}/delta-workstation:1.1.0", f"docker://{host}/delta-workstation:1.0.0"), (peer, "sandcast-bench/base:1")):
+        result = json.loads(sh(f"{SANDCAST} cold-start docker://{image} --upgrade-from {held} --runs 3 --json"))["results"][0]
+        print(f"  upgrade pull of {image}: {statistics.median(sample['pullMs'] for sample in result['samples'])} ms", flush=True)
+
+
+def bench_run(work: Path, _source: str) -> None:
+    (work / "manifests").mkdir()
+    (work / "manifests/bare.json").write_text('{"from": "debian:12-slim"}')
+    sh(f"{SANDCAST} -C {work} render")
+    image, ours = built(work, "bare")["image"], f"SANDCAST_HOME={work}/home {SANDCAST}"
+    options = "--init --interactive --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
+    compare("run", 15, {"docker run": timed(f"docker run --rm {options} {image} true < /dev/null"), "sandcast": timed(f"{ours} run {image} -- true < /dev/null")})
+
+    set_up = "sh -c 'apt-get update && apt-get install -y --no-install-recommends python3 jq'"
+    key = sh(f"{ours} prepare {image} --network bridge -- {set_up}")
+    compare("a prepared start", 1, {"prepared": timed(f"{ours} run {image} --prepared {key} -- jq --version"), "set-up": timed(f"{ours} run {image} --network bridge -- {set_up}")})
+
+    sh(f"{ours} records list --package bash")
+    with sqlite3.connect(work / "home/state/records.sqlite") as store:
+        store.execute("""WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter LIMIT 1000000)
+            INSERT INTO runs SELECT printf('r%07d', n), printf('2020-%07d', n), image, class, digest, owner, printf('t%06d', n / 10), record
+            FROM counter, (SELECT * FROM runs LIMIT 1)""")
+    store.close()
+    look_ups = ["show r0500000", "list --task t050000", "list --package bash"]
+    compare("among a million records", 5, {look_up: timed(f"{ours} records {look_up}") for look_up in look_ups})
+
+
 def main() -> None:
-    jobs = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "cold-start": bench_cold_start}
-    chosen = sys.argv[1:] or [name for name in jobs if name != "cold-start"]
+    jobs = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "delta": bench_delta, "cold-start": bench_cold_start}
+    chosen = sys.argv[1:] or [name for name in jobs if name not in ("delta", "cold-start")]
     if "SANDCAST" not in os.environ:
         sh(f"cd {ROOT} && cargo build --release --locked")
     with registry() as host:

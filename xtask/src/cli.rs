@@ -28,7 +28,8 @@ const AFTER_HELP: &str = "\
 An IMAGE is docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, or a bare reference: the
 engine's image if it has one, else the registry's.
 
-Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.";
+Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.
+`run` and `replay` pass on the command's code, and use 125 for their own failures.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -55,6 +56,13 @@ enum Command {
     Lock(lock::LockCommand),
     Vendor(vendor::Vendor),
     Reproduce(reproduce::Reproduce),
+    Run(run::Run),
+    Records(records::Records),
+    Replay(replay::Replay),
+    Snapshots(snapshots::Snapshots),
+    Prepare(prepare::Prepare),
+    Verify(verify::Verify),
+    Prune(prune::Prune),
     /// Print shell completions
     #[command(
         after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
@@ -81,7 +89,7 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
             .hint("check the value of `-C`")
             .invalid()
     })?;
-    let context = &Context::new(folder);
+    let context = &Context::new(folder, cli.json);
     match &cli.command {
         Command::Render(command) => command.run(context),
         Command::Check(command) => command.run(context),
@@ -106,6 +114,13 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
         Command::Lock(command) => command.run(context),
         Command::Vendor(command) => command.run(context),
         Command::Reproduce(command) => command.run(context),
+        Command::Run(command) => command.run(context),
+        Command::Records(command) => command.run(context),
+        Command::Replay(command) => command.run(context),
+        Command::Snapshots(command) => command.run(context),
+        Command::Prepare(command) => command.run(context),
+        Command::Verify(command) => command.run(context),
+        Command::Prune(command) => command.run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);

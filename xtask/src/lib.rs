@@ -31,6 +31,8 @@ mod recipe;
 
 mod measurement;
 
+mod record;
+
 // 2. Pure functions of those values
 mod dockerfile;
 
@@ -70,6 +72,8 @@ mod resolve;
 mod publish;
 
 mod instrument;
+
+mod store;
 
 // 4. Wiring
 mod commands;

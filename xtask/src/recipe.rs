@@ -24,6 +24,9 @@ pub struct Recipe {
     pub lines: BTreeMap<String, String>,
     pub commit: Option<String>,
     pub base: Base,
+    /// The digest of the lock that it was built from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overlay: Option<Derivation>,
 }
@@ -50,7 +53,16 @@ pub struct Derivation {
 impl Recipe {
     pub fn new(class: &Class, commit: Option<String>, base: Base) -> Self {
         let (manifest, lines) = (class.manifest.clone(), lines_of(class));
-        Self { version: VERSION, class: class.name.clone(), manifest, lines, commit, base, overlay: None }
+        Self {
+            version: VERSION,
+            class: class.name.clone(),
+            manifest,
+            lines,
+            commit,
+            base,
+            lock: class.lock.as_ref().map(|lock| Digest::of(lock.text())),
+            overlay: None,
+        }
     }
 
     /// The recipe of `base` with an overlay's entries after its own.

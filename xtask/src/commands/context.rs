@@ -15,6 +15,8 @@ const MAX_SAVED_REPORT_BYTES: u64 = 200_000_000;
 
 pub struct Context {
     pub folder: Folder,
+    /// Whether standard output is kept for one JSON document.
+    pub is_json: bool,
 }
 
 #[derive(clap::Args, Default)]
@@ -25,8 +27,8 @@ pub struct ImageOptions {
 }
 
 impl Context {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder: Folder(folder) }
+    pub fn new(folder: PathBuf, is_json: bool) -> Self {
+        Self { folder: Folder(folder), is_json }
     }
 
     pub fn project(&self) -> Result<Project> {

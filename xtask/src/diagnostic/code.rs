@@ -91,6 +91,14 @@ codes! {
     NotReproducible "not-reproducible" "Two builds of one class differ.",
     FullImage "full-image" "A delta was asked for, and a full image was published.",
     StillReadable "still-readable" "A deleted file stays readable in a delta's earlier layers.",
+    // Runs
+    Store "store" "The store of records is damaged, newer than this release, or cannot be written.",
+    NoSuchRun "no-such-run" "No record has that id.",
+    NotRestored "not-restored" "A condition of a past run is not known, or could not be restored.",
+    Snapshot "snapshot" "A snapshot is missing, expired, in use, or another owner's.",
+    SecretFound "secret-found" "A secret's value would have been stored.",
+    UndeclaredImport "undeclared-import" "A project imports what it does not declare.",
+    OnlyThisStore "only-this-store" "Runs on other machines may need an image that is to be pruned.",
 }
 
 impl Code {

@@ -16,6 +16,7 @@ use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, Platform, Reference};
 
 pub use build::{Build, Network};
+pub use container::Container;
 
 #[derive(Debug, Clone)]
 pub struct Engine {
@@ -27,7 +28,10 @@ pub struct EngineImage {
     pub id: Digest,
     /// Where the engine has pulled it from or pushed it to.
     pub repo_digests: Vec<Reference>,
+    pub tags: Vec<String>,
     pub config: ImageConfig,
+    /// The whole of `config.config`, of which sandcast reads only a part.
+    pub raw_settings: serde_json::Value,
     pub size_bytes: u64,
 }
 
@@ -111,6 +115,14 @@ impl Engine {
         undo::later(move || remove.run_quietly())
     }
 
+    pub fn has_runtime(&self, name: &str) -> bool {
+        let listed = self
+            .read(&["info", "--format={{json .Runtimes}}"])
+            .ok()
+            .and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
+        listed.is_some_and(|runtimes| runtimes.get(name).is_some())
+    }
+
     pub fn tag(&self, image: &Digest, tag: &str) -> Result<()> {
         self.read(&["tag", image.as_str(), tag]).map(drop)
     }
@@ -133,14 +145,16 @@ struct Inspected {
     id: String,
     #[serde(default, deserialize_with = "null_as_default")]
     repo_digests: Vec<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    repo_tags: Vec<String>,
     created: Option<String>,
     architecture: String,
     variant: Option<String>,
     os: String,
     #[serde(default)]
     size: u64,
-    #[serde(default, deserialize_with = "null_as_default")]
-    config: RunConfig,
+    #[serde(default)]
+    config: serde_json::Value,
     #[serde(rename = "RootFS")]
     root_fs: RootFs,
 }
@@ -158,10 +172,12 @@ impl Inspected {
             config: ImageConfig {
                 platform,
                 created: self.created,
-                config: self.config,
+                config: RunConfig::deserialize(&self.config).unwrap_or_default(),
                 rootfs: self.root_fs,
             },
             size_bytes: self.size,
+            tags: self.repo_tags,
+            raw_settings: self.config,
         })
     }
 }

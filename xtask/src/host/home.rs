@@ -13,18 +13,27 @@ pub struct Home {
     pub cache: PathBuf,
     /// Not safe to delete: the last builds and the records of runs.
     pub state: PathBuf,
+    pub hooks: PathBuf,
 }
 
 impl Home {
     pub fn find() -> Result<Self> {
         if let Some(home) = std::env::var_os("SANDCAST_HOME").filter(|home| !home.is_empty()) {
             let home = std::path::absolute(home)?;
-            return Ok(Self { cache: home.join("cache"), state: home.join("state") });
+            return Ok(Self {
+                cache: home.join("cache"),
+                state: home.join("state"),
+                hooks: home.join("hooks"),
+            });
         }
         let folders = directories::ProjectDirs::from("", "", "sandcast").ok_or_else(|| {
             Diagnostic::new(Code::Usage, "this user has no home folder").hint("set SANDCAST_HOME").invalid()
         })?;
-        Ok(Self { cache: folders.cache_dir().to_owned(), state: folders.data_local_dir().to_owned() })
+        Ok(Self {
+            cache: folders.cache_dir().to_owned(),
+            state: folders.data_local_dir().to_owned(),
+            hooks: folders.config_dir().join("hooks"),
+        })
     }
 
     /// The value kept under `key`, or else a new one. A cache that is damaged or cannot be written

@@ -18,3 +18,10 @@ pub fn unique_id() -> String {
 pub fn now() -> String {
     format!("{:.3}", jiff::Timestamp::now())
 }
+
+/// As [`now`] writes it, and held to the years that it can write.
+pub fn time_from_now(distance: std::time::Duration, is_ahead: bool) -> String {
+    let distance = distance.min(std::time::Duration::from_secs(1000 * 365 * 86_400));
+    let now = jiff::Timestamp::now();
+    format!("{:.3}", if is_ahead { now + distance } else { now - distance })
+}

@@ -103,6 +103,11 @@ impl Command {
         })
     }
 
+    /// Gives it this program's streams until it ends, and `on_signal` the signals that come meanwhile.
+    pub fn hand_over(&self, on_signal: impl Fn(i32) + Send + 'static) -> Result<()> {
+        undo::diverting(on_signal, || self.expression.run()).map(drop).map_err(|error| self.unstarted(&error))
+    }
+
     /// Runs it for its effect, from a clean-up action, where nothing can be done about a failure.
     pub fn run_quietly(&self) {
         drop(self.expression.stdin_null().stdout_null().stderr_null().run());

@@ -10,6 +10,7 @@ use signal_hook::iterator::Signals;
 type Action = Box<dyn FnOnce() + Send>;
 
 static PENDING: Mutex<BTreeMap<u64, Action>> = Mutex::new(BTreeMap::new());
+static DIVERSION: Mutex<Option<Box<dyn Fn(i32) + Send>>> = Mutex::new(None);
 static NEXT: AtomicU64 = AtomicU64::new(0);
 
 #[must_use = "the action runs when this is dropped"]
@@ -41,7 +42,10 @@ impl Drop for Undo {
 pub fn watch_signals() -> std::io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     std::thread::spawn(move || {
-        if let Some(signal) = signals.forever().next() {
+        let is_diverted = |signal: &i32| {
+            DIVERSION.lock().is_ok_and(|handler| handler.as_ref().map(|handle| handle(*signal)).is_some())
+        };
+        if let Some(signal) = signals.forever().find(|signal| !is_diverted(signal)) {
             // The lock is never given back, which stops every other thread at its next guard.
             let mut pending = pending();
             while let Some((_, action)) = pending.pop_last() {
@@ -51,6 +55,15 @@ pub fn watch_signals() -> std::io::Result<()> {
         }
     });
     Ok(())
+}
+
+/// While `work` runs, a signal goes to `handle` instead of ending the program.
+pub fn diverting<T>(handle: impl Fn(i32) + Send + 'static, work: impl FnOnce() -> T) -> T {
+    let set = |handler| *DIVERSION.lock().unwrap_or_else(PoisonError::into_inner) = handler;
+    set(Some(Box::new(handle)));
+    let result = work();
+    set(None);
+    result
 }
 
 fn pending() -> MutexGuard<'static, BTreeMap<u64, Action>> {

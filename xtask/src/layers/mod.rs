@@ -8,6 +8,7 @@ pub mod config;
 mod difference;
 mod normalize;
 mod read;
+mod secrets;
 
 use std::collections::BTreeMap;
 

@@ -18,7 +18,7 @@ use crate::document::Node;
 use crate::lockfile::Lock;
 use crate::oci::Digest;
 
-pub use agent::Agent;
+pub use agent::{Agent, AgentItem};
 pub use entries::*;
 pub use tail::{Tail, TailSpec};
 

@@ -1,5 +1,6 @@
 //! What is to be done, worked out as plain data before anything is done.
 
+pub mod clean_room;
 pub mod cloudflare;
 pub mod gate;
 pub mod images;

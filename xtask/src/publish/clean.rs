@@ -38,6 +38,24 @@ pub struct Delta {
 
 impl Clean {
     pub fn of(image: &Image, base_layers: usize) -> Result<Self> {
+        let mut clean = Self::as_it_is(image, base_layers)?;
+        clean.tree = layers::normalize(&clean.base, &clean.tree, &mut clean.spool)?;
+        Ok(clean)
+    }
+
+    /// A committed container, with its times as they are and another config. Also gives the
+    /// credential files that were left out.
+    pub fn of_container(image: &Image, base_layers: usize, config: Value) -> Result<(Self, Vec<String>)> {
+        let mut clean = Self { config, ..Self::as_it_is(image, base_layers)? };
+        let left_out = clean.tree.leave_out_credentials(&clean.base);
+        Ok((clean, left_out))
+    }
+
+    pub fn holders_of(&self, secret: &[u8]) -> Result<Vec<String>> {
+        Ok(self.tree.holders_of(secret, &self.base, &mut &self.spool)?)
+    }
+
+    fn as_it_is(image: &Image, base_layers: usize) -> Result<Self> {
         let scratch = Scratch::new()?;
         let built = image.stored(&scratch)?;
         terminal::progress("Normalising", &image.name);
@@ -47,7 +65,6 @@ impl Clean {
         let base_bytes = lay(&mut base, &built, of_base, &mut BufWriter::new(&mut spool))?;
         let mut tree = base.clone();
         lay(&mut tree, &built, of_build, &mut BufWriter::new(&mut spool))?;
-        let tree = layers::normalize(&base, &tree, &mut spool)?;
         let (base_layers, config) = (
             image.config.rootfs.diff_ids[..of_base.len()].to_vec(),
             parse_json("the image's config", &built.raw_config)?,

@@ -36,7 +36,7 @@ pub fn send(parcel: &Parcel, to: &Repository) -> Result<Sent> {
 }
 
 fn send_untagged(parcel: &Parcel, to: &Repository) -> Result<u64> {
-    let manifests = manifests_of(parcel)?;
+    let manifests = parcel.manifests()?;
     let blobs: BTreeMap<&Digest, &Descriptor> = manifests
         .iter()
         .flat_map(|manifest| manifest.parsed.blobs())
@@ -66,17 +66,21 @@ fn send_untagged(parcel: &Parcel, to: &Repository) -> Result<u64> {
     Ok(bytes)
 }
 
-/// Each index comes before what it lists.
-fn manifests_of(parcel: &Parcel) -> Result<Vec<RawManifest>> {
-    let mut manifests = vec![parcel.manifest.clone()];
-    let mut expanded = 0;
-    while let Some(children) = manifests.get(expanded).map(|manifest| manifest.parsed.children().to_vec()) {
-        if manifests.len() + children.len() > MAX_MANIFESTS {
-            return Err(corrupt(format!("the index leads to more than {MAX_MANIFESTS} manifests")));
+impl Parcel {
+    /// Each index comes before what it lists.
+    pub fn manifests(&self) -> Result<Vec<RawManifest>> {
+        let mut manifests = vec![self.manifest.clone()];
+        let mut expanded = 0;
+        while let Some(children) = manifests.get(expanded).map(|manifest| manifest.parsed.children().to_vec())
+        {
+            if manifests.len() + children.len() > MAX_MANIFESTS {
+                return Err(corrupt(format!("the index leads to more than {MAX_MANIFESTS} manifests")));
+            }
+            manifests.extend(parallel::map(&children, UPLOADS_AT_ONCE, |child| {
+                self.store.manifest(&child.digest)
+            })?);
+            expanded += 1;
         }
-        manifests
-            .extend(parallel::map(&children, UPLOADS_AT_ONCE, |child| parcel.store.manifest(&child.digest))?);
-        expanded += 1;
+        Ok(manifests)
     }
-    Ok(manifests)
 }

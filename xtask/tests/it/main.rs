@@ -8,6 +8,7 @@ mod inspect;
 mod locks;
 mod manifests;
 mod publish;
+mod runs;
 mod support;
 mod tidy;
 
@@ -39,6 +40,7 @@ fn main() {
         cold_start::TESTS,
         adopt::TESTS,
         locks::TESTS,
+        runs::TESTS,
     ];
     let trials = all.into_iter().flatten().map(|test| {
         let missing: Vec<&str> =

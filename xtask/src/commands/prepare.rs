@@ -1,0 +1,114 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::running::{self, Launch, Subject};
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::engine::Engine;
+use crate::host::{self, files};
+use crate::oci::sha256_hex;
+use crate::record::{Conditions, Frozen, Record};
+use crate::store::{Shelf, Store};
+
+const LOCKFILES: [&str; 12] = [
+    "Cargo.lock",
+    "Gemfile.lock",
+    "bun.lock",
+    "go.sum",
+    "package-lock.json",
+    "package.json",
+    "pnpm-lock.yaml",
+    "poetry.lock",
+    "pyproject.toml",
+    "requirements.txt",
+    "uv.lock",
+    "yarn.lock",
+];
+
+/// Run a set-up command once, freeze the result, and print the key that `run --prepared` takes
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: sandcast prepare resident --workspace . --network bridge --max-age 30m -- pnpm install"
+)]
+pub struct Prepare {
+    #[command(flatten)]
+    subject: Subject,
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<String>,
+    /// Copy this folder to /workspace, and start there
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// A file whose content is part of the key. By default, the usual ones at the top of the workspace
+    #[arg(long, value_name = "FILE")]
+    lockfile: Vec<PathBuf>,
+    /// Run it again if the frozen result is older than this
+    #[arg(long, value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+    /// Only print the key
+    #[arg(long)]
+    key_only: bool,
+    /// Give the command this variable of yours; it is kept out of the result
+    #[arg(long, value_name = "NAME")]
+    secret: Vec<String>,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Prepare {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let (asked_at, store) = (host::now(), Store::open()?);
+        let workspace = running::workspace_folder(context, self.workspace.as_ref())?;
+        let (name, image) = self.subject.obtain(context, &self.conditions.network)?;
+        let usual = workspace
+            .iter()
+            .filter(|_| self.lockfile.is_empty())
+            .flat_map(|folder| LOCKFILES.map(|name| (name.to_owned(), folder.join(name))))
+            .filter(|(_, path)| path.is_file());
+        let given =
+            self.lockfile.iter().map(|path| (path.to_string_lossy().into_owned(), context.folder.join(path)));
+        let sums = usual
+            .chain(given)
+            .map(|(name, path)| Ok((name, files::sha256_of(&path)?)))
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        // The image comes first: dependencies that were built on one are never adopted on another.
+        let key = sha256_hex(json!([image.id, self.command, sums]).to_string());
+
+        let oldest = self.max_age.map(|age| host::time_from_now(age, false));
+        let kept = store
+            .frozen(Shelf::Prepared, &key)?
+            .filter(|kept| oldest.as_ref().is_none_or(|oldest| kept.created_at >= *oldest));
+        let is_reused =
+            kept.map(|kept| Engine::new().find_image(kept.id.as_str())).transpose()?.flatten().is_some();
+        if !is_reused && !self.key_only {
+            let record = Record {
+                secrets: self.secret.clone(),
+                ..running::new_record(&name, &image, &self.command, &self.conditions, asked_at)?
+            };
+            let (_, id) = Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: false }
+                .run(&store, |container, code| match code {
+                    0 => running::freeze(container, &image, &self.secret),
+                    _ => Err(Diagnostic::new(
+                        Code::CheckFailed,
+                        format!("the set-up command exited with {code}"),
+                    )
+                    .hint("if it downloads, it needs `--network bridge`")
+                    .refused()),
+                })?;
+            store.shelve(
+                Shelf::Prepared,
+                &Frozen {
+                    name: key.clone(),
+                    owner: None,
+                    id,
+                    image_id: image.id.clone(),
+                    created_at: host::now(),
+                    expires_at: None,
+                },
+            )?;
+        }
+        Ok(Outcome::new(&json!({ "key": key, "reused": is_reused, "lockfiles": sums }), format!("{key}\n")))
+    }
+}

@@ -1,0 +1,216 @@
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::running::{KEPT, kept_tag};
+use super::site::{Site, SiteOptions};
+use super::{Context, Outcome, records, snapshots};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::engine::Engine;
+use crate::host;
+use crate::oci::{Digest, RawManifest};
+use crate::registry::Repository;
+use crate::report::Table;
+use crate::store::{Shelf, Store};
+use crate::units::size;
+
+/// Let go of the images that no recent record, snapshot or config needs
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast prune --keep 180d --yes")]
+pub struct Prune {
+    /// Keep the images of runs that are no older than this. The records themselves always stay
+    #[arg(long, default_value = "90d", value_parser = humantime::parse_duration)]
+    keep: Duration,
+    /// Prune this registry instead of the engine; never the one that is `published`
+    #[arg(long)]
+    registry: Option<String>,
+    /// The installation whose current images are kept in that registry
+    #[arg(long, value_name = "FILE", requires = "registry")]
+    profile: Option<PathBuf>,
+    /// Really delete; without this they are only listed
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Unneeded {
+    image: String,
+    digest: Digest,
+    freed_bytes: u64,
+}
+
+impl Prune {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let (store, since) = (Store::open()?, host::time_from_now(self.keep, false));
+        let needed: HashSet<Digest> = store.needed_since(&since)?.into_iter().collect();
+        let mut verdict = Verdict::default();
+        let unneeded = match &self.registry {
+            None => self.in_engine(context, &store, needed, &since)?,
+            Some(registry) => {
+                let note = Diagnostic::new(Code::OnlyThisStore, "prune knows only this store's records")
+                    .hint("bring other machines' runs in with `records add` first");
+                verdict.notes.push(note);
+                self.in_registry(context, registry, &needed)?
+            }
+        };
+        let freed: u64 = unneeded.iter().map(|one| one.freed_bytes).sum();
+        let rows =
+            unneeded.iter().map(|one| [one.image.clone(), one.digest.short().into(), size(one.freed_bytes)]);
+        let total = if self.yes {
+            format!("freed up to {}", size(freed))
+        } else {
+            format!("would free up to {}; `--yes` deletes", size(freed))
+        };
+        let text = format!("{}{total}\n", Table::new(&["image", "digest", ">frees"], rows));
+        Ok(Outcome::new(&json!({ "images": unneeded, "freedBytes": freed, "deleted": self.yes }), text)
+            .with(verdict))
+    }
+
+    /// Only sandcast's own tag is removed. An image that has another stays in the engine.
+    fn in_engine(
+        &self,
+        context: &Context,
+        store: &Store,
+        mut needed: HashSet<Digest>,
+        since: &String,
+    ) -> Result<Vec<Unneeded>> {
+        if self.yes {
+            // While the images are still there, so that old records can still be searched by package.
+            records::list_packages(context, store)?;
+        }
+        let now = host::now();
+        for shelf in [Shelf::Snapshots, Shelf::Prepared] {
+            for frozen in store.all_frozen(shelf)? {
+                if frozen.expires_at.as_ref().map_or(frozen.created_at >= *since, |time| *time > now)
+                    || (shelf == Shelf::Prepared && needed.contains(&frozen.id))
+                {
+                    needed.extend([frozen.id, frozen.image_id]);
+                } else if self.yes {
+                    snapshots::discard(store, shelf, &frozen)?;
+                }
+            }
+        }
+        let (engine, mut unneeded) = (Engine::new(), Vec::new());
+        // Another store on this engine keeps its images under the same name.
+        let own: HashSet<Digest> = store.ever_needed()?.into_iter().collect();
+        for tag in engine.read(&["images", "--format={{.Tag}}", KEPT])?.lines() {
+            let Some(id) =
+                Digest::parse(&format!("sha256:{tag}")).filter(|id| own.contains(id) && !needed.contains(id))
+            else {
+                continue;
+            };
+            let image = engine.image(id.as_str())?;
+            unneeded.push(Unneeded {
+                image: kept_tag(&id),
+                freed_bytes: if image.tags.len() == 1 { image.size_bytes } else { 0 },
+                digest: id,
+            });
+        }
+        unneeded
+            .iter()
+            .filter(|_| self.yes)
+            .try_for_each(|one| engine.read(&["rmi", &one.image]).map(drop))?;
+        Ok(unneeded)
+    }
+
+    fn in_registry(
+        &self,
+        context: &Context,
+        registry: &str,
+        needed: &HashSet<Digest>,
+    ) -> Result<Vec<Unneeded>> {
+        let site = Site::load(
+            context,
+            &SiteOptions { profile: self.profile.clone(), registry: Some(registry.to_owned()) },
+        )?;
+        let (installation, mut unneeded) = (&site.installation, Vec::new());
+        if installation.registry == installation.published {
+            return Err(Diagnostic::new(Code::Usage, format!("{registry} is where the project publishes"))
+                .hint("others depend on those images; prune never touches them")
+                .invalid());
+        }
+        for class in &installation.classes {
+            let current = [installation.base_image(class), installation.deployed_image(class)];
+            let repository = site.destination.repository(&current[0]).ok_or_else(|| {
+                Diagnostic::new(Code::Registry, "the registry cannot be read directly")
+                    .hint("set CLOUDFLARE_ACCOUNT_ID")
+                    .outside()
+            })?;
+            let tagged = repository
+                .tags()?
+                .into_iter()
+                .map(|tag| Ok((reach(&repository, repository.manifest(&tag)?)?, tag)))
+                .collect::<Result<Vec<_>>>()?;
+            let is_needed = |manifest: &RawManifest| {
+                needed.contains(&manifest.digest)
+                    || manifest.parsed.config.as_ref().is_some_and(|config| needed.contains(&config.digest))
+            };
+            let is_root = |(manifests, tag): &&(Vec<RawManifest>, String)| {
+                current.iter().any(|image| image.tag.as_ref() == Some(tag)) || manifests.iter().any(is_needed)
+            };
+            let mut kept: HashSet<&Digest> = tagged
+                .iter()
+                .filter(is_root)
+                .flat_map(|(manifests, _)| manifests)
+                .map(|manifest| &manifest.digest)
+                .collect();
+            // What is attached to a kept image has a tag that starts with that image's digest.
+            let attached = tagged
+                .iter()
+                .filter(|(_, tag)| {
+                    kept.iter()
+                        .chain(&needed.iter().collect::<Vec<_>>())
+                        .any(|digest| tag.contains(digest.hex()))
+                })
+                .collect::<Vec<_>>();
+            kept.extend(
+                attached.into_iter().flat_map(|(manifests, _)| manifests).map(|manifest| &manifest.digest),
+            );
+
+            let all = || tagged.iter().flat_map(|(manifests, _)| manifests);
+            let mut counted: HashSet<&Digest> = all()
+                .filter(|manifest| kept.contains(&manifest.digest))
+                .flat_map(|manifest| manifest.parsed.blobs())
+                .map(|blob| &blob.digest)
+                .collect();
+            let mut doomed = BTreeMap::new();
+            for (manifests, tag) in
+                tagged.iter().filter(|(manifests, _)| !kept.contains(&manifests[0].digest))
+            {
+                let blobs = manifests
+                    .iter()
+                    .flat_map(|manifest| manifest.parsed.blobs())
+                    .filter(|blob| counted.insert(&blob.digest));
+                unneeded.push(Unneeded {
+                    image: repository.reference.with_tag(tag).to_string(),
+                    digest: manifests[0].digest.clone(),
+                    freed_bytes: blobs.map(|blob| blob.size).sum(),
+                });
+                doomed.extend(
+                    manifests
+                        .iter()
+                        .enumerate()
+                        .filter(|(_, manifest)| !kept.contains(&manifest.digest))
+                        .map(|(depth, manifest)| (&manifest.digest, depth)),
+                );
+            }
+            // An index goes before what it lists, so that no tag is left naming half an image.
+            let mut doomed = Vec::from_iter(doomed);
+            doomed.sort_by_key(|(_, depth)| *depth);
+            doomed
+                .iter()
+                .filter(|_| self.yes)
+                .try_for_each(|(digest, _)| repository.delete_manifest(digest))?;
+        }
+        Ok(unneeded)
+    }
+}
+
+/// A manifest, and all that it lists at any depth.
+fn reach(repository: &Repository, top: RawManifest) -> Result<Vec<RawManifest>> {
+    crate::publish::Parcel::of(repository, top).manifests()
+}

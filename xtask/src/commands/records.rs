@@ -1,0 +1,187 @@
+use std::io::Read;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::host::home::Home;
+use crate::host::{self, files, terminal};
+use crate::image::Image;
+use crate::json;
+use crate::oci::{Digest, Reference};
+use crate::record::Record;
+use crate::registry::Repository;
+use crate::report::Table;
+use crate::store::{Filter, Store, decode};
+
+const MAX_INPUT_BYTES: u64 = 200_000_000;
+
+/// List, show, add and export the records of runs
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast records list --package openssl=3.0.15-1~deb12u1")]
+pub struct Records {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// The newest first
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        #[arg(long, default_value_t = 100)]
+        limit: u32,
+    },
+    /// One record, whole
+    Show { id: String },
+    /// Take runs from elsewhere: an export, the Worker's answers, or pods as JSON
+    Add {
+        /// By default, standard input
+        file: Option<PathBuf>,
+        /// The digest of the image, for runs that name only a tag
+        #[arg(long, value_parser = |text: &str| Digest::try_from(text.to_owned()))]
+        digest: Option<Digest>,
+    },
+    /// Every matching record, as JSON Lines
+    Export {
+        #[command(flatten)]
+        filter: Filter,
+    },
+}
+
+impl Records {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let store = Store::open()?;
+        let prepare = |filter: &Filter| {
+            if filter.package.is_some() { list_packages(context, &store) } else { Ok(Verdict::default()) }
+        };
+        match &self.action {
+            Action::Show { id } => store.get(id).map(|record| Outcome::new(&record, json::pretty(&record))),
+            Action::Add { file, digest } => {
+                add(context, &store, file.as_ref().filter(|file| file.as_os_str() != "-"), digest.as_ref())
+            }
+            Action::Export { filter } => {
+                let verdict = prepare(filter)?;
+                store.each(filter, None, |record| Ok(terminal::result(&format!("{record}\n"))?))?;
+                Ok(Outcome::document(String::new()).with(verdict))
+            }
+            Action::List { filter, limit } => {
+                let (verdict, mut records) = (prepare(filter)?, Vec::<Record>::new());
+                store
+                    .each(filter, Some(*limit), |record| decode(record).map(|record| records.push(record)))?;
+                let rows = records.iter().map(|record| {
+                    let outcome = record.exit_code.map_or_else(
+                        || json::value(&record.outcome).as_str().unwrap_or_default().to_owned(),
+                        |code| format!("exit {code}"),
+                    );
+                    let digest =
+                        record.digest.as_ref().map(|digest| digest.short().to_owned()).unwrap_or_default();
+                    [
+                        record.id.clone(),
+                        format!("{:.19}", record.started_at),
+                        record.image.clone(),
+                        digest,
+                        outcome,
+                        format!("{:.50}", record.command.join(" ")),
+                    ]
+                });
+                let more = if records.len() == *limit as usize {
+                    "there may be more: raise `--limit`, or use `records export`\n"
+                } else {
+                    ""
+                };
+                let text = format!(
+                    "{}{more}",
+                    Table::new(&["id", "started", "image", "digest", "outcome", "command"], rows)
+                );
+                Ok(Outcome::new(&json!({ "records": records }), text).with(verdict))
+            }
+        }
+    }
+}
+
+/// Reads the images that no question has needed yet. One that is gone is a note, since its runs cannot match.
+pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
+    let mut verdict = Verdict::default();
+    for record in store.unlisted_images()? {
+        let Some(digest) = &record.digest else { continue };
+        let in_engine = record.image_id.iter().map(|id| format!("docker-daemon:{id}"));
+        let named = Reference::parse(record.image.trim_start_matches("docker://"))
+            .filter(|_| record.image_id.as_ref() != Some(digest));
+        let in_registry = named
+            .map(|reference| reference.with_digest(digest).to_string())
+            .into_iter()
+            .chain(record.pullable.clone());
+        let mut places = in_engine.chain(in_registry.map(|reference| format!("docker://{reference}")));
+        match places.find_map(|name| {
+            Image::open(&name, &context.folder.0, None).and_then(|image| image.inspect(&Home::find()?)).ok()
+        }) {
+            Some(inspection) => store.list_packages(digest, &inspection.inventory.packages)?,
+            None => {
+                let note = Diagnostic::new(
+                    Code::NoSuchImage,
+                    format!("{} ({digest}) cannot be read, so its packages are not known", record.image),
+                );
+                verdict
+                    .notes
+                    .push(note.hint(format!("`sandcast records list --image {digest}` shows its runs")));
+            }
+        }
+    }
+    Ok(verdict)
+}
+
+fn add(context: &Context, store: &Store, file: Option<&PathBuf>, digest: Option<&Digest>) -> Result<Outcome> {
+    let mut bytes = file
+        .map(|file| files::read_bytes(&context.folder.join(file), &file.to_string_lossy(), MAX_INPUT_BYTES))
+        .transpose()?
+        .unwrap_or_default();
+    if file.is_none() {
+        std::io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
+    }
+    let (mut records, mut verdict) = (Vec::new(), Verdict::default());
+    let text = String::from_utf8_lossy(&bytes);
+    for (number, document) in (1..)
+        .zip(serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<Value>())
+    {
+        let unreadable = |why: String| {
+            Diagnostic::new(Code::Syntax, format!("document {number} is not a run: {why}"))
+                .hint("nothing was added")
+                .invalid()
+        };
+        let document = document.map_err(|error| unreadable(error.to_string()))?;
+        for one in document["items"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice) {
+            let mut record = Record::from_elsewhere(one).map_err(unreadable)?;
+            record.digest =
+                record.digest.or(digest.cloned()).or_else(|| digest_now(&record.image, &mut verdict));
+            for (field, default) in
+                [(&mut record.id, host::unique_id()[..12].to_owned()), (&mut record.started_at, host::now())]
+            {
+                *field = if field.is_empty() { default } else { std::mem::take(field) };
+            }
+            records.push(record);
+        }
+    }
+    store.add(&records)?;
+    let ids: Vec<&String> = records.iter().map(|record| &record.id).collect();
+    Ok(Outcome::new(&json!({ "ids": ids }), ids.iter().map(|id| format!("{id}\n")).collect()).with(verdict))
+}
+
+fn digest_now(image: &str, verdict: &mut Verdict) -> Option<Digest> {
+    let reference =
+        Reference::parse(image).filter(|reference| reference.name.starts_with(reference.registry()));
+    let digest = reference
+        .and_then(|reference| Some(Repository::new(&reference).manifest(reference.selector()).ok()?.digest));
+    let what = if digest.is_some() {
+        "its digest is the one that the tag has now"
+    } else {
+        "with no digest it cannot be replayed"
+    };
+    verdict.notes.push(
+        Diagnostic::new(Code::NotRestored, format!("the run names only the tag {image}; {what}"))
+            .hint("`--digest` gives the one that ran"),
+    );
+    digest
+}

@@ -1,0 +1,140 @@
+use std::path::PathBuf;
+
+use super::running::{self, Launch, OWN_FAILURE};
+use super::{Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::engine::{Engine, EngineImage};
+use crate::host::{self, terminal};
+use crate::oci::Reference;
+use crate::record::Record;
+use crate::store::Store;
+
+/// Boot the exact image of a past run, under its recorded conditions
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast replay 3f9c2a61d0be --shell")]
+pub struct Replay {
+    id: String,
+    /// Instead of the recorded command
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<String>,
+    /// Run a shell instead of the recorded command
+    #[arg(long, conflicts_with = "command")]
+    shell: bool,
+    /// Another repository that may have the recorded digest
+    #[arg(long, value_name = "REPOSITORY")]
+    from: Option<String>,
+    /// A checkout of the recorded commit, to copy to /workspace
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Give the command this variable of yours
+    #[arg(long, value_name = "NAME")]
+    secret: Vec<String>,
+}
+
+impl Replay {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        Ok(self.attempt(context).unwrap_or_else(|failure| Outcome::from(failure).exiting(OWN_FAILURE)))
+    }
+
+    fn attempt(&self, context: &Context) -> Result<Outcome> {
+        let (asked_at, store, engine) = (host::now(), Store::open()?, Engine::new());
+        let past = store.get(&self.id)?;
+        let image = exact_image(&engine, &past, self.from.as_deref())?;
+        let command = [&self.command, &past.command]
+            .into_iter()
+            .find(|words| !words.is_empty() && !self.shell)
+            .cloned()
+            .unwrap_or(vec!["sh".into()]);
+        let mut record = running::new_record(&past.image, &image, &command, &past.conditions, asked_at)?;
+        (record.digest, record.agent, record.replay_of, record.secrets) =
+            (past.digest.clone(), past.agent.clone(), Some(past.id.clone()), self.secret.clone());
+
+        let mut lost: Vec<String> = past
+            .secrets
+            .iter()
+            .filter(|name| !self.secret.contains(name))
+            .map(|name| format!("the secret `{name}`; `--secret {name}` passes yours"))
+            .collect();
+        match &past.snapshot {
+            Some(id) if engine.find_image(id.as_str())?.is_none() => {
+                lost.push(format!("the snapshot {} that it started from", id.short()))
+            }
+            snapshot => record.snapshot = snapshot.clone(),
+        }
+        if let Some(runtime) = record.conditions.runtime.take_if(|runtime| !engine.has_runtime(runtime)) {
+            lost.push(format!("the runtime `{runtime}`, which this engine lacks"));
+        }
+        if past.conditions.network.is_empty() {
+            lost.push("its network and limits, which were not recorded; it gets no network".into());
+        }
+        let workspace = self.workspace_of(context, &past, &mut lost)?;
+        let notes: Vec<Diagnostic> = lost
+            .into_iter()
+            .map(|what| Diagnostic::new(Code::NotRestored, format!("not restored: {what}")))
+            .collect();
+
+        terminal::progress("Booting", past.digest.as_ref().unwrap_or(&image.id));
+        let launch =
+            Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: !context.is_json };
+        let (record, code) = launch.run(&store, |_, code| Ok(code))?;
+        Ok(Outcome::new(&record, String::new()).with(Verdict { findings: Vec::new(), notes }).exiting(code))
+    }
+
+    /// The recorded folder is used only if it provably holds what it held then.
+    fn workspace_of(
+        &self,
+        context: &Context,
+        past: &Record,
+        lost: &mut Vec<String>,
+    ) -> Result<Option<PathBuf>> {
+        let given = running::workspace_folder(context, self.workspace.as_ref())?;
+        let Some(recorded) = &past.workspace else { return Ok(given) };
+        let is_as_it_was = |folder: &PathBuf| {
+            recorded.dirty == Some(false)
+                && host::git::commit(folder, "HEAD") == recorded.commit
+                && host::git::changes(folder).is_some_and(|changes| changes.is_empty())
+        };
+        let folder = given.or(Some(PathBuf::from(&recorded.path)).filter(is_as_it_was));
+        if !folder.as_ref().is_some_and(is_as_it_was) {
+            let state = match (&recorded.commit, recorded.dirty) {
+                (Some(commit), Some(false)) => {
+                    format!("at commit {commit}; `--workspace` takes a checkout of it")
+                }
+                (Some(commit), _) => format!("at commit {commit} with changes that were not committed"),
+                (None, _) => "not in git".to_owned(),
+            };
+            lost.push(format!("the workspace {}, which was {state}", recorded.path));
+        }
+        Ok(folder)
+    }
+}
+
+/// By id or by digest, and never by tag.
+pub fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>) -> Result<EngineImage> {
+    for id in record.image_id.iter().chain(&record.digest) {
+        if let Some(image) = engine.find_image(id.as_str())? {
+            return Ok(image);
+        }
+    }
+    let gone = |why: String| {
+        Diagnostic::new(Code::NoSuchImage, why)
+            .hint("`--from REPOSITORY` names another place; no other image will be used")
+            .outside()
+    };
+    let digest = record
+        .digest
+        .as_ref()
+        .ok_or_else(|| gone(format!("the record of {} has no digest", record.image)))?;
+    let named = other_repository
+        .into_iter()
+        .chain([record.image.trim_start_matches("docker://")])
+        .filter(|_| record.image_id.as_ref() != Some(digest));
+    let named = named.filter_map(Reference::parse).map(|reference| reference.with_digest(digest).to_string());
+    let found = named
+        .chain(record.pullable.iter().cloned())
+        .find_map(|reference| engine.obtain(&reference, None).ok());
+    // An index has an image for each platform, and this machine's may not be the one that ran.
+    found
+        .filter(|image| record.image_id.as_ref().is_none_or(|id| *id == image.id))
+        .ok_or_else(|| gone(format!("neither the engine nor a registry has {digest}")))
+}

@@ -1,0 +1,142 @@
+//! What a project declares, and so what a clean room installs and runs for it.
+
+use serde_json::Value;
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::document::{self, Node};
+use crate::render::quote;
+use crate::requirement::{Requirement, is_exact_semver};
+use crate::source::Source;
+
+/// An environment that sees nothing of what the image has installed.
+const VENV: &str = "/tmp/sandcast-venv";
+
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub names: Vec<String>,
+    pub floating: Vec<Diagnostic>,
+    /// Shell commands.
+    pub install: Vec<String>,
+    pub tests: Vec<String>,
+    /// Each prints one line for each package that is installed.
+    pub listings: Vec<String>,
+}
+
+/// `read` gives a file at the top of the project, if it is there.
+pub fn declared(
+    read: impl Fn(&str) -> Result<Option<std::sync::Arc<Source>>>,
+    has_python_files: bool,
+) -> Result<Declared> {
+    let mut declared = Declared::default();
+    let mut arguments = Vec::new();
+    for name in ["requirements.txt", "requirements-dev.txt", "requirements-test.txt"] {
+        let Some(file) = read(name)? else { continue };
+        arguments.push(format!("-r {name}"));
+        let mut offset = 0;
+        for line in file.text.split_inclusive('\n') {
+            let spec =
+                line.split(['#', '\\']).next().unwrap_or(line).split(" --").next().unwrap_or_default().trim();
+            if !spec.is_empty() && !spec.starts_with('-') {
+                declared.pip(spec, file.locate(offset..offset + line.trim_end().len()));
+            }
+            offset += line.len();
+        }
+    }
+    if let Some(file) = read("pyproject.toml")? {
+        let tree = document::parse(&file, &mut Vec::new())?;
+        let at = |path: &str| path.split('/').try_fold(&tree, |node, key| node.get(key));
+        let lists = [
+            "project/dependencies",
+            "project/optional-dependencies/test",
+            "project/optional-dependencies/dev",
+            "dependency-groups/test",
+            "dependency-groups/dev",
+        ];
+        for (spec, node) in lists
+            .into_iter()
+            .filter_map(at)
+            .flat_map(Node::items)
+            .filter_map(|node| Some((node.as_str()?, node)))
+        {
+            arguments.push(quote::shell(spec));
+            declared.pip(spec, node.span.locate());
+        }
+    }
+    let package_json = read("package.json")?;
+    if !arguments.is_empty() || (has_python_files && package_json.is_none()) {
+        declared.install.push(format!("python3 -m venv --without-pip {VENV}"));
+        declared.install.extend((!arguments.is_empty()).then(|| {
+            format!(
+                "python3 -m pip --python {VENV}/bin/python install --no-cache-dir {}",
+                arguments.join(" ")
+            )
+        }));
+        declared.tests.push("if python -c 'import pytest' 2> /dev/null; then python -m pytest; else python -m unittest discover $(test -d tests -a ! -e tests/__init__.py && echo -s tests); fi".into());
+        declared.listings.push(format!("find {VENV} -name '*.dist-info' -prune"));
+    }
+    if let Some(file) = package_json {
+        let (tree, is_locked) =
+            (document::parse(&file, &mut Vec::new())?, read("package-lock.json")?.is_some());
+        for section in ["dependencies", "devDependencies"] {
+            for (name, version) in tree.to_value()[section].as_object().into_iter().flatten() {
+                declared.names.push(name.clone());
+                let version = Value::as_str(version).unwrap_or_default();
+                if !is_locked && !is_exact_semver(version) && Requirement::npm(version) != Requirement::Local
+                {
+                    let problem = Diagnostic::new(
+                        Code::FloatingNpm,
+                        format!("`{name}` is `{version}`, and there is no package-lock.json"),
+                    );
+                    declared.floating.push(
+                        problem
+                            .at(tree.locate(&format!("{section}/{name}")))
+                            .hint("commit the lock file, or give an exact version"),
+                    );
+                }
+            }
+        }
+        declared
+            .install
+            .push(format!("npm {} --no-audit --no-fund", if is_locked { "ci" } else { "install" }));
+        declared.tests.push("npm test".into());
+        declared.listings.push("npm ls --all --parseable | grep node_modules".into());
+    }
+    Ok(declared)
+}
+
+/// `commands` in the environment that the install made.
+pub fn script(commands: &[String]) -> String {
+    format!("unset NODE_PATH; export PYTHONPATH=src; {}", commands.join(" && "))
+}
+
+pub fn with_environment(commands: &[String]) -> String {
+    format!("export PATH={VENV}/bin:$PATH; {}", script(commands))
+}
+
+/// The modules that Python or Node said they could not find.
+pub fn missing_modules(output: &str) -> Vec<&str> {
+    let named = ["No module named '", "Cannot find module '", "Cannot find package '"]
+        .into_iter()
+        .flat_map(|words| output.split(words).skip(1));
+    let mut names: Vec<&str> = named
+        .filter_map(|rest| rest.split('\'').next())
+        .filter(|name| !name.starts_with(['.', '/']))
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+impl Declared {
+    fn pip(&mut self, spec: &str, at: crate::diagnostic::Location) {
+        let requirement = Requirement::pip(spec);
+        self.names.push(requirement.name().unwrap_or(spec).to_owned());
+        if matches!(requirement, Requirement::Floating { .. } | Requirement::Remote { pinned: false }) {
+            self.floating.push(
+                Diagnostic::new(Code::FloatingPip, format!("`{spec}` has no exact version"))
+                    .at(at)
+                    .hint("write `name==VERSION`"),
+            );
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A run's record: the conditions that it ran under, and how it ended.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::manifest::Agent;
+use crate::oci::{Digest, Reference};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Record {
+    pub id: String,
+    /// As it was asked for.
+    pub image: String,
+    pub digest: Option<Digest>,
+    pub image_id: Option<Digest>,
+    /// References by digest, under which a registry had the image.
+    pub pullable: Vec<String>,
+    pub class: Option<String>,
+    pub manifest_digest: Option<Digest>,
+    pub lock_digest: Option<Digest>,
+    pub command: Vec<String>,
+    pub workspace: Option<Workspace>,
+    pub agent: Agent,
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    /// Only their names.
+    pub secrets: Vec<String>,
+    pub owner: Option<String>,
+    pub task: Option<String>,
+    /// The frozen file system that it started from: a task's snapshot, or a prepared start.
+    pub snapshot: Option<Digest>,
+    pub replay_of: Option<String>,
+    pub started_at: String,
+    pub ended_at: Option<String>,
+    pub cold_start_ms: Option<u64>,
+    pub outcome: Ending,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Workspace {
+    pub path: String,
+    pub commit: Option<String>,
+    pub dirty: Option<bool>,
+}
+
+/// What a container is allowed. A run from elsewhere leaves what it does not know empty.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[serde(rename_all = "camelCase", default)]
+#[command(next_help_heading = "Container options")]
+pub struct Conditions {
+    /// none, bridge, host, or a network of the engine's
+    #[arg(long, default_value = "none")]
+    pub network: String,
+    /// An OCI runtime that the engine knows, such as runsc
+    #[arg(long)]
+    pub runtime: Option<String>,
+    #[arg(long, default_value = "4g")]
+    pub memory: String,
+    /// The most processes at once
+    #[arg(long, default_value_t = 1024)]
+    pub pids: u32,
+    /// Instead of the image's user
+    #[arg(long)]
+    pub user: Option<String>,
+    /// Give it every privilege, as Docker in Docker needs
+    #[arg(long)]
+    pub privileged: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Running,
+    Exited,
+    /// sandcast ended before the command did.
+    Interrupted,
+    /// The container could not be started.
+    Failed,
+    #[default]
+    Unknown,
+}
+
+/// A task's saved file system, or a prepared start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Frozen {
+    /// The task, or the prepared start's key.
+    pub name: String,
+    pub owner: Option<String>,
+    pub id: Digest,
+    /// The id of the image that it is on top of.
+    pub image_id: Digest,
+    pub created_at: String,
+    pub expires_at: Option<String>,
+}
+
+impl Record {
+    /// From an export, a pod as `kubectl get -o json` prints it, or the Worker's answer.
+    pub fn from_elsewhere(document: &Value) -> Result<Self, String> {
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let mut record = if document["kind"] == "Pod" {
+            let (container, status) =
+                (&document["spec"]["containers"][0], &document["status"]["containerStatuses"]);
+            let status = status
+                .as_array()
+                .and_then(|all| all.iter().find(|status| status["name"] == container["name"]))
+                .unwrap_or(&status[0]);
+            // The pod's own word, since a warm pool can hand out an older image than its template names.
+            let pulled =
+                status["imageID"].as_str().and_then(|id| id.rsplit("://").next()).unwrap_or_default();
+            let (ended, words) =
+                (&status["state"]["terminated"], [&container["command"], &container["args"]]);
+            Self {
+                id: text(&document["metadata"]["uid"])
+                    .or(text(&document["metadata"]["name"]))
+                    .unwrap_or_default(),
+                image: text(&container["image"]).or(text(&status["image"])).unwrap_or_default(),
+                digest: pulled.rsplit('@').next().and_then(Digest::parse),
+                pullable: Vec::from_iter(pulled.contains('@').then(|| pulled.to_owned())),
+                command: words.into_iter().filter_map(Value::as_array).flatten().filter_map(text).collect(),
+                conditions: Conditions {
+                    runtime: text(&document["spec"]["runtimeClassName"]),
+                    ..Conditions::default()
+                },
+                started_at: text(&document["status"]["startTime"]).unwrap_or_default(),
+                ended_at: text(&ended["finishedAt"]),
+                exit_code: ended["exitCode"].as_i64().map(|code| code as i32),
+                ..Self::default()
+            }
+        } else {
+            let mut document = document.as_object().cloned().ok_or("it is not a JSON object")?;
+            if let Some(command) = document.get("command").and_then(text) {
+                document.insert("command".into(), ["sh", "-c", &command].to_vec().into());
+            }
+            let thread = document.get("thread").and_then(text);
+            let record: Self = serde_json::from_value(document.into()).map_err(|error| error.to_string())?;
+            Self { task: record.task.clone().or(thread), ..record }
+        };
+        if record.image.is_empty() {
+            return Err("it names no image".into());
+        }
+        if !record.started_at.is_empty() {
+            record.started_at = format!(
+                "{:.3}",
+                record.started_at.parse::<jiff::Timestamp>().map_err(|error| error.to_string())?
+            );
+        }
+        record.digest = record.digest.or_else(|| Reference::parse(&record.image)?.digest);
+        record.outcome = match (record.outcome, record.exit_code) {
+            (Ending::Unknown | Ending::Running, Some(_)) => Ending::Exited,
+            (Ending::Running, None) => Ending::Unknown,
+            (outcome, _) => outcome,
+        };
+        Ok(record)
+    }
+}
+
+impl Conditions {
+    /// The options of `docker create`.
+    pub fn flags(&self) -> Vec<String> {
+        let or =
+            |value: &str, default: &str| if value.is_empty() { default.to_owned() } else { value.to_owned() };
+        let mut flags = vec![
+            format!("--network={}", or(&self.network, "none")),
+            format!("--memory={}", or(&self.memory, "4g")),
+            format!("--pids-limit={}", if self.pids == 0 { 1024 } else { self.pids }),
+            if self.privileged { "--privileged" } else { "--security-opt=no-new-privileges" }.to_owned(),
+        ];
+        flags.extend(self.runtime.iter().map(|runtime| format!("--runtime={runtime}")));
+        flags.extend(self.user.iter().map(|user| format!("--user={user}")));
+        flags
+    }
+}

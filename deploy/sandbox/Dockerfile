@@ -11,6 +11,12 @@ RUN curl --fail --silent --show-error --location --globoff --retry 3 --output /t
  && echo "6084d5d7bd8e288441e0e94fc6275570895da18e6751f70f057485dc2d1a811b  /tmp/sandcast-download" | sha256sum -c - \
  && if grep -q 'BEGIN PGP' /tmp/sandcast-download; then ending=asc; else ending=gpg; fi \
  && install -D -m 0644 /tmp/sandcast-download "/keyrings/github-cli.$ending"
+RUN curl --fail --silent --show-error --location --globoff --retry 3 --output /tmp/sandcast-download \
+      https://github.com/nektos/act/releases/download/v0.2.89/act_Linux_x86_64.tar.gz \
+ && echo "0191d6f1f3b716b5c55820032605d05fc3c1cdbf581ebeff655019e5dd1524c0  /tmp/sandcast-download" | sha256sum -c - \
+ && mkdir -p /unpacked/act \
+ && tar -xf /tmp/sandcast-download -C /unpacked/act --no-same-owner \
+ && install -D -m 0755 /unpacked/act/act /binaries/act
 
 # Files get their modes here, so that the image stores each only once.
 FROM --platform=linux/amd64 docker.io/cloudflare/sandbox:0.12.9 AS files
@@ -24,19 +30,37 @@ USER root
 
 COPY --from=downloads /keyrings/ /etc/apt/keyrings/
 
-RUN { test -s /etc/ssl/certs/ca-certificates.crt \
+RUN printf '%s\n' \
+      'path-exclude=/usr/share/doc/*' \
+      'path-include=/usr/share/doc/*/copyright' \
+      'path-exclude=/usr/share/man/*/*' \
+      'path-exclude=/usr/share/info/*' \
+      'path-exclude=/usr/share/perl*.pod' \
+      'path-exclude=/usr/share/locale/*/*' \
+      'path-exclude=/usr/bin/*lto-dump*' >> /etc/dpkg/dpkg.cfg.d/sandcast-omit \
+ && { test -s /etc/ssl/certs/ca-certificates.crt \
       || { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates; }; } \
  && printf '%s%s] %s\n' 'deb [signed-by=' /etc/apt/keyrings/github-cli.[ag][sp][cg] \
       'https://cli.github.com/packages stable main' > /etc/apt/sources.list.d/github-cli.list \
  && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      build-essential \
       ca-certificates \
       curl \
+      dnsutils \
       docker.io \
       gh \
       git \
+      imagemagick \
       iptables \
+      python3 \
+      python3-pip \
+      python3-venv \
+      ripgrep \
+      sqlite3 \
  && apt-get clean && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old /var/lib/dpkg/*-old
+
+COPY --from=downloads /binaries/act /usr/local/bin/act
 
 COPY --from=files /files/0 /usr/local/bin/docker
 
@@ -59,7 +83,9 @@ RUN printf '%s\n' \
       || { echo 'tail: Node is not version 22' >&2; exit 1; }; }
 
 # Checks.
-RUN git --version && gh --version && pnpm --version
+RUN cc --version && make --version && python3 -m pip --version
+RUN rg --version && sqlite3 --version && dig -v && convert -version
+RUN git --version && gh --version && pnpm --version && act --version
 RUN /usr/bin/docker --version
 
 LABEL sandcast.class=sandbox \

@@ -97,7 +97,7 @@ fn what_only_resembles_an_entry_stays_a_step() {
         "echo /etc/*.conf > /list",
         "mkdir -p /usr/share/man/man1",
         r#"echo "$(echo "e   f")""#,
-        "curl https://x.test/setup | bash && echo 'deb https://x.test a main' > /etc/apt/sources.list.d/x.list",
+        "curl https://x.test/setup | bash && echo 'deb https://x.test a main' | tee /etc/apt/sources.list.d/x.list",
         "curl -o /tmp/t https://x.test/t && install -m 4750 /tmp/t /usr/bin/t",
     ] {
         let expected = json!({ "files": [{ "source": "d", "path": "/b" }], "steps": [{ "run": run, "after": "files" }] });

@@ -34,6 +34,7 @@ fn a_lock_outlives_its_mirrors() {
     let (url, sha256) = mirror.download("single.deb", mirror.deb("single", "1", ""));
 
     let mut world = World::new();
+    world.use_buildx();
     // The mirrors are the base's settings, so that the manifest and the lock can do without them.
     let settings = format!(
         "FROM {}\nENV npm_config_registry={} PIP_INDEX_URL={}\n",
@@ -83,20 +84,21 @@ fn a_lock_outlives_its_mirrors() {
         ["digests"][0]
         .take();
 
-    // Every mirror moves on. The same bytes still come out, of a CRLF checkout, on the other builder.
+    // Every mirror moves on. The same bytes still come out, of a CRLF checkout, on both builders.
     serve("2.0.0", false);
     mirror.npm("deep", "1.1.0", json!({}));
-    mirror.files.sh("rm simple/helper/*1.0.0* single.deb");
     world.run("check-image --network host --fresh").exits(3).says("1.0.0");
+    mirror.files.sh("rm simple/helper/*1.0.0* single.deb");
     world.sh("find manifests deploy -type f -exec sed -i 's/$/\\r/' {} + -exec chmod 0600 {} +");
-    world.use_buildx();
-    let offline = world.run("reproduce demo --offline --json").exits(0).json();
-    assert_eq!(offline["digests"], json!([online, online]));
-    world.set("DOCKER_BUILDKIT", "0");
     let image = world.run("check-image --offline --json").exits(0).json()["images"][0].take();
     let script = "find /usr/local/lib -name 'helper.*.pyc' | xargs sha256sum > /tmp/sums; python3 -c 'import helper'; sha256sum -c --quiet /tmp/sums; single; test ! -e /sandcast-vendor";
     assert_eq!(world.inside(text(&image["image"]), script), "helper 1.0.0\nsingle 1");
 
+    world.set("DOCKER_BUILDKIT", "0");
+    let rebuilt = world.run(&format!("reproduce demo --offline --against {} --json", text(&image["image"]))).exits(0).json();
+    assert_eq!(rebuilt["digests"][0], online);
+
+    world.set("DOCKER_BUILDKIT", "1");
     mirror.download("single.deb", std::fs::read(mirror.files.path("deb/single-1.deb")).unwrap());
     assert_eq!(moved(&world, "--update"), "library=2.0.0 deep=1.1.0 helper=2.0.0");
 }

@@ -53,7 +53,11 @@ impl Project {
         let (mut manifests, mut problems) = (BTreeMap::new(), Vec::new());
         for file in files::names_in(&root.join("manifests")).into_iter().filter(|file| !file.starts_with('.'))
         {
-            let Some((name, "json" | "jsonc" | "toml")) = file.rsplit_once('.') else { continue };
+            let is_manifest =
+                |ending: &str| ["json", "jsonc", "toml"].contains(&ending.to_lowercase().as_str());
+            let Some((name, _)) = file.rsplit_once('.').filter(|(_, ending)| is_manifest(ending)) else {
+                continue;
+            };
             let path = format!("manifests/{file}");
             let problem = |code, message: String, hint: &str| {
                 Diagnostic::new(code, message).at(Location::new(&path, 1)).hint(hint)

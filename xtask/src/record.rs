@@ -97,6 +97,19 @@ pub struct Frozen {
 }
 
 impl Record {
+    /// The references by digest under which a registry may have the image, `other` first.
+    pub fn places(&self, other: Option<&str>) -> Vec<String> {
+        let pushed = self.digest.as_ref().filter(|digest| self.image_id.as_ref() != Some(digest));
+        let names = other
+            .into_iter()
+            .chain([self.image.trim_start_matches("docker://")])
+            .filter_map(Reference::parse);
+        names
+            .filter_map(|name| Some(name.with_digest(pushed?).to_string()))
+            .chain(self.pullable.clone())
+            .collect()
+    }
+
     /// From an export, a pod as `kubectl get -o json` prints it, or the Worker's answer.
     pub fn from_elsewhere(document: &Value) -> Result<Self, String> {
         let text = |value: &Value| value.as_str().map(str::to_owned);

@@ -12,7 +12,7 @@ use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::engine::Engine;
 use crate::host;
 use crate::oci::{Digest, RawManifest};
-use crate::registry::Repository;
+use crate::publish::Parcel;
 use crate::report::Table;
 use crate::store::{Shelf, Store};
 use crate::units::size;
@@ -135,15 +135,11 @@ impl Prune {
         }
         for class in &installation.classes {
             let current = [installation.base_image(class), installation.deployed_image(class)];
-            let repository = site.destination.repository(&current[0]).ok_or_else(|| {
-                Diagnostic::new(Code::Registry, "the registry cannot be read directly")
-                    .hint("set CLOUDFLARE_ACCOUNT_ID")
-                    .outside()
-            })?;
+            let repository = site.destination.direct(&current[0])?;
             let tagged = repository
                 .tags()?
                 .into_iter()
-                .map(|tag| Ok((reach(&repository, repository.manifest(&tag)?)?, tag)))
+                .map(|tag| Ok((Parcel::of(&repository, repository.manifest(&tag)?).manifests()?, tag)))
                 .collect::<Result<Vec<_>>>()?;
             let is_needed = |manifest: &RawManifest| {
                 needed.contains(&manifest.digest)
@@ -208,9 +204,4 @@ impl Prune {
         }
         Ok(unneeded)
     }
-}
-
-/// A manifest, and all that it lists at any depth.
-fn reach(repository: &Repository, top: RawManifest) -> Result<Vec<RawManifest>> {
-    crate::publish::Parcel::of(repository, top).manifests()
 }

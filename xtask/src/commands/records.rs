@@ -108,12 +108,7 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
     for record in store.unlisted_images()? {
         let Some(digest) = &record.digest else { continue };
         let in_engine = record.image_id.iter().map(|id| format!("docker-daemon:{id}"));
-        let named = Reference::parse(record.image.trim_start_matches("docker://"))
-            .filter(|_| record.image_id.as_ref() != Some(digest));
-        let in_registry = named
-            .map(|reference| reference.with_digest(digest).to_string())
-            .into_iter()
-            .chain(record.pullable.clone());
+        let in_registry = record.places(None).into_iter();
         let mut places = in_engine.chain(in_registry.map(|reference| format!("docker://{reference}")));
         match places.find_map(|name| {
             Image::open(&name, &context.folder.0, None).and_then(|image| image.inspect(&Home::find()?)).ok()

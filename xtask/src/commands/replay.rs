@@ -5,7 +5,6 @@ use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
-use crate::oci::Reference;
 use crate::record::Record;
 use crate::store::Store;
 
@@ -110,7 +109,7 @@ impl Replay {
 }
 
 /// By id or by digest, and never by tag.
-pub fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>) -> Result<EngineImage> {
+fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>) -> Result<EngineImage> {
     for id in record.image_id.iter().chain(&record.digest) {
         if let Some(image) = engine.find_image(id.as_str())? {
             return Ok(image);
@@ -125,14 +124,8 @@ pub fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&s
         .digest
         .as_ref()
         .ok_or_else(|| gone(format!("the record of {} has no digest", record.image)))?;
-    let named = other_repository
-        .into_iter()
-        .chain([record.image.trim_start_matches("docker://")])
-        .filter(|_| record.image_id.as_ref() != Some(digest));
-    let named = named.filter_map(Reference::parse).map(|reference| reference.with_digest(digest).to_string());
-    let found = named
-        .chain(record.pullable.iter().cloned())
-        .find_map(|reference| engine.obtain(&reference, None).ok());
+    let found =
+        record.places(other_repository).iter().find_map(|reference| engine.obtain(reference, None).ok());
     // An index has an image for each platform, and this machine's may not be the one that ran.
     found
         .filter(|image| record.image_id.as_ref().is_none_or(|id| *id == image.id))

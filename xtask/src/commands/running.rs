@@ -46,11 +46,7 @@ impl Subject {
         if names_class(name) && self.profile.is_some() {
             let site = Site::load(context, &SiteOptions { profile: self.profile.clone(), registry: None })?;
             let tag = site.installation.deployed_image(name);
-            let repository = site.destination.repository(&tag).ok_or_else(|| {
-                Diagnostic::new(Code::Registry, "the registry cannot be read directly")
-                    .hint("set CLOUDFLARE_ACCOUNT_ID")
-                    .outside()
-            })?;
+            let repository = site.destination.direct(&tag)?;
             let tag = repository.reference.to_string();
             return engine.obtain(&tag, None).map(|image| (tag, image));
         } else if names_class(name) {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::document::{self, Node};
 use crate::render::quote;
-use crate::requirement::{Requirement, is_exact_semver};
+use crate::requirement::Requirement;
 use crate::source::Source;
 
 /// An environment that sees nothing of what the image has installed.
@@ -81,7 +81,11 @@ pub fn declared(
             for (name, version) in tree.to_value()[section].as_object().into_iter().flatten() {
                 declared.names.push(name.clone());
                 let version = Value::as_str(version).unwrap_or_default();
-                if !is_locked && !is_exact_semver(version) && Requirement::npm(version) != Requirement::Local
+                if !is_locked
+                    && !matches!(
+                        Requirement::npm(&format!("{name}@{version}")),
+                        Requirement::Local | Requirement::Exact { .. } | Requirement::Remote { pinned: true }
+                    )
                 {
                     let problem = Diagnostic::new(
                         Code::FloatingNpm,

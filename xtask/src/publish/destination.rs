@@ -2,7 +2,7 @@
 
 use super::cloudflare::Cloudflare;
 use super::{Parcel, Sent, send};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::oci::Reference;
 use crate::plan::images::Held;
 use crate::plan::installation::CLOUDFLARE;
@@ -24,6 +24,12 @@ impl Destination {
             Self::Registry => Some(Repository::new(image)),
             Self::Cloudflare(cloudflare) => cloudflare.repository(image),
         }
+    }
+
+    /// For a job that wrangler's own commands cannot do.
+    pub fn direct(&self, image: &Reference) -> Result<Repository> {
+        let problem = Diagnostic::new(Code::Registry, "the registry cannot be read directly");
+        self.repository(image).ok_or_else(|| problem.hint("set CLOUDFLARE_ACCOUNT_ID").outside())
     }
 
     /// `None` only when the registry says so. One that does not answer is a failure.

@@ -140,8 +140,16 @@ fn the_shipped_sandbox_and_resident() {
         world.edit("manifests/sandbox.json", real, text(&source[stand_in]));
     }
     let (url, sum) = mirror.download("act.tar.gz", gzip(&tar(&[("act", "#!/bin/sh\n")])));
-    world.edit("manifests/sandbox.json", "https://github.com/nektos/act/releases/download/v0.2.89/act_Linux_x86_64.tar.gz", &url);
-    world.edit("manifests/sandbox.json", "0191d6f1f3b716b5c55820032605d05fc3c1cdbf581ebeff655019e5dd1524c0", &sum);
+    world.edit(
+        "manifests/sandbox.json",
+        "https://github.com/nektos/act/releases/download/v0.2.89/act_Linux_x86_64.tar.gz",
+        &url,
+    );
+    world.edit(
+        "manifests/sandbox.json",
+        "0191d6f1f3b716b5c55820032605d05fc3c1cdbf581ebeff655019e5dd1524c0",
+        &sum,
+    );
     world.run("render").exits(0);
 
     let sandbox = checked(&world, &format!("sandbox --base {base}"));

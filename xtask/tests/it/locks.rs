@@ -95,7 +95,10 @@ fn a_lock_outlives_its_mirrors() {
     assert_eq!(world.inside(text(&image["image"]), script), "helper 1.0.0\nsingle 1");
 
     world.set("DOCKER_BUILDKIT", "0");
-    let rebuilt = world.run(&format!("reproduce demo --offline --against {} --json", text(&image["image"]))).exits(0).json();
+    let rebuilt = world
+        .run(&format!("reproduce demo --offline --against {} --json", text(&image["image"])))
+        .exits(0)
+        .json();
     assert_eq!(rebuilt["digests"][0], online);
 
     world.set("DOCKER_BUILDKIT", "1");

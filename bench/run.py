@@ -88,9 +88,9 @@ def built(project: Path, name: str) -> Any:
 
 
 def hand_written(image: Any, more: str = "") -> str:
-    """Builds the peer's Dockerfile on the base of one of sandcast's images."""
+    """Builds the peer's Dockerfile on the base of one of sandcast's images. BuildKit takes no id as a base."""
     base = image["recipe"]["base"]["digest"]
-    return sh(f"sed 's/sqlite3/&{more}/' {ROOT}/bench/hand-written.dockerfile | docker build -q --build-arg BASE={base} -")
+    return sh(f"sed 's/sqlite3/&{more}/' {ROOT}/bench/hand-written.dockerfile | DOCKER_BUILDKIT=0 docker build -q --build-arg BASE={base} -")
 
 
 def bench_check(work: Path, _source: str) -> None:

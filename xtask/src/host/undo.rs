@@ -8,9 +8,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 type Action = Box<dyn FnOnce() + Send>;
+type Handler = Box<dyn Fn(i32) + Send>;
 
 static PENDING: Mutex<BTreeMap<u64, Action>> = Mutex::new(BTreeMap::new());
-static DIVERSION: Mutex<Option<Box<dyn Fn(i32) + Send>>> = Mutex::new(None);
+static DIVERSION: Mutex<Option<Handler>> = Mutex::new(None);
 static NEXT: AtomicU64 = AtomicU64::new(0);
 
 #[must_use = "the action runs when this is dropped"]

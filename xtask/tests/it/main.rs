@@ -30,17 +30,18 @@ macro_rules! tests {
 }
 
 fn main() {
+    // The slowest first, so that no core is left waiting at the end.
     let all = [
-        tidy::TESTS,
-        manifests::TESTS,
+        locks::TESTS,
+        build::TESTS,
+        adopt::TESTS,
+        publish::TESTS,
+        runs::TESTS,
+        cold_start::TESTS,
         inspect::TESTS,
         configs::TESTS,
-        build::TESTS,
-        publish::TESTS,
-        cold_start::TESTS,
-        adopt::TESTS,
-        locks::TESTS,
-        runs::TESTS,
+        manifests::TESTS,
+        tidy::TESTS,
     ];
     let trials = all.into_iter().flatten().map(|test| {
         let missing: Vec<&str> =

@@ -23,12 +23,13 @@ pub fn debian() -> &'static str {
 }
 
 /// As the published sandbox base is: Node 22, git, curl and sudo, and an entrypoint of its own.
+/// This Node looks for OpenSSL's settings where it was installed, and stops if that is a closed folder.
 pub fn with_node() -> &'static str {
     static NAME: LazyLock<&str> = LazyLock::new(|| {
         let dockerfile = format!(
             "FROM {}\nRUN apt-get update && apt-get install -y --no-install-recommends git curl sudo && rm -rf /var/lib/apt/lists/*\n\
              COPY bin/node /opt/node/bin/\nCOPY lib /opt/node/lib\n\
-             RUN ln -s /opt/node/bin/node /usr/local/bin/ && ln -s /opt/node/lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm\n\
+             RUN chmod 0711 /root && ln -s /opt/node/bin/node /usr/local/bin/ && ln -s /opt/node/lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm\n\
              ENTRYPOINT [\"sleep\", \"infinity\"]\n",
             debian()
         );

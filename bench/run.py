@@ -1,96 +1,33 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [delta] [cold-start]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [scale] [delta] [reproduce] [cold-start]
 """
 
 import json
 import os
 import shutil
-import socket
 import sqlite3
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-SANDCAST = os.environ.get("SANDCAST", f"{ROOT}/target/release/sandcast")
-
-
-def sh(script: str) -> str:
-    done = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"{script}\n{done.stderr[-3000:]}")
-    return done.stdout.strip()
-
-
-def measure(script: str) -> tuple[float, float]:
-    """Seconds, and the peak memory of the largest process in MB."""
-    began = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    child = subprocess.Popen(["/usr/bin/time", "-f%M", "sh", "-ec", script], stdout=quiet, stderr=subprocess.PIPE, text=True)
-    said = child.communicate()[1]
-    if child.returncode:
-        sys.exit(f"{script}\n{said[-3000:]}")
-    return time.perf_counter() - began, int(said.split()[-1]) * 1024 / 1e6
-
-
-def compare(job: str, runs: int, contenders: dict[str, Callable[[], tuple[float, float]]]) -> None:
-    """Takes turns, and prints each median with its ratio to the first contender's."""
-    rounds = [[run() for run in contenders.values()] for _ in range(runs)]
-    medians = [statistics.median(seconds for seconds, _ in samples) for samples in zip(*rounds)]
-    print(f"{job} (median of {runs})")
-    for name, seconds, samples in zip(contenders, medians, zip(*rounds)):
-        memory = max(megabytes for _, megabytes in samples)
-        print(f"  {name:34}{seconds * 1000:9.0f} ms{seconds / medians[0]:8.2f}x{memory:7.0f} MB", flush=True)
-
-
-def timed(script: str) -> Callable[[], tuple[float, float]]:
-    return lambda: measure(script)
-
-
-@contextmanager
-def registry() -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as storage, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        host = f"127.0.0.1:{probe.getsockname()[1]}"
-        probe.close()
-        config = Path(storage, "config.yml")
-        config.write_text(json.dumps({"version": 0.1, "http": {"addr": host}, "storage": {"filesystem": {"rootdirectory": storage}}}))
-        server = subprocess.Popen(["docker-registry", "serve", config], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
-            sh(f"curl -sf --retry 20 --retry-connrefused --retry-delay 1 http://{host}/v2/")
-            yield host
-        finally:
-            server.kill()
-
-
-def into_empty_registry(script: str) -> Callable[[], tuple[float, float]]:
-    def run() -> tuple[float, float]:
-        with registry() as host:
-            return measure(script.replace("TARGET", f"{host}/image:1"))
-
-    return run
-
-
-def docker_push(image: str) -> str:
-    return f"docker tag {image} TARGET; docker push -q TARGET; docker rmi TARGET"
-
-
-def built(project: Path, name: str) -> Any:
-    return json.loads(sh(f"{SANDCAST} -C {project} check-image {name} --base bootstrap --json"))["images"][0]
-
-
-def hand_written(image: Any, more: str = "") -> str:
-    """Builds the peer's Dockerfile on the base of one of sandcast's images. BuildKit takes no id as a base."""
-    base = image["recipe"]["base"]["digest"]
-    return sh(f"sed 's/sqlite3/&{more}/' {ROOT}/bench/hand-written.dockerfile | DOCKER_BUILDKIT=0 docker build -q --build-arg BASE={base} -")
+from harness import (
+    ROOT,
+    SANDCAST,
+    bare_image,
+    built,
+    compare,
+    docker_push,
+    hand_written,
+    into_empty_registry,
+    registry,
+    sh,
+    timed,
+)
+from releases import bench_delta, bench_reproduce
+from scale import bench_scale
 
 
 def bench_check(work: Path, _source: str) -> None:
@@ -156,41 +93,10 @@ def bench_cold_start(work: Path, source: str) -> None:
     subprocess.run([SANDCAST, "-C", work, "cold-start", *classes, f"docker://{peer}", "--base", "bootstrap"], check=True)
 
 
-def bench_delta(work: Path, source: str) -> None:
-    """With RELEASES=10, it goes on to add one more small tool in each release."""
-    host = source.split("/")[0]
-    sh(f"cp -R {ROOT}/manifests {ROOT}/deploy {work} && cd {work} && git init -q && rm -r deploy/{{sandbox,resident}} manifests/{{sandbox,resident}}.json")
-    (work / "deploy/images.toml").write_text("")
-    (work / "manifests/bare.json").write_text('{"from": "debian:12-slim"}')
-    sh(f"{SANDCAST} -C {work} render")
-    bare = built(work, "bare")
-    sh(f"cd {work} && rm -r manifests/bare.json deploy/bare && docker tag {bare['recipe']['base']['digest']} sandcast-bench/base:1")
-    sh(f"sed -i 's|docker.io/library/debian:12-slim|sandcast-bench/base:1|' {work}/manifests/workstation.json")
-    tools = ["git", "jq", "tree", "less", "zip", "unzip", "bc", "ed", "pv", "time", "nano"][: int(os.environ.get("RELEASES", "1")) + 1]
-    pushed = []
-    for minor, tool in enumerate(tools):
-        (work / "deploy/images.toml").write_text(f"name = 'delta'\nversion = '1.{minor}.0'\npublished = '{host}'\n")
-        commit = f"git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm {tool} && git tag v1.{minor}.0"
-        sh(f"cd {work} && {SANDCAST} add workstation apt {tool} && {commit}")
-        pushed.append(json.loads(sh(f"{SANDCAST} -C {work} images --delta --yes --json"))["images"][0]["pushedBytes"])
-    peer = f"{host}/plain:jq"
-    sh(docker_push(hand_written(bare, " jq")).replace("TARGET", peer))
-    layer = json.loads(sh(f"crane manifest {peer}"))["layers"][-1]["size"]
-    print(f"release with jq added\n  delta {pushed[1] / 1e6:.2f} MB, plain Dockerfile {layer / 1e6:.1f} MB: {pushed[1] / layer:.2%}")
-    print(f"  storage for {len(pushed)} releases: {sum(pushed) / 1e6:.1f} MB", flush=True)
-    # A node with the plain Dockerfile's last release shares only the base with its next.
-    for image, held in ((f"{host}/delta-workstation:1.1.0", f"docker://{host}/delta-workstation:1.0.0"), (peer, "sandcast-bench/base:1")):
-        result = json.loads(sh(f"{SANDCAST} cold-start docker://{image} --upgrade-from {held} --runs 3 --json"))["results"][0]
-        print(f"  upgrade pull of {image}: {statistics.median(sample['pullMs'] for sample in result['samples'])} ms", flush=True)
-
-
 def bench_run(work: Path, _source: str) -> None:
-    (work / "manifests").mkdir()
-    (work / "manifests/bare.json").write_text('{"from": "debian:12-slim"}')
-    sh(f"{SANDCAST} -C {work} render")
-    image, ours = built(work, "bare")["image"], f"SANDCAST_HOME={work}/home {SANDCAST}"
+    image, ours = bare_image(work)["image"], f"SANDCAST_HOME={work}/home {SANDCAST}"
     options = "--init --interactive --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
-    compare("run", 15, {"docker run": timed(f"docker run --rm {options} {image} true < /dev/null"), "sandcast": timed(f"{ours} run {image} -- true < /dev/null")})
+    compare("run", 40, {"docker run": timed(f"docker run --rm {options} {image} true < /dev/null"), "sandcast": timed(f"{ours} run {image} -- true < /dev/null")})
 
     set_up = "sh -c 'apt-get update && apt-get install -y --no-install-recommends python3 jq'"
     key = sh(f"{ours} prepare {image} --network bridge -- {set_up}")
@@ -207,8 +113,9 @@ def bench_run(work: Path, _source: str) -> None:
 
 
 def main() -> None:
-    jobs = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "delta": bench_delta, "cold-start": bench_cold_start}
-    chosen = sys.argv[1:] or [name for name in jobs if name not in ("delta", "cold-start")]
+    quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "scale": bench_scale}
+    jobs = {**quick, "delta": bench_delta, "reproduce": bench_reproduce, "cold-start": bench_cold_start}
+    chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:
         sh(f"cd {ROOT} && cargo build --release --locked")
     with registry() as host:

@@ -9,6 +9,7 @@ use crate::commands::*;
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, Verdict};
 use crate::host::{terminal, undo};
 use crate::report;
+use crate::workflow::{Context, Outcome};
 
 /// The container images that coding agents run in, from a short manifest.
 #[derive(Parser)]

@@ -76,6 +76,8 @@ mod instrument;
 mod store;
 
 // 4. Wiring
+mod workflow;
+
 mod commands;
 
 mod cli;

@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
-use super::editing::Editable;
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::json;
 use crate::manifest::edit::{Edit, edit, replace_image};
 use crate::manifest::{Binary, ByArch, Npm, url_file_name};
 use crate::resolve::{self, Download};
+use crate::workflow::editing::Editable;
+use crate::workflow::{Context, Outcome};
 
 /// Add an entry with its exact version or checksum, and render again
 #[derive(clap::Args)]

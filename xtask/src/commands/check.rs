@@ -1,12 +1,6 @@
-use super::{Context, Outcome, locking, measuring, render};
-use crate::diagnostic::{Diagnostic, Result, Verdict};
-use crate::document::Node;
-use crate::manifest::{Class, Manifest};
-use crate::plan::gate::Gate;
-use crate::project::Project;
-use crate::source::Source;
+use crate::diagnostic::Result;
 use crate::units::count;
-use crate::{document, lint};
+use crate::workflow::{Context, Outcome, checking};
 
 /// Check drift, pins, pairs and locks, with no engine and no network
 #[derive(clap::Args)]
@@ -21,72 +15,7 @@ impl Check {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let classes = project.classes(&self.classes)?;
-        let verdict = check(&project, &classes)?;
+        let verdict = checking::check(&project, &classes)?;
         Ok(Outcome::judged(verdict, format!("checked {}: everything holds", count(classes.len(), "class"))))
     }
-}
-
-/// Given every class, it also looks for what a class that is gone left behind.
-pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
-    let mut verdict = Verdict::default();
-    for class in classes {
-        verdict.extend(check_class(project, class)?);
-    }
-    if classes.len() >= project.class_names().count() {
-        verdict.findings.extend(project.orphans());
-    }
-    Ok(verdict)
-}
-
-pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
-    let findings = render::generated(class)
-        .map_or_else(|stale| Ok(stale.findings), |wanted| project.root.drift(&wanted))?;
-    let mut verdict = Verdict {
-        findings,
-        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
-    };
-    verdict.extend(pins_of(class)?);
-    let receipt = measuring::read_receipt(project, &class.name)?;
-    verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
-    if let Some(pair) = project.settings.pair(&class.name) {
-        let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
-        verdict.findings.extend(lint::pair::check(class, pair, &package_json));
-    }
-    Ok(verdict)
-}
-
-/// What floats in a class's render, reported at the manifest's line, where it can be mended.
-pub fn pins_of(class: &Class) -> Result<Verdict> {
-    let rendered = crate::render::dockerfile(
-        class,
-        if class.manifest.from.is_empty() { "scratch" } else { &class.manifest.from },
-    );
-    let mut verdict = lint::pins(&Source::new(class.file(), &rendered.text()), false)?;
-    for diagnostic in verdict.findings.iter_mut().chain(&mut verdict.notes) {
-        let entry =
-            diagnostic.location.as_ref().and_then(|at| rendered.instruction_at(at.line)?.entries.first());
-        diagnostic.location = Some(class.locate(entry.map_or("", String::as_str)));
-    }
-    for finding in &mut verdict.findings {
-        let hint = finding.hint.take().unwrap_or_default();
-        finding.hint = Some(format!(
-            "{hint}; or give the entry `\"allow\": {{ \"{}\": \"the reason\" }}`",
-            finding.code
-        ));
-    }
-    Ok(verdict)
-}
-
-/// The same for only the steps of a manifest, which need not be valid as a whole.
-pub fn pins_of_steps(name: &str, tree: &Node, manifest: &Manifest) -> Result<Vec<Diagnostic>> {
-    let manifest =
-        Manifest { env: manifest.env.clone(), steps: manifest.steps.clone(), ..Manifest::default() };
-    Ok(pins_of(&Class {
-        name: name.to_owned(),
-        manifest,
-        tree: tree.clone(),
-        folders: Default::default(),
-        lock: None,
-    })?
-    .findings)
 }

@@ -4,10 +4,6 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 
-use super::building::{self, BuildOptions};
-use super::context::ImageOptions;
-use super::site::{Site, SiteOptions};
-use super::{Context, Outcome, check};
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::host::files;
 use crate::host::home::Home;
@@ -19,6 +15,10 @@ use crate::plan::gate::Gate;
 use crate::plan::installation::previous_release;
 use crate::project::Project;
 use crate::registry::Repository;
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::context::ImageOptions;
+use crate::workflow::site::{Site, SiteOptions};
+use crate::workflow::{Context, Outcome, checking};
 use crate::{attest, json, report};
 
 /// Check, build and prove each class, and show what is in it and what moved
@@ -52,7 +52,7 @@ impl CheckImage {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let classes = project.classes(&self.classes)?;
-        let mut verdict = check::check(&project, &classes)?;
+        let mut verdict = checking::check(&project, &classes)?;
         let mut images = Vec::new();
         if verdict.findings.is_empty() {
             for class in &classes {

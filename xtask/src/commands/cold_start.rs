@@ -1,9 +1,6 @@
 use serde_json::json;
 use url::Url;
 
-use super::building::{self, BuildOptions};
-use super::context::{ImageOptions, names_class};
-use super::{Context, Outcome, measuring};
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::host::{files, terminal};
 use crate::instrument::{Instrument, Subject, worker};
@@ -11,6 +8,9 @@ use crate::inventory::Inspection;
 use crate::manifest::Class;
 use crate::measurement::{Receipt, Series};
 use crate::plan::gate::Gate;
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::context::{ImageOptions, names_class};
+use crate::workflow::{Context, Outcome, measuring};
 use crate::{json, report};
 
 /// Measure cold starts, and hold each class to its budget
@@ -140,7 +140,7 @@ impl ColdStart {
         let path = project.context(name).join("cold-start.worker.json");
         files::write(&path, json::pretty(&measuring::receipt(&class, None, timed.clone(), None, &result)))?;
         let findings = gate.time(&result, None, None);
-        Ok(outcome(&[result], &timed).with(Verdict { findings, notes: Vec::new() }))
+        Ok(outcome(&[result], &timed).with_findings(findings))
     }
 }
 

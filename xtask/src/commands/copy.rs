@@ -1,12 +1,12 @@
 use serde_json::json;
 
-use super::context::ImageOptions;
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::image::parse_reference;
 use crate::publish::{Packer, Parcel, gzip, send};
 use crate::registry::Repository;
 use crate::units::size;
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome};
 
 /// Put any image into a registry, without moving a tag that exists
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
-use super::context::ImageOptions;
-use super::inspect::completeness;
-use super::{Context, Outcome};
 use crate::diagnostic::Result;
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome};
 use crate::{inventory, report};
 
 /// Show the packages added, removed and changed between two images
@@ -23,6 +22,6 @@ impl Diff {
         let new = context.inspect_or_read(&self.b, None, &self.options)?;
         let old = context.inspect_or_read(&self.a, new.class.as_deref(), &self.options)?;
         let diff = inventory::diff::diff(&old, &new);
-        Ok(Outcome::new(&diff, report::image::diff(&diff)).with(completeness(&old)).with(completeness(&new)))
+        Ok(Outcome::new(&diff, report::image::diff(&diff)).resting_on(&old).resting_on(&new))
     }
 }

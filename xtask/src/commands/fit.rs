@@ -3,9 +3,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 
-use super::building::{self, BuildOptions};
-use super::{Context, Outcome, measuring, render};
-use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use crate::diagnostic::{self, Code, Diagnostic, Result};
 use crate::host::home::Home;
 use crate::instrument::{Instrument, Subject};
 use crate::manifest::Class;
@@ -18,6 +16,8 @@ use crate::render::generated::{Generated, header};
 use crate::report::{self, Table};
 use crate::settings::{Budget, ProjectFile};
 use crate::source::Source;
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::{Context, Outcome, checking, measuring};
 use crate::{json, units};
 
 /// Admit groups to a class, in order of priority, as far as its budget allows
@@ -98,7 +98,7 @@ impl Fit {
         let data =
             json!({ "admitted": admitted, "rejected": rejected, "candidates": trials, "written": written });
         let text = text(&trials) + &written.iter().map(|path| format!("wrote {path}\n")).collect::<String>();
-        Ok(Outcome::new(&data, text).with(Verdict { findings: Vec::new(), notes }))
+        Ok(Outcome::new(&data, text).with_notes(notes))
     }
 
     fn try_out(
@@ -152,7 +152,7 @@ impl Fit {
     }
 
     fn write_out(&self, project: &Project, source: &Arc<Source>, trials: &[Trial]) -> Result<Vec<String>> {
-        let mut generated = render::generated(&project.load(&self.class, source)?)?;
+        let mut generated = checking::generated(&project.load(&self.class, source)?)?;
         let rejected: Vec<&str> =
             trials.iter().filter(|trial| !trial.fits).map(|trial| trial.candidate.as_str()).collect();
         if !rejected.is_empty() {

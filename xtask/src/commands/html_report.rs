@@ -2,13 +2,12 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::context::ImageOptions;
-use super::inspect::completeness;
-use super::{Context, Outcome, measuring};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::files;
 use crate::inventory::diff::diff;
 use crate::report::html;
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome, measuring};
 
 /// Write one HTML page with a treemap and a searchable table
 #[derive(clap::Args)]
@@ -49,6 +48,6 @@ impl Report {
         let cold_starts = measuring::recall(&inspection, context.project().ok().as_ref())?;
         files::write(&out, html::page(&inspection, changes.as_ref(), &cold_starts))?;
         Ok(Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()))
-            .with(completeness(&inspection)))
+            .resting_on(&inspection))
     }
 }

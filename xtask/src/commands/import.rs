@@ -3,8 +3,6 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::add::{BinaryOptions, Entry};
-use super::editing::Editable;
-use super::{Context, Outcome, check, new, render};
 use crate::build_context::OnDisk;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::files;
@@ -15,6 +13,8 @@ use crate::oci::Reference;
 use crate::project::Project;
 use crate::report::Table;
 use crate::source::Source;
+use crate::workflow::editing::Editable;
+use crate::workflow::{Context, Outcome, checking, editing};
 
 /// Carry a hand-written Dockerfile over into a manifest
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let (project, mut texts) = new::project_for_new_class(context, &self.class)?;
+        let (project, mut texts) = editing::project_for_new_class(context, &self.class)?;
         let dockerfile = context.folder.join(&self.file);
         let source = files::read_source_lossy(&dockerfile, &self.file.to_string_lossy())?;
         let rendered = project.context(&self.class).join("Dockerfile");
@@ -63,10 +63,10 @@ impl Import {
         let mut generated = Vec::new();
         match project.load(&self.class, &file.source) {
             Err(failure) => verdict.findings.extend(failure.findings),
-            Ok(class) => generated = render::generated(&class)?,
+            Ok(class) => generated = checking::generated(&class)?,
         }
         // Also with entries still open, so that one pass lists every gap.
-        verdict.findings.extend(check::pins_of_steps(&self.class, &file.tree()?, &manifest)?);
+        verdict.findings.extend(checking::pins_of_steps(&self.class, &file.tree()?, &manifest)?);
         generated.retain(|_| verdict.findings.is_empty());
         texts.push((file.source.name.clone(), file.source.text.clone()));
         let written = project.root.write(&generated, &texts, false)?;

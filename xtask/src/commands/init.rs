@@ -1,11 +1,11 @@
-use super::site::{Site, SiteOptions};
-use super::{Context, Outcome, render};
 use crate::diagnostic::{Exit, Result, Verdict};
 use crate::plan::installation::CLOUDFLARE;
 use crate::publish::cloudflare;
 use crate::render::generated::{Generated, version_of};
 use crate::render::targets::Deployment;
 use crate::settings::profile::{Mode, Target};
+use crate::workflow::site::{Site, SiteOptions};
+use crate::workflow::{Context, Outcome, checking};
 
 /// Write the deploy configs: wrangler, Kubernetes and dev container
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ impl Init {
             for class in site.installation.classes.iter().filter(|class| project.manifest_path(class).is_ok())
             {
                 Exit::Refused
-                    .unless_empty(project.root.drift(&render::generated(&project.class(class)?)?)?)?;
+                    .unless_empty(project.root.drift(&checking::generated(&project.class(class)?)?)?)?;
             }
         }
         let wanted = configs(&site)?;
@@ -37,9 +37,9 @@ impl Init {
                 Verdict { findings: site.root.drift(&wanted)?, notes: Vec::new() },
                 "every config is up to date".into(),
             ),
-            false => render::written_files(&wanted, &site.root.write(&wanted, &[], self.force)?),
+            false => Outcome::written(&wanted, &site.root.write(&wanted, &[], self.force)?),
         };
-        Ok(outcome.with(Verdict { findings: Vec::new(), notes: site.notes }))
+        Ok(outcome.with_notes(site.notes))
     }
 }
 

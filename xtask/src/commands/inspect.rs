@@ -1,8 +1,7 @@
-use super::context::ImageOptions;
-use super::{Context, Outcome};
-use crate::diagnostic::{Result, Verdict};
-use crate::inventory::Inspection;
+use crate::diagnostic::Result;
 use crate::report;
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome};
 
 /// List what is really installed in an image, without running it
 #[derive(clap::Args)]
@@ -17,11 +16,6 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let inspection = context.inspect(&self.image, &self.options)?;
-        Ok(Outcome::new(&inspection, report::image::inspection(&inspection)).with(completeness(&inspection)))
+        Ok(Outcome::new(&inspection, report::image::inspection(&inspection)).resting_on(&inspection))
     }
-}
-
-/// Fails a command whose answer rests on a list of packages that is not whole.
-pub fn completeness(inspection: &Inspection) -> Verdict {
-    Verdict { findings: inspection.inventory.findings(), notes: Vec::new() }
 }

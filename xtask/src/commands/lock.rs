@@ -3,8 +3,6 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::building::{self, BuildOptions};
-use super::{Context, Outcome, locking, render};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::Engine;
 use crate::host::files;
@@ -15,6 +13,8 @@ use crate::project::Project;
 use crate::render::locked::Mode;
 use crate::report::Table;
 use crate::requirement::{Requirement, apt_name, normalize_pip_name};
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::{Context, Outcome, checking, locking};
 
 /// Pin the base and every apt, pip and npm package, with checksums
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ impl LockCommand {
             verdict.notes.extend(locking::steps_note(&class));
             let (path, lock_text) = (Lock::path(&class.name), lock.text());
             let class = Class { lock: Some(lock), ..class };
-            project.root.write(&render::generated(&class)?, &[(path.clone(), lock_text)], false)?;
+            project.root.write(&checking::generated(&class)?, &[(path.clone(), lock_text)], false)?;
             let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
             let rows = moves.iter().map(|moved| {
                 [moved.kind.into(), moved.name.clone(), version(&moved.from), version(&moved.to)]

@@ -1,14 +1,11 @@
-//! One file for each verb: load, plan, act, and hand back an [`Outcome`].
+//! One file for each verb: load, plan, act, and hand back an `Outcome`.
 
 pub mod add;
-mod building;
 pub mod check;
 pub mod check_image;
 pub mod cold_start;
-mod context;
 pub mod copy;
 pub mod diff;
-mod editing;
 pub mod fit;
 pub mod html_report;
 pub mod images;
@@ -16,10 +13,7 @@ pub mod import;
 pub mod init;
 pub mod inspect;
 pub mod lock;
-mod locking;
-mod measuring;
 pub mod new;
-mod outcome;
 pub mod pins;
 pub mod plan;
 pub mod prepare;
@@ -30,14 +24,9 @@ pub mod render;
 pub mod replay;
 pub mod reproduce;
 pub mod run;
-mod running;
 pub mod sbom;
 pub mod schema;
-mod site;
 pub mod snapshots;
 pub mod vendor;
 pub mod verify;
 pub mod why;
-
-pub use context::Context;
-pub use outcome::Outcome;

@@ -1,10 +1,9 @@
 use serde_json::json;
 
-use super::{Context, Outcome, render};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::project::Project;
-use crate::settings::{self, ProjectFile};
+use crate::diagnostic::Result;
 use crate::source::Source;
+use crate::workflow::editing;
+use crate::workflow::{Context, Outcome, checking};
 
 /// Start a class, and a project if there is none
 #[derive(clap::Args)]
@@ -23,7 +22,7 @@ pub struct New {
 
 impl New {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let (project, mut files) = project_for_new_class(context, &self.class)?;
+        let (project, mut files) = editing::project_for_new_class(context, &self.class)?;
         let settings = [("from", Some(&self.from)), ("tail", self.tail.as_ref())]
             .into_iter()
             .filter_map(|(key, value)| Some((key, json!(value?))));
@@ -39,7 +38,7 @@ impl New {
             }
         };
         let source = Source::new(format!("manifests/{}.{ending}", self.class), &text);
-        let generated = render::generated(&project.load(&self.class, &source)?)?;
+        let generated = checking::generated(&project.load(&self.class, &source)?)?;
         files.push((source.name.clone(), text));
         let written = project.root.write(&generated, &files, false)?;
         let text: String = written.iter().map(|path| format!("wrote {path}\n")).collect();
@@ -50,33 +49,5 @@ impl New {
                 self.class
             ),
         ))
-    }
-}
-
-/// The project that a new class joins, and the files that start one where there is none.
-pub fn project_for_new_class(context: &Context, class: &str) -> Result<(Project, Vec<(String, String)>)> {
-    let usage = |message: String, hint: &str| Err(Diagnostic::new(Code::Usage, message).hint(hint).invalid());
-    if !settings::is_name(class) {
-        return usage(
-            format!("{class:?} cannot be the name of a class"),
-            "use lower-case letters, digits and `-`",
-        );
-    }
-    let Some(project) = Project::find_optional(&context.folder.0)? else {
-        let folder = context.folder.0.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let words: Vec<&str> =
-            folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let name = Some(words.join("-")).filter(|name| settings::is_name(name)).unwrap_or("images".into());
-        let text =
-            format!("name = \"{name}\"\nversion = \"0.1.0\"\n# published = \"registry.example.com/team\"\n");
-        let project_file =
-            (!context.folder.join(ProjectFile::PATH).exists()).then(|| (ProjectFile::PATH.to_owned(), text));
-        return Ok((Project::empty(context.folder.clone()), Vec::from_iter(project_file)));
-    };
-    match project.manifest_path(class) {
-        Ok(path) => {
-            usage(format!("{path} exists already"), "choose another name; a manifest is never overwritten")
-        }
-        Err(_) => Ok((project, Vec::new())),
     }
 }

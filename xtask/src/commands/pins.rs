@@ -1,10 +1,10 @@
 use std::path::{Path, PathBuf};
 
-use super::{Context, Outcome};
 use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 use crate::host::files;
 use crate::project::Project;
 use crate::units::count;
+use crate::workflow::{Context, Outcome};
 use crate::{json, lint, report};
 
 /// Find what floats in any Dockerfile

@@ -1,10 +1,10 @@
 use serde_json::json;
 
-use super::site::{Site, SiteOptions};
-use super::{Context, Outcome, check};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::report::Table;
 use crate::settings::profile::Mode;
+use crate::workflow::site::{Site, SiteOptions};
+use crate::workflow::{Context, Outcome, checking};
 
 /// Say whether a deploy may go ahead: is every image that the configs name there?
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ impl Plan {
         let (mut steps, mut verdict) = site.survey()?;
         if site.installation.mode == Mode::Build {
             let project = site.checkout()?;
-            verdict.extend(check::check(project, &project.classes(&site.installation.classes)?)?);
+            verdict.extend(checking::check(project, &project.classes(&site.installation.classes)?)?);
         }
         steps.retain(|step| step.target == site.installation.deployed_image(&step.class));
         verdict.findings.extend(steps.iter().filter(|step| !step.present).map(|step| {

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::running::{self, Launch, Subject};
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
 use crate::host::{self, files};
 use crate::oci::sha256_hex;
 use crate::record::{Conditions, Frozen, Record};
 use crate::store::{Shelf, Store};
+use crate::workflow::running::frozen;
+use crate::workflow::running::{self, Launch, Subject};
+use crate::workflow::{Context, Outcome};
 
 const LOCKFILES: [&str; 12] = [
     "Cargo.lock",
@@ -89,7 +90,7 @@ impl Prepare {
             };
             let (_, id) = Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: false }
                 .run(&store, |container, code| match code {
-                    0 => running::freeze(container, &image, &self.secret),
+                    0 => frozen::freeze(container, &image, &self.secret),
                     _ => Err(Diagnostic::new(
                         Code::CheckFailed,
                         format!("the set-up command exited with {code}"),

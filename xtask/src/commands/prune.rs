@@ -5,9 +5,6 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::json;
 
-use super::running::{KEPT, kept_tag};
-use super::site::{Site, SiteOptions};
-use super::{Context, Outcome, records, snapshots};
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::engine::Engine;
 use crate::host;
@@ -16,6 +13,10 @@ use crate::publish::Parcel;
 use crate::report::Table;
 use crate::store::{Shelf, Store};
 use crate::units::size;
+use crate::workflow::running::frozen;
+use crate::workflow::running::kept::{KEPT, kept_tag, list_packages};
+use crate::workflow::site::{Site, SiteOptions};
+use crate::workflow::{Context, Outcome};
 
 /// Let go of the images that no recent record, snapshot or config needs
 #[derive(clap::Args)]
@@ -80,7 +81,7 @@ impl Prune {
     ) -> Result<Vec<Unneeded>> {
         if self.yes {
             // While the images are still there, so that old records can still be searched by package.
-            records::list_packages(context, store)?;
+            list_packages(context, store)?;
         }
         let now = host::now();
         for shelf in [Shelf::Snapshots, Shelf::Prepared] {
@@ -90,7 +91,7 @@ impl Prune {
                 {
                     needed.extend([frozen.id, frozen.image_id]);
                 } else if self.yes {
-                    snapshots::discard(store, shelf, &frozen)?;
+                    frozen::discard(store, shelf, &frozen)?;
                 }
             }
         }

@@ -3,17 +3,16 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
-use crate::host::home::Home;
 use crate::host::{self, files, terminal};
-use crate::image::Image;
 use crate::json;
 use crate::oci::{Digest, Reference};
 use crate::record::Record;
 use crate::registry::Repository;
 use crate::report::Table;
 use crate::store::{Filter, Store, decode};
+use crate::workflow::running::kept::list_packages;
+use crate::workflow::{Context, Outcome};
 
 const MAX_INPUT_BYTES: u64 = 200_000_000;
 
@@ -100,32 +99,6 @@ impl Records {
             }
         }
     }
-}
-
-/// Reads the images that no question has needed yet. One that is gone is a note, since its runs cannot match.
-pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
-    let mut verdict = Verdict::default();
-    for record in store.unlisted_images()? {
-        let Some(digest) = &record.digest else { continue };
-        let in_engine = record.image_id.iter().map(|id| format!("docker-daemon:{id}"));
-        let in_registry = record.places(None).into_iter();
-        let mut places = in_engine.chain(in_registry.map(|reference| format!("docker://{reference}")));
-        match places.find_map(|name| {
-            Image::open(&name, &context.folder.0, None).and_then(|image| image.inspect(&Home::find()?)).ok()
-        }) {
-            Some(inspection) => store.list_packages(digest, &inspection.inventory.packages)?,
-            None => {
-                let note = Diagnostic::new(
-                    Code::NoSuchImage,
-                    format!("{} ({digest}) cannot be read, so its packages are not known", record.image),
-                );
-                verdict
-                    .notes
-                    .push(note.hint(format!("`sandcast records list --image {digest}` shows its runs")));
-            }
-        }
-    }
-    Ok(verdict)
 }
 
 fn add(context: &Context, store: &Store, file: Option<&PathBuf>, digest: Option<&Digest>) -> Result<Outcome> {

@@ -1,7 +1,7 @@
-use super::editing::Editable;
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::manifest::edit::{Edit, edit};
+use crate::workflow::editing::Editable;
+use crate::workflow::{Context, Outcome};
 
 /// Remove entries, and render again
 #[derive(clap::Args)]

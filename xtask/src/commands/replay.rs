@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use super::running::{self, Launch, OWN_FAILURE};
-use super::{Context, Outcome};
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::record::Record;
 use crate::store::Store;
+use crate::workflow::running::{self, Launch, OWN_FAILURE};
+use crate::workflow::{Context, Outcome};
 
 /// Boot the exact image of a past run, under its recorded conditions
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ impl Replay {
         let launch =
             Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: !context.is_json };
         let (record, code) = launch.run(&store, |_, code| Ok(code))?;
-        Ok(Outcome::new(&record, String::new()).with(Verdict { findings: Vec::new(), notes }).exiting(code))
+        Ok(Outcome::new(&record, String::new()).with_notes(notes).exiting(code))
     }
 
     /// The recorded folder is used only if it provably holds what it held then.

@@ -1,11 +1,11 @@
 use serde_json::json;
 
-use super::building::{self, BuildOptions};
-use super::context::ImageOptions;
-use super::{Context, Outcome, check, locking};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::report::Table;
 use crate::units::count;
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome, checking, locking};
 
 const SHOWN_DIFFERENCES: usize = 40;
 
@@ -25,7 +25,7 @@ impl Reproduce {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let class = project.class(&self.class)?;
-        Exit::Refused.unless_empty(check::check_class(&project, &class)?.findings)?;
+        Exit::Refused.unless_empty(checking::check_class(&project, &class)?.findings)?;
         let published =
             self.against.as_ref().map(|name| context.image(name, &ImageOptions::default())).transpose()?;
         let build = || building::build_clean(context, &project, &class, &self.build);

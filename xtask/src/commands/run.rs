@@ -1,15 +1,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::running::{self, Launch, OWN_FAILURE, Subject};
-use super::snapshots::{self, Hook};
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
 use crate::host::{self, terminal};
 use crate::manifest::AgentItem;
 use crate::record::{Conditions, Frozen, Record};
 use crate::store::{Shelf, Store};
+use crate::workflow::running::frozen::{self, Hook};
+use crate::workflow::running::{self, Launch, OWN_FAILURE, Subject};
+use crate::workflow::{Context, Outcome};
 
 /// Run one command in a fresh container, and keep a record of it
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ impl Run {
         let snapshot = self
             .task
             .as_ref()
-            .map(|task| snapshots::resumable(&store, task, self.owner.as_deref()))
+            .map(|task| frozen::resumable(&store, task, self.owner.as_deref()))
             .transpose()?
             .flatten();
         let workspace = running::workspace_folder(context, self.workspace.as_ref())?;
@@ -133,7 +133,7 @@ impl Run {
         };
         let (record, code) = launch.run(&store, |container, code| {
             if let Some(task) = self.task.clone().filter(|_| self.save) {
-                let id = running::freeze(container, &image, &self.secret)?;
+                let id = frozen::freeze(container, &image, &self.secret)?;
                 let expires_at = Some(host::time_from_now(self.ttl, true));
                 let saved = Frozen {
                     name: task,

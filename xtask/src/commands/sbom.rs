@@ -1,7 +1,6 @@
-use super::context::ImageOptions;
-use super::inspect::completeness;
-use super::{Context, Outcome};
 use crate::diagnostic::Result;
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome};
 use crate::{attest, json};
 
 /// Print an image's bill of materials
@@ -33,6 +32,6 @@ impl Sbom {
             Format::Cyclonedx => attest::cyclonedx(&inspection),
             Format::Spdx => attest::spdx(&inspection),
         };
-        Ok(Outcome::document(json::pretty(&document)).with(completeness(&inspection)))
+        Ok(Outcome::document(json::pretty(&document)).resting_on(&inspection))
     }
 }

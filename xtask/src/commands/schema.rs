@@ -1,9 +1,9 @@
-use super::Outcome;
 use crate::document::schema_of;
 use crate::manifest::Manifest;
 use crate::manifest::load::CLASS_ONLY_KEYS;
 use crate::settings::ProjectFile;
 use crate::settings::profile::Profile;
+use crate::workflow::Outcome;
 
 /// Print a JSON Schema for editors
 #[derive(clap::Args)]

@@ -1,15 +1,12 @@
 use serde_json::json;
 
-use super::running::kept_tag;
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
-use crate::host;
-use crate::host::home::Home;
-use crate::host::process::Command;
-use crate::record::Frozen;
 use crate::report::Table;
 use crate::store::{Shelf, Store};
+use crate::workflow::running::frozen::{discard, owned};
+use crate::workflow::running::kept::kept_tag;
+use crate::workflow::{Context, Outcome};
 
 /// List and drop the snapshots of tasks
 #[derive(clap::Args)]
@@ -28,14 +25,6 @@ enum Action {
         #[arg(long, env = "USER", hide_env_values = true)]
         owner: Option<String>,
     },
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Hook {
-    Create,
-    Pause,
-    Resume,
-    Delete,
 }
 
 impl Snapshots {
@@ -65,67 +54,5 @@ impl Snapshots {
         discard(&store, Shelf::Snapshots, &snapshot)?;
         Engine::new().command(["rmi", &kept_tag(&snapshot.id)]).run_quietly();
         Ok(Outcome::new(&json!({ "dropped": task }), format!("dropped {task}\n")))
-    }
-}
-
-pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Frozen>> {
-    let snapshot = owned(store, task, owner)?;
-    match snapshot
-        .as_ref()
-        .and_then(|snapshot| snapshot.expires_at.as_ref())
-        .filter(|time| **time <= host::now())
-    {
-        Some(time) => {
-            let flag = owner.map(|owner| format!(" --owner {owner}")).unwrap_or_default();
-            let problem =
-                Diagnostic::new(Code::Snapshot, format!("the snapshot of `{task}` expired at {time}"));
-            Err(problem.hint(format!("to start afresh: `sandcast snapshots drop {task}{flag}`")).refused())
-        }
-        None => Ok(snapshot),
-    }
-}
-
-pub fn discard(store: &Store, shelf: Shelf, frozen: &Frozen) -> Result<()> {
-    store.unshelve(shelf, &frozen.name)?;
-    if shelf == Shelf::Snapshots { Hook::Delete.run(frozen) } else { Ok(()) }
-}
-
-fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Frozen>> {
-    match store.frozen(Shelf::Snapshots, task)? {
-        Some(snapshot) if snapshot.owner.as_deref() != owner => {
-            Err(Diagnostic::new(Code::Snapshot, format!("the snapshot of `{task}` belongs to another owner"))
-                .hint("use another task, or the right `--owner`")
-                .refused())
-        }
-        snapshot => Ok(snapshot),
-    }
-}
-
-impl Hook {
-    /// Runs the program of that name in the hooks folder, if there is one.
-    pub fn run(self, snapshot: &Frozen) -> Result<()> {
-        let event = format!("{self:?}").to_lowercase();
-        let program = Home::find()?.hooks.join(&event);
-        if !program.exists() {
-            return Ok(());
-        }
-        let settings = [
-            ("EVENT", event.as_str()),
-            ("TASK", &snapshot.name),
-            ("OWNER", snapshot.owner.as_deref().unwrap_or_default()),
-            ("SNAPSHOT", snapshot.id.as_str()),
-        ];
-        let hook = settings.iter().fold(Command::new(&program, [""; 0]), |hook, (name, value)| {
-            hook.with(|run| run.env(format!("SANDCAST_{name}"), value))
-        });
-        let output = hook.show()?;
-        if output.succeeded {
-            Ok(())
-        } else {
-            Err(output
-                .failure(Code::Tool, &format!("the {event} hook"))
-                .hint(format!("see {}", program.display()))
-                .outside())
-        }
     }
 }

@@ -2,9 +2,6 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 use sha2::{Digest, Sha512};
 
-use super::building::{self, BuildOptions};
-use super::locking::{self, VENDOR_FOLDER};
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::engine::Engine;
 use crate::host::files;
@@ -13,6 +10,9 @@ use crate::oci::sha256_hex;
 use crate::render::locked::{self, Mode};
 use crate::resolve;
 use crate::units::count;
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::locking::{self, VENDOR_FOLDER};
+use crate::workflow::{Context, Outcome};
 
 /// Save every file that a locked class downloads, so that `--offline` can build it
 #[derive(clap::Args)]

@@ -3,14 +3,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::running::{self, Subject};
-use super::{Context, Outcome};
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
 use crate::host::{git, terminal};
 use crate::plan::clean_room;
 use crate::project::Folder;
 use crate::record::Conditions;
+use crate::workflow::running::{self, Subject};
+use crate::workflow::{Context, Outcome};
 
 /// Test a project in a clean room: only its own files, only what it declares, and no network
 #[derive(clap::Args)]
@@ -116,7 +116,7 @@ impl Verify {
             if passed { "passed" } else { "failed" }
         );
         let data = json!({ "declared": declared.names.len(), "installed": count, "passed": passed, "undeclared": missing });
-        Ok(Outcome::new(&data, text).with(Verdict { findings, notes: Vec::new() }))
+        Ok(Outcome::new(&data, text).with_findings(findings))
     }
 
     fn image_name(&self, context: &Context) -> Result<String> {

@@ -1,13 +1,13 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::context::ImageOptions;
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::document::did_you_mean;
 use crate::inventory::{Inspection, Origin, Package, chains};
 use crate::report::{heading, printable};
 use crate::units::size;
+use crate::workflow::context::ImageOptions;
+use crate::workflow::{Context, Outcome};
 
 /// Show the chain from a line of the manifest to a package
 #[derive(clap::Args)]

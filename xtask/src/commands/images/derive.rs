@@ -1,7 +1,5 @@
 //! An overlay, built on exactly the image that the registry holds or is about to hold.
 
-use crate::commands::check;
-use crate::commands::site::Site;
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::{Build, Engine, Network};
 use crate::host::files;
@@ -14,12 +12,14 @@ use crate::recipe::{self, Derivation, Recipe};
 use crate::registry::Repository;
 use crate::render::{self, Inherited};
 use crate::settings::profile::Origin;
+use crate::workflow::checking;
+use crate::workflow::site::Site;
 
 /// What can be refused with no engine.
 pub fn vet(site: &Site, class: &str) -> Result<()> {
     let overlay = &site.installation.overlays[class].entries;
     site.tail_of(class)?.iter().try_for_each(|tail| hold_to_tail(overlay, tail))?;
-    Exit::Refused.unless_empty(check::pins_of(overlay)?.findings)
+    Exit::Refused.unless_empty(checking::pins_of(overlay)?.findings)
 }
 
 pub fn build(

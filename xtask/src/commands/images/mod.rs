@@ -5,9 +5,6 @@ mod release;
 
 use serde_json::json;
 
-use super::building::BuildOptions;
-use super::site::{Site, SiteOptions};
-use super::{Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::Network;
 use crate::host::home::Home;
@@ -21,6 +18,9 @@ use crate::render::targets;
 use crate::report::Table;
 use crate::settings::profile::Target;
 use crate::units::{count, size};
+use crate::workflow::building::BuildOptions;
+use crate::workflow::site::{Site, SiteOptions};
+use crate::workflow::{Context, Outcome};
 
 /// Make the registry hold every image that the configs name
 #[derive(clap::Args)]

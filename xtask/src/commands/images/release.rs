@@ -1,9 +1,6 @@
 //! A class built from the checkout: what must hold first, and what is attached to it.
 
 use crate::attest::{self, Builder};
-use crate::commands::building::{self, BuildOptions, CleanBuild};
-use crate::commands::site::Site;
-use crate::commands::{Context, check, measuring};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::bootstrap;
 use crate::host::git;
@@ -16,12 +13,15 @@ use crate::plan::installation::previous_release;
 use crate::publish::{Parcel, artifact};
 use crate::recipe::Recipe;
 use crate::units::count;
+use crate::workflow::building::{self, BuildOptions, CleanBuild};
+use crate::workflow::site::Site;
+use crate::workflow::{Context, checking, measuring};
 
 /// Every reason at once for which these classes may not be released.
 pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
     let project = site.checkout()?;
     let (classes, tag) = (project.classes(classes)?, format!("v{}", site.installation.version));
-    let mut findings = check::check(project, &classes)?.findings;
+    let mut findings = checking::check(project, &classes)?.findings;
     for class in &classes {
         findings.extend(
             Gate::new(&project.settings, class)

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::diagnostic::{Exit, Failure, Verdict};
+use crate::diagnostic::{Diagnostic, Exit, Failure, Verdict};
+use crate::inventory::Inspection;
+use crate::render::generated::Generated;
 
 pub struct Outcome {
     pub text: String,
@@ -27,6 +29,29 @@ impl Outcome {
     pub fn judged(verdict: Verdict, all_clear: String) -> Self {
         let text = if verdict.findings.is_empty() { all_clear + "\n" } else { String::new() };
         Self::new(&json!({}), text).with(verdict)
+    }
+
+    /// Which of the generated files had to be written.
+    pub fn written(wanted: &[Generated], written: &[String]) -> Self {
+        let state = |file: &Generated| if written.contains(&file.path) { "wrote" } else { "unchanged" };
+        Self::new(
+            &json!({ "written": written }),
+            wanted.iter().map(|file| format!("{} {}\n", state(file), file.path)).collect(),
+        )
+    }
+
+    /// Fails a command whose answer rests on a list of packages that is not whole.
+    pub fn resting_on(mut self, inspection: &Inspection) -> Self {
+        self.verdict.findings.extend(inspection.inventory.findings());
+        self
+    }
+
+    pub fn with_findings(self, findings: Vec<Diagnostic>) -> Self {
+        self.with(Verdict { findings, notes: Vec::new() })
+    }
+
+    pub fn with_notes(self, notes: Vec<Diagnostic>) -> Self {
+        self.with(Verdict { findings: Vec::new(), notes })
     }
 
     pub fn with(mut self, verdict: Verdict) -> Self {

@@ -1,6 +1,6 @@
 //! Building a class, for every command that does.
 
-use super::{Context, check, locking};
+use super::{Context, checking, locking};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::engine::{Build, Engine, EngineImage, Network, bootstrap};
 use crate::host::home::Home;
@@ -68,7 +68,7 @@ pub fn build_checked(
     class: &Class,
     options: &BuildOptions,
 ) -> Result<Built> {
-    Exit::Refused.unless_empty(check::check_class(project, class)?.findings)?;
+    Exit::Refused.unless_empty(checking::check_class(project, class)?.findings)?;
     let mut built = build(context, project, class, options)?;
     built.image.name = tag_of(project, &class.name);
     Engine::new().tag(&built.image.id, &built.image.name)?;

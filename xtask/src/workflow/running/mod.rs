@@ -1,75 +1,24 @@
 //! One recorded run, as `run`, `replay` and `prepare` all make it.
 
+pub mod frozen;
+pub mod kept;
+mod subject;
+
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use super::Context;
-use super::building::{self, BuildOptions};
-use super::context::{ImageOptions, names_class};
-use super::site::{Site, SiteOptions};
-use crate::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::engine::{Container, Engine, EngineImage, Network};
-use crate::host::{self, git, terminal};
-use crate::image::has_transport;
-use crate::oci::Digest;
-use crate::publish::{Clean, Packer};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::engine::{Container, Engine, EngineImage};
+use crate::host::{self, git};
 use crate::recipe::{CLASS_LABEL, Recipe};
 use crate::record::{Conditions, Ending, Record, Workspace};
 use crate::store::Store;
+use crate::workflow::Context;
+
+pub use subject::Subject;
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
 pub const OWN_FAILURE: u8 = 125;
-/// A tag here keeps `docker image prune` from taking an image that a record or a snapshot needs.
-pub const KEPT: &str = "sandcast.local/kept";
-
-#[derive(clap::Args)]
-pub struct Subject {
-    /// A word with no `/`, `:` or `@` is a class, which is built first
-    #[arg(value_name = "CLASS|IMAGE")]
-    pub name: String,
-    /// Run this installation's tag of the class instead of building it
-    #[arg(long, value_name = "FILE")]
-    profile: Option<PathBuf>,
-    /// Build the class on this base
-    #[arg(long, value_name = "IMAGE|bootstrap", conflicts_with = "profile")]
-    base: Option<String>,
-}
-
-impl Subject {
-    pub fn new(name: String, base: Option<String>) -> Self {
-        Self { name, profile: None, base }
-    }
-
-    /// The image in the engine, and what the record calls it. A class's build shares the host's network if the run does.
-    pub fn obtain(&self, context: &Context, network: &str) -> Result<(String, EngineImage)> {
-        let (engine, name) = (Engine::new(), &self.name);
-        if names_class(name) && self.profile.is_some() {
-            let site = Site::load(context, &SiteOptions { profile: self.profile.clone(), registry: None })?;
-            let tag = site.installation.deployed_image(name);
-            let repository = site.destination.direct(&tag)?;
-            let tag = repository.reference.to_string();
-            return engine.obtain(&tag, None).map(|image| (tag, image));
-        } else if names_class(name) {
-            let project = context.project()?;
-            let options = BuildOptions {
-                base: self.base.clone(),
-                network: if network == "host" { Network::Host } else { Network::Default },
-                ..BuildOptions::default()
-            };
-            let built = building::build_checked(context, &project, &project.class(name)?, &options)?;
-            return Ok((built.image.name, engine.image(built.image.id.as_str())?));
-        }
-        let image = match name.strip_prefix("docker://") {
-            Some(reference) => engine.pull(reference, None)?,
-            None if has_transport(name) => {
-                context.image(name, &ImageOptions::default())?.load_into(&engine)?
-            }
-            None => engine.obtain(name, None)?,
-        };
-        Ok((name.clone(), image))
-    }
-}
-
 pub struct Launch<'a> {
     pub record: Record,
     pub image: &'a EngineImage,
@@ -164,7 +113,7 @@ impl Launch<'_> {
 
     fn start(&mut self, id_file: PathBuf) -> Result<Container> {
         let (engine, record) = (Engine::new(), &mut self.record);
-        keep(&engine, self.image)?;
+        kept::keep(&engine, self.image)?;
         // The init process passes signals on, which a command that is process 1 would ignore.
         let mut arguments = [
             vec!["--init".to_owned(), "--interactive".into(), "--entrypoint=".into()],
@@ -232,54 +181,4 @@ impl Launch<'_> {
         record.exit_code = Some(state.exit_code);
         Ok(container)
     }
-}
-
-pub fn kept_tag(id: &Digest) -> String {
-    format!("{KEPT}:{}", id.hex())
-}
-
-fn keep(engine: &Engine, image: &EngineImage) -> Result<()> {
-    if image.tags.contains(&kept_tag(&image.id)) {
-        Ok(())
-    } else {
-        engine.tag(&image.id, &kept_tag(&image.id))
-    }
-}
-
-/// The container's file system as `image` plus one layer. The config is the image's own, so that
-/// nothing of the run's environment is in it. If a file holds a secret, the container is left alone.
-pub fn freeze(container: Container, image: &EngineImage, secret_names: &[String]) -> Result<Digest> {
-    let engine = Engine::new();
-    let committed = engine.image(&engine.read(&["commit", &container.id])?)?;
-    let _remove = engine.remove_later(&committed.id);
-    let mut config = crate::json::value(&image.config.platform);
-    config["config"] = image.raw_settings.clone();
-    if committed.config.config.working_dir == "/workspace" {
-        config["config"]["WorkingDir"] = "/workspace".into();
-    }
-    let committed = crate::image::Image::from_engine(&engine, "the container", committed);
-    let (clean, left_out) = Clean::of_container(&committed, image.config.rootfs.diff_ids.len(), config)?;
-    left_out.iter().for_each(|path| terminal::progress("Leaving out", crate::report::printable(path)));
-
-    let mut findings = Vec::new();
-    for (name, value) in secret_names.iter().zip(secret_values(secret_names)?) {
-        let hint = format!(
-            "the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`",
-            container.id
-        );
-        let holders = clean.holders_of(value.as_bytes())?.into_iter();
-        findings.extend(holders.map(|path| {
-            Diagnostic::new(
-                Code::SecretFound,
-                format!("nothing was saved: {path} holds the value of `{name}`"),
-            )
-            .hint(&hint)
-        }));
-    }
-    if !findings.is_empty() {
-        container.abandon();
-    }
-    Exit::Refused.unless_empty(findings)?;
-    let frozen = clean.full(Packer::new(0)?)?.any_image()?.load_into(&engine)?;
-    keep(&engine, &frozen).map(|()| frozen.id)
 }

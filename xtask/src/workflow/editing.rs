@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Context, Outcome, render};
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use super::{Context, Outcome, checking};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::document::{self, Node};
 use crate::manifest::{Manifest, url_file_name};
 use crate::overlay_file;
 use crate::project::{Folder, Project};
 use crate::requirement::{Requirement, normalize_pip_name, split_npm};
+use crate::settings::{self, ProjectFile};
 use crate::source::Source;
 
 pub struct Editable {
@@ -78,7 +79,7 @@ impl Editable {
             Some((project, names)) => {
                 let rendered = names
                     .iter()
-                    .map(|name| render::generated(&project.class_after_edit(name, &self.source)?));
+                    .map(|name| checking::generated(&project.class_after_edit(name, &self.source)?));
                 crate::diagnostic::all(rendered).map(|files| files.concat())
             }
             None => overlay_file::load(&self.root, &self.source).map(|_| Vec::new()),
@@ -96,8 +97,7 @@ impl Editable {
             .chain(written.iter().map(|path| format!("wrote {path}")))
             .map(|line| line + "\n")
             .collect();
-        Ok(Outcome::new(&json!({ "changes": said, "written": written }), text)
-            .with(Verdict { findings, notes: Vec::new() }))
+        Ok(Outcome::new(&json!({ "changes": said, "written": written }), text).with_findings(findings))
     }
 }
 
@@ -125,5 +125,33 @@ fn identity(key: &str, entry: &Value) -> String {
         "pip" => normalize_pip_name(Requirement::pip(text).name().unwrap_or(text)),
         "include" => url_file_name(text).trim_end_matches(".json").trim_end_matches(".toml").to_owned(),
         _ => text.to_owned(),
+    }
+}
+
+/// The project that a new class joins, and the files that start one where there is none.
+pub fn project_for_new_class(context: &Context, class: &str) -> Result<(Project, Vec<(String, String)>)> {
+    let usage = |message: String, hint: &str| Err(Diagnostic::new(Code::Usage, message).hint(hint).invalid());
+    if !settings::is_name(class) {
+        return usage(
+            format!("{class:?} cannot be the name of a class"),
+            "use lower-case letters, digits and `-`",
+        );
+    }
+    let Some(project) = Project::find_optional(&context.folder.0)? else {
+        let folder = context.folder.0.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let words: Vec<&str> =
+            folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let name = Some(words.join("-")).filter(|name| settings::is_name(name)).unwrap_or("images".into());
+        let text =
+            format!("name = \"{name}\"\nversion = \"0.1.0\"\n# published = \"registry.example.com/team\"\n");
+        let project_file =
+            (!context.folder.join(ProjectFile::PATH).exists()).then(|| (ProjectFile::PATH.to_owned(), text));
+        return Ok((Project::empty(context.folder.clone()), Vec::from_iter(project_file)));
+    };
+    match project.manifest_path(class) {
+        Ok(path) => {
+            usage(format!("{path} exists already"), "choose another name; a manifest is never overwritten")
+        }
+        Err(_) => Ok((project, Vec::new())),
     }
 }

@@ -1,0 +1,91 @@
+//! What a class renders to, and all that can be held against it with no engine and no network.
+
+use super::{locking, measuring};
+use crate::diagnostic::{Diagnostic, Result, Verdict};
+use crate::document::Node;
+use crate::manifest::{Class, Manifest};
+use crate::plan::gate::Gate;
+use crate::project::Project;
+use crate::render;
+use crate::render::generated::Generated;
+use crate::render::locked::{self, Mode};
+use crate::source::Source;
+use crate::{document, lint};
+
+/// Given every class, it also looks for what a class that is gone left behind.
+pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
+    let mut verdict = Verdict::default();
+    for class in classes {
+        verdict.extend(check_class(project, class)?);
+    }
+    if classes.len() >= project.class_names().count() {
+        verdict.findings.extend(project.orphans());
+    }
+    Ok(verdict)
+}
+
+pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
+    let findings =
+        generated(class).map_or_else(|stale| Ok(stale.findings), |wanted| project.root.drift(&wanted))?;
+    let mut verdict = Verdict {
+        findings,
+        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
+    };
+    verdict.extend(pins_of(class)?);
+    let receipt = measuring::read_receipt(project, &class.name)?;
+    verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
+    if let Some(pair) = project.settings.pair(&class.name) {
+        let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
+        verdict.findings.extend(lint::pair::check(class, pair, &package_json));
+    }
+    Ok(verdict)
+}
+
+/// The files that a class renders to, its Dockerfile first.
+pub fn generated(class: &Class) -> Result<Vec<Generated>> {
+    let of_lock = locking::current(class)?
+        .map(|lock| locked::lock_files(&class.name, &class.manifest, lock, Mode::Install));
+    let text = render::dockerfile(class, &class.manifest.from).text();
+    let dockerfile = Generated {
+        path: format!("deploy/{}/Dockerfile", class.name),
+        text,
+        remake: format!("render {}", class.name),
+    };
+    Ok(std::iter::once(dockerfile).chain(of_lock.into_iter().flatten()).collect())
+}
+
+/// What floats in a class's render, reported at the manifest's line, where it can be mended.
+pub fn pins_of(class: &Class) -> Result<Verdict> {
+    let rendered = render::dockerfile(
+        class,
+        if class.manifest.from.is_empty() { "scratch" } else { &class.manifest.from },
+    );
+    let mut verdict = lint::pins(&Source::new(class.file(), &rendered.text()), false)?;
+    for diagnostic in verdict.findings.iter_mut().chain(&mut verdict.notes) {
+        let entry =
+            diagnostic.location.as_ref().and_then(|at| rendered.instruction_at(at.line)?.entries.first());
+        diagnostic.location = Some(class.locate(entry.map_or("", String::as_str)));
+    }
+    for finding in &mut verdict.findings {
+        let hint = finding.hint.take().unwrap_or_default();
+        finding.hint = Some(format!(
+            "{hint}; or give the entry `\"allow\": {{ \"{}\": \"the reason\" }}`",
+            finding.code
+        ));
+    }
+    Ok(verdict)
+}
+
+/// The same for only the steps of a manifest, which need not be valid as a whole.
+pub fn pins_of_steps(name: &str, tree: &Node, manifest: &Manifest) -> Result<Vec<Diagnostic>> {
+    let manifest =
+        Manifest { env: manifest.env.clone(), steps: manifest.steps.clone(), ..Manifest::default() };
+    Ok(pins_of(&Class {
+        name: name.to_owned(),
+        manifest,
+        tree: tree.clone(),
+        folders: Default::default(),
+        lock: None,
+    })?
+    .findings)
+}

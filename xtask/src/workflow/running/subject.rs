@@ -1,0 +1,58 @@
+//! What a command is told to run, and getting that into the engine.
+
+use crate::diagnostic::Result;
+use crate::engine::{Engine, EngineImage, Network};
+use crate::image::has_transport;
+use crate::workflow::Context;
+use crate::workflow::building::{self, BuildOptions};
+use crate::workflow::context::{ImageOptions, names_class};
+use crate::workflow::site::{Site, SiteOptions};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Subject {
+    /// A word with no `/`, `:` or `@` is a class, which is built first
+    #[arg(value_name = "CLASS|IMAGE")]
+    pub name: String,
+    /// Run this installation's tag of the class instead of building it
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Build the class on this base
+    #[arg(long, value_name = "IMAGE|bootstrap", conflicts_with = "profile")]
+    base: Option<String>,
+}
+
+impl Subject {
+    pub fn new(name: String, base: Option<String>) -> Self {
+        Self { name, profile: None, base }
+    }
+
+    /// The image in the engine, and what the record calls it. A class's build shares the host's network if the run does.
+    pub fn obtain(&self, context: &Context, network: &str) -> Result<(String, EngineImage)> {
+        let (engine, name) = (Engine::new(), &self.name);
+        if names_class(name) && self.profile.is_some() {
+            let site = Site::load(context, &SiteOptions { profile: self.profile.clone(), registry: None })?;
+            let tag = site.installation.deployed_image(name);
+            let repository = site.destination.direct(&tag)?;
+            let tag = repository.reference.to_string();
+            return engine.obtain(&tag, None).map(|image| (tag, image));
+        } else if names_class(name) {
+            let project = context.project()?;
+            let options = BuildOptions {
+                base: self.base.clone(),
+                network: if network == "host" { Network::Host } else { Network::Default },
+                ..BuildOptions::default()
+            };
+            let built = building::build_checked(context, &project, &project.class(name)?, &options)?;
+            return Ok((built.image.name, engine.image(built.image.id.as_str())?));
+        }
+        let image = match name.strip_prefix("docker://") {
+            Some(reference) => engine.pull(reference, None)?,
+            None if has_transport(name) => {
+                context.image(name, &ImageOptions::default())?.load_into(&engine)?
+            }
+            None => engine.obtain(name, None)?,
+        };
+        Ok((name.clone(), image))
+    }
+}

@@ -55,6 +55,8 @@ mod report;
 // 3. Effects
 mod host;
 
+mod folder;
+
 mod project;
 
 mod overlay_file;

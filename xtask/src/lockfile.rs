@@ -199,11 +199,7 @@ impl Closure {
 
     /// Every npm package that is a download of its own.
     pub fn npm_downloads(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let packages = self
-            .npm
-            .values()
-            .flatten()
-            .filter(|(_, package)| package["integrity"].is_string() && package["inBundle"] != true);
+        let packages = self.npm.values().flatten().filter(|(_, package)| is_npm_download(package));
         packages.map(|(path, package)| (npm_name(path, package), package))
     }
 
@@ -222,6 +218,11 @@ impl Closure {
                     && is_sha256_hex(&wheel.sha256)
             })
     }
+}
+
+/// A bundled package comes inside another's archive.
+pub fn is_npm_download(package: &Value) -> bool {
+    package["integrity"].is_string() && package["inBundle"] != true
 }
 
 pub fn npm_version(package: &Value) -> &str {

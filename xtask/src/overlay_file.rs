@@ -8,10 +8,11 @@ use std::sync::Arc;
 use walkdir::WalkDir;
 
 use crate::diagnostic::Result;
+use crate::folder::Folder;
 use crate::host::files::sha256_of;
 use crate::manifest::load::{self, Role};
 use crate::plan::overlay::{self, Content, Overlay};
-use crate::project::{Folder, OnDisk};
+use crate::project::OnDisk;
 use crate::source::Source;
 
 /// `source` is named relative to `root`.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use crate::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
 use crate::document::did_you_mean;
+use crate::folder::Folder;
 use crate::host::files;
 use crate::lockfile::Lock;
 use crate::manifest::Class;
 use crate::manifest::load::{self, Found, Role, Surroundings};
-use crate::render::generated::{self, Generated};
 use crate::settings::{self, ProjectFile};
 use crate::source::Source;
 
@@ -21,10 +21,6 @@ pub struct Project {
     /// The manifest of each class, relative to the root.
     manifests: BTreeMap<String, String>,
 }
-
-/// A folder against which paths are resolved and shown.
-#[derive(Debug, Clone)]
-pub struct Folder(pub PathBuf);
 
 impl Project {
     pub fn find(start: &Path) -> Result<Self> {
@@ -139,82 +135,31 @@ impl Project {
         self.root.join("deploy").join(class)
     }
 
+    /// Tells this checkout from the others on the machine.
+    pub fn fingerprint(&self) -> String {
+        format!("{:.8}", crate::oci::sha256_hex(self.root.0.as_os_str().as_encoded_bytes()))
+    }
+
+    /// One tag for each class of each checkout, in a namespace that is no user's.
+    pub fn tag_of(&self, class: &str) -> String {
+        let name = self.settings.name.as_ref().map_or(class.to_owned(), |name| format!("{name}-{class}"));
+        format!("sandcast.local/{name}:{}", self.fingerprint())
+    }
+
     /// Rendered Dockerfiles whose manifest is gone.
     pub fn orphans(&self) -> Vec<Diagnostic> {
         let folders = files::names_in(&self.root.join("deploy"))
             .into_iter()
             .filter(|name| !self.manifests.contains_key(name));
-        let rendered = folders.map(|name| format!("deploy/{name}/Dockerfile")).filter(|path| {
-            self.root
-                .read_generated(path)
-                .is_ok_and(|text| text.is_some_and(|text| generated::version_of(&text).is_some()))
-        });
+        let rendered = folders
+            .map(|name| format!("deploy/{name}/Dockerfile"))
+            .filter(|path| self.root.is_generated(path));
         let orphan = |path: String| {
             let problem =
                 Diagnostic::new(Code::Orphan, format!("{path} was rendered from a manifest that is gone"));
             problem.at(Location::new(path, 1)).hint("delete it, or bring the manifest back")
         };
         rendered.map(orphan).collect()
-    }
-}
-
-impl Folder {
-    pub fn join(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.0.join(path)
-    }
-
-    pub fn read(&self, path: &str) -> Result<Arc<Source>> {
-        files::read_source(&self.join(path), path)
-    }
-
-    /// How diagnostics show a path: relative to this folder, if it is inside.
-    pub fn show(&self, path: &Path) -> String {
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        real.strip_prefix(&self.0).unwrap_or(&real).to_string_lossy().into_owned()
-    }
-
-    pub fn drift(&self, wanted: &[Generated]) -> Result<Vec<Diagnostic>> {
-        let drifts = wanted.iter().map(|file| Ok(file.drift(self.read_generated(&file.path)?.as_deref())));
-        drifts.filter_map(Result::transpose).collect()
-    }
-
-    /// Writes `sources`, each a path and its text, and the generated files that differ; gives their paths.
-    /// If a file that sandcast did not generate is in the way, nothing is written.
-    pub fn write(
-        &self,
-        wanted: &[Generated],
-        sources: &[(String, String)],
-        force: bool,
-    ) -> Result<Vec<String>> {
-        let (mut stale, mut in_the_way) = (Vec::new(), Vec::new());
-        for file in wanted {
-            let found = self.read_generated(&file.path)?;
-            if !force && found.as_deref().is_some_and(|text| generated::version_of(text).is_none()) {
-                let problem =
-                    Diagnostic::new(Code::NotGenerated, format!("{} was not written by sandcast", file.path));
-                in_the_way.push(
-                    problem
-                        .at(Location::new(&file.path, 1))
-                        .hint("move it away, or replace it with `--force`"),
-                );
-            } else if file.drift(found.as_deref()).is_some() {
-                stale.push(file);
-            }
-        }
-        Exit::Refused.unless_empty(in_the_way)?;
-        let contents = sources
-            .iter()
-            .map(|(path, text)| (path, text))
-            .chain(stale.iter().map(|file| (&file.path, &file.text)));
-        files::write_all(
-            &contents.clone().map(|(path, text)| (self.join(path), text.as_bytes())).collect::<Vec<_>>(),
-        )?;
-        Ok(contents.map(|(path, _)| path.clone()).collect())
-    }
-
-    fn read_generated(&self, path: &str) -> Result<Option<String>> {
-        let file = self.join(path);
-        file.exists().then(|| Ok(files::read_source_lossy(&file, path)?.text.clone())).transpose()
     }
 }
 

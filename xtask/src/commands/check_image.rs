@@ -10,7 +10,7 @@ use crate::host::home::Home;
 use crate::inventory::diff::{Diff, diff};
 use crate::inventory::{Inspection, Kind};
 use crate::manifest::Class;
-use crate::oci::{Platform, sha256_hex};
+use crate::oci::Platform;
 use crate::plan::gate::Gate;
 use crate::plan::installation::previous_release;
 use crate::project::Project;
@@ -95,8 +95,7 @@ impl CheckImage {
         verdict: &mut Verdict,
     ) -> Result<Checked> {
         let home = Home::find()?;
-        let kept =
-            home.state.join("builds").join(&sha256_hex(project.root.0.as_os_str().as_encoded_bytes())[..16]);
+        let kept = home.state.join("builds").join(project.fingerprint());
         let (last_build, sbom) =
             (kept.join(format!("{}.json", class.name)), kept.join(format!("{}.cdx.json", class.name)));
         // Read before the build, which moves the class's tag.
@@ -106,7 +105,7 @@ impl CheckImage {
             None => std::fs::read(&last_build).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()),
         };
 
-        let built = building::build_checked(context, project, class, &self.build)?;
+        let built = building::build_tagged(context, project, class, &self.build)?;
         let inspection = built.image.inspect(&home)?;
         verdict.notes.extend(
             [built.notes, skipped_scripts(class, &inspection), inspection.inventory.findings()].concat(),

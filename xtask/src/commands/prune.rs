@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +8,10 @@ use serde_json::json;
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::engine::Engine;
 use crate::host;
-use crate::oci::{Digest, RawManifest};
+use crate::host::parallel;
+use crate::oci::Digest;
+use crate::oci::Reference;
+use crate::plan::retention::{self, Tagged};
 use crate::publish::Parcel;
 use crate::report::Table;
 use crate::store::{Shelf, Store};
@@ -137,71 +140,22 @@ impl Prune {
         for class in &installation.classes {
             let current = [installation.base_image(class), installation.deployed_image(class)];
             let repository = site.destination.direct(&current[0])?;
-            let tagged = repository
-                .tags()?
-                .into_iter()
-                .map(|tag| Ok((Parcel::of(&repository, repository.manifest(&tag)?).manifests()?, tag)))
-                .collect::<Result<Vec<_>>>()?;
-            let is_needed = |manifest: &RawManifest| {
-                needed.contains(&manifest.digest)
-                    || manifest.parsed.config.as_ref().is_some_and(|config| needed.contains(&config.digest))
-            };
-            let is_root = |(manifests, tag): &&(Vec<RawManifest>, String)| {
-                current.iter().any(|image| image.tag.as_ref() == Some(tag)) || manifests.iter().any(is_needed)
-            };
-            let mut kept: HashSet<&Digest> = tagged
-                .iter()
-                .filter(is_root)
-                .flat_map(|(manifests, _)| manifests)
-                .map(|manifest| &manifest.digest)
-                .collect();
-            // What is attached to a kept image has a tag that starts with that image's digest.
-            let attached = tagged
-                .iter()
-                .filter(|(_, tag)| {
-                    kept.iter()
-                        .chain(&needed.iter().collect::<Vec<_>>())
-                        .any(|digest| tag.contains(digest.hex()))
+            let read = |tag: &String| {
+                Ok(Tagged {
+                    tag: tag.clone(),
+                    manifests: Parcel::of(&repository, repository.manifest(tag)?).manifests()?,
                 })
-                .collect::<Vec<_>>();
-            kept.extend(
-                attached.into_iter().flat_map(|(manifests, _)| manifests).map(|manifest| &manifest.digest),
-            );
-
-            let all = || tagged.iter().flat_map(|(manifests, _)| manifests);
-            let mut counted: HashSet<&Digest> = all()
-                .filter(|manifest| kept.contains(&manifest.digest))
-                .flat_map(|manifest| manifest.parsed.blobs())
-                .map(|blob| &blob.digest)
-                .collect();
-            let mut doomed = BTreeMap::new();
-            for (manifests, tag) in
-                tagged.iter().filter(|(manifests, _)| !kept.contains(&manifests[0].digest))
-            {
-                let blobs = manifests
-                    .iter()
-                    .flat_map(|manifest| manifest.parsed.blobs())
-                    .filter(|blob| counted.insert(&blob.digest));
-                unneeded.push(Unneeded {
-                    image: repository.reference.with_tag(tag).to_string(),
-                    digest: manifests[0].digest.clone(),
-                    freed_bytes: blobs.map(|blob| blob.size).sum(),
-                });
-                doomed.extend(
-                    manifests
-                        .iter()
-                        .enumerate()
-                        .filter(|(_, manifest)| !kept.contains(&manifest.digest))
-                        .map(|(depth, manifest)| (&manifest.digest, depth)),
-                );
+            };
+            let tagged = parallel::map(&repository.tags()?, 8, read)?;
+            let sweep = retention::sweep(&tagged, &current.each_ref().map(Reference::selector), needed);
+            unneeded.extend(sweep.tags.iter().map(|(one, freed_bytes)| Unneeded {
+                image: repository.reference.with_tag(&one.tag).to_string(),
+                digest: one.manifests[0].digest.clone(),
+                freed_bytes: *freed_bytes,
+            }));
+            if self.yes {
+                sweep.manifests.iter().try_for_each(|digest| repository.delete_manifest(digest))?;
             }
-            // An index goes before what it lists, so that no tag is left naming half an image.
-            let mut doomed = Vec::from_iter(doomed);
-            doomed.sort_by_key(|(_, depth)| *depth);
-            doomed
-                .iter()
-                .filter(|_| self.yes)
-                .try_for_each(|(digest, _)| repository.delete_manifest(digest))?;
         }
         Ok(unneeded)
     }

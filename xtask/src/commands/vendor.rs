@@ -7,7 +7,8 @@ use crate::engine::Engine;
 use crate::host::files;
 use crate::lockfile::npm_file;
 use crate::oci::sha256_hex;
-use crate::render::locked::{self, Mode};
+use crate::render::lock_files;
+use crate::render::locked::Mode;
 use crate::resolve;
 use crate::units::count;
 use crate::workflow::building::{self, BuildOptions};
@@ -37,7 +38,7 @@ impl Vendor {
         {
             locking::current(class)?;
             let platform = building::base_image(context, &engine, class, &self.build)?.1.config.platform;
-            let wanted = locked::vendored(
+            let wanted = lock_files::vendored(
                 &class.manifest,
                 locking::closure(class, &platform)?,
                 &platform.architecture,

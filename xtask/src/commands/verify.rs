@@ -5,9 +5,9 @@ use serde_json::json;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
+use crate::folder::Folder;
 use crate::host::{git, terminal};
 use crate::plan::clean_room;
-use crate::project::Folder;
 use crate::record::Conditions;
 use crate::workflow::running::{self, Subject};
 use crate::workflow::{Context, Outcome};

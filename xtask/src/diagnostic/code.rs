@@ -51,7 +51,7 @@ codes! {
     // Generated files
     Drift "drift" "A generated file is missing, stale or edited.",
     RendererChanged "renderer-changed" "Another release of sandcast rendered the file.",
-    Orphan "orphan" "A rendered Dockerfile has no manifest.",
+    Orphan "orphan" "A rendered file has no manifest or lock any more.",
     NotGenerated "not-generated" "A file that sandcast did not write is in the way.",
     PairMismatch "pair-mismatch" "A base's tag differs from the dependency that it is paired with.",
     // Building

@@ -129,13 +129,18 @@ impl Engine {
 }
 
 impl EngineImage {
-    /// The digest under which the repository of `name` holds it, or any registry, or else its id.
+    /// The digest that `name` has, or the one under which its repository or any other holds the image, or else the id.
     pub fn digest(&self, name: &str) -> Digest {
+        let elsewhere = || self.repo_digests.first()?.digest.clone();
+        self.digest_in(name).or_else(elsewhere).unwrap_or_else(|| self.id.clone())
+    }
+
+    /// `None` if the engine has neither pulled it from the repository of `name` nor pushed it there.
+    pub fn digest_in(&self, name: &str) -> Option<Digest> {
+        let named = Reference::parse(name)?;
         let place = |reference: &Reference| (reference.registry().to_owned(), reference.repository());
-        let named = Reference::parse(name);
-        let own = self.repo_digests.iter().find(|known| named.as_ref().map(place) == Some(place(known)));
-        let known = own.or(self.repo_digests.first()).and_then(|known| known.digest.clone());
-        named.and_then(|named| named.digest).or(known).unwrap_or_else(|| self.id.clone())
+        let known = self.repo_digests.iter().find(|known| place(known) == place(&named))?;
+        named.digest.or(known.digest.clone())
     }
 }
 

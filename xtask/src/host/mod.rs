@@ -10,8 +10,7 @@ pub mod undo;
 
 /// Sixteen hex digits that no other call, here or on another machine, is likely to give.
 pub fn unique_id() -> String {
-    use std::hash::BuildHasher;
-    format!("{:016x}", std::hash::RandomState::new().hash_one(std::time::SystemTime::now()))
+    format!("{:016x}", getrandom::u64().expect("the system has a source of randomness"))
 }
 
 /// In UTC, to the millisecond, so that times sort as text.

@@ -8,9 +8,10 @@ use crate::diagnostic::{Code, Result};
 use crate::engine::Engine;
 use crate::host::home::Home;
 use crate::host::{parallel, terminal};
-use crate::inventory::scan::{Allowance, ScannedLayer, damaged, scan};
+use crate::inventory::scan::{Allowance, ScannedLayer, scan};
 use crate::inventory::{self, Inspection};
 use crate::oci::document::corrupt;
+use crate::oci::layer::damaged;
 use crate::oci::{Digest, sha256_hex};
 use crate::recipe::{CLASS_LABEL, Recipe};
 

@@ -1,22 +1,18 @@
 //! One pass over a layer: every entry's path and size, and what the package databases in it say.
 
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tar::EntryType;
 
 use super::{dpkg, npm, python};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::diagnostic::Result;
+use crate::oci::layer::{damaged, for_each_entry, past_limit};
 use crate::oci::{Digest, Hashing};
 use crate::paths::clean_path;
 
-const MAX_LAYER_BYTES: u64 = 64_000_000_000;
-const MAX_PATH_BYTES: usize = 4096;
-/// For the headers before one entry, which the tar reader holds in memory whole.
-const MAX_HEADER_BYTES: u64 = 1_000_000;
 const MAX_DATABASE_BYTES: u64 = 32_000_000;
 /// What the scans of one image may keep: room for about two million files.
 const MAX_KEPT_BYTES: u64 = 400_000_000;
@@ -64,26 +60,15 @@ pub enum Content {
 #[derive(Default)]
 pub struct Allowance(AtomicU64);
 
-/// Reads an uncompressed layer to its very end, so that the checks on its digests run.
+/// `layer` is uncompressed.
 pub fn scan(layer: impl Read, allowance: &Allowance) -> Result<ScannedLayer> {
     let mut hashed = Hashing::new(layer);
-    let room = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Bounded { inner: &mut hashed, room: &room });
-    let (mut entries, mut contents, mut total) = (Vec::new(), HashMap::new(), 0u64);
-    for entry in archive.entries().map_err(damaged)? {
-        let mut entry = entry.map_err(damaged)?;
-        total = total.saturating_add(entry.size());
-        if total > MAX_LAYER_BYTES || entry.path_bytes().len() > MAX_PATH_BYTES {
-            return Err(past_limit(format!(
-                "a layer holds more than {MAX_LAYER_BYTES} bytes, or a path of over {MAX_PATH_BYTES}"
-            )));
-        }
-        room.set(entry.size() + MAX_HEADER_BYTES);
+    let (mut entries, mut contents) = (Vec::new(), HashMap::new());
+    for_each_entry(&mut hashed, |entry| {
         let path = clean_path(&entry.path_bytes());
         let link = entry.link_name_bytes().unwrap_or_default().into_owned();
         let (mut size, mut kept) = (0, path.len() + link.len());
         let (shape, content) = match entry.header().entry_type() {
-            EntryType::XGlobalHeader => continue,
             EntryType::Directory => (Shape::Folder, None),
             EntryType::Symlink => (Shape::Link(String::from_utf8_lossy(&link).into()), None),
             EntryType::Link => {
@@ -91,7 +76,7 @@ pub fn scan(layer: impl Read, allowance: &Allowance) -> Result<ScannedLayer> {
             }
             _ => {
                 size = entry.size();
-                (Shape::Other, read_content(&path, &mut entry)?.map(Arc::new))
+                (Shape::Other, read_content(&path, entry)?.map(Arc::new))
             }
         };
         if let Some(content) = &content {
@@ -100,19 +85,9 @@ pub fn scan(layer: impl Read, allowance: &Allowance) -> Result<ScannedLayer> {
         }
         allowance.spend(kept as u64 + BYTES_PER_ENTRY)?;
         entries.push(Entry { path, size, shape, content });
-        io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
-        room.set(MAX_HEADER_BYTES);
-    }
-    io::copy(&mut (&mut hashed).take(MAX_LAYER_BYTES), &mut io::sink()).map_err(damaged)?;
+        Ok(())
+    })?;
     Ok(ScannedLayer { diff_id: hashed.digest(), entries })
-}
-
-pub fn damaged(error: io::Error) -> Failure {
-    error.downcast().unwrap_or_else(|error| {
-        let reason: String =
-            error.to_string().chars().filter(|c| c.is_ascii_graphic() || *c == ' ').take(120).collect();
-        crate::oci::document::corrupt(format!("a layer is truncated or corrupt: {reason}"))
-    })
 }
 
 fn read_content(path: &str, entry: &mut tar::Entry<impl Read>) -> Result<Option<Content>> {
@@ -161,27 +136,5 @@ impl Allowance {
             ))),
             false => Ok(()),
         }
-    }
-}
-
-fn past_limit(message: String) -> Failure {
-    Diagnostic::new(Code::Limit, message)
-        .hint("no real image comes near this limit; check where this one came from")
-        .invalid()
-}
-
-/// Fails once more is read than `room` allows.
-struct Bounded<'a, R> {
-    inner: R,
-    room: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Bounded<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        let left = self.room.get().checked_sub(count as u64);
-        self.room
-            .set(left.ok_or_else(|| past_limit(format!("a tar header is over {MAX_HEADER_BYTES} bytes")))?);
-        Ok(count)
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::scan::{Content, Entry, ScannedLayer, Shape};
-use crate::paths::{OPAQUE, WHITEOUT, clean_path};
+use crate::paths::{clean_path, hidden_by};
 
 const MAX_LINK_HOPS: usize = 40;
 
@@ -32,19 +32,15 @@ impl Tree {
         let mut tree = Self::default();
         for (index, layer) in layers.into_iter().enumerate() {
             // A marker hides only what lower layers hold, wherever it stands in its own.
-            let (markers, entries): (Vec<_>, Vec<_>) =
-                layer.entries.into_iter().partition(|entry| split(&entry.path).1.starts_with(WHITEOUT));
-            for marker in markers {
-                match split(&marker.path) {
-                    (folder, OPAQUE) => tree.remove_below(folder),
-                    (folder, name) => {
-                        let path = join(folder, &name[WHITEOUT.len()..]);
-                        tree.remove_below(&path);
-                        tree.wasted_bytes += tree.files.remove(&path).map_or(0, |file| file.size);
-                    }
-                }
-                tree.wasted_bytes += marker.size;
-            }
+            let mut entries = layer.entries;
+            entries.retain(|entry| {
+                let Some(hidden) = hidden_by(entry.path.as_bytes()) else { return true };
+                let path = String::from_utf8_lossy(&hidden.path);
+                tree.remove_below(&path);
+                let itself = hidden.with_itself.then(|| tree.files.remove(&*path)).flatten();
+                tree.wasted_bytes += entry.size + itself.map_or(0, |file| file.size);
+                false
+            });
             entries.into_iter().for_each(|entry| tree.add(entry, index));
         }
         tree

@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use serde::Serialize;
 use tar::EntryType;
 
-use super::{EPOCH, Node, Tree, parent};
-use crate::paths::WHITEOUT;
+use super::{EPOCH, Node, Tree};
+use crate::paths::{WHITEOUT, parent, split};
 
 pub struct Change<'a> {
     new: &'a Tree,
@@ -57,7 +57,7 @@ impl Change<'_> {
         let mut archive = tar::Builder::new(layer);
         for path in &self.written {
             let Node { facts, mtime, offset, .. } = &self.new.0[*path];
-            let first_name = facts.names.first().filter(|first| first != path);
+            let first_name = facts.names.as_ref().map(|names| &names.first).filter(|first| first != path);
             let mut header = blank_header(
                 if first_name.is_some() { EntryType::Link } else { facts.kind },
                 facts.mode,
@@ -80,8 +80,8 @@ impl Change<'_> {
             archive.append_data(&mut header, OsStr::from_bytes(path), content)?;
         }
         for path in &self.deleted {
-            let (folder, name) = path.split_at(parent(path).map_or(0, |folder| folder.len() + 1));
-            let marker = [folder, WHITEOUT.as_bytes(), name].concat();
+            let (folder, name) = split(path);
+            let marker = [folder, WHITEOUT, name].concat();
             archive.append_data(
                 &mut blank_header(EntryType::Regular, 0, (0, 0), EPOCH),
                 OsStr::from_bytes(&marker),

@@ -46,8 +46,15 @@ pub struct Facts {
     attributes: BTreeMap<String, Vec<u8>>,
     pub size: u64,
     content: Option<Digest>,
-    /// For a file with hard links, all its names.
-    names: Vec<Vec<u8>>,
+    /// For a file with hard links.
+    names: Option<Names>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Names {
+    first: Vec<u8>,
+    /// A sum and not a list, which every one of the names would have to hold.
+    all: Digest,
 }
 
 impl PartialEq for Node {
@@ -58,14 +65,11 @@ impl PartialEq for Node {
 
 impl Tree {
     pub fn size(&self) -> u64 {
-        let is_first_name =
-            |(path, node): &(&Vec<u8>, &Node)| node.facts.names.first().is_none_or(|first| first == *path);
+        let is_first_name = |(path, node): &(&Vec<u8>, &Node)| {
+            node.facts.names.as_ref().is_none_or(|names| names.first == **path)
+        };
         self.0.iter().filter(is_first_name).map(|(_, node)| node.facts.size).sum()
     }
-}
-
-fn parent(path: &[u8]) -> Option<&[u8]> {
-    path.iter().rposition(|byte| *byte == b'/').map(|slash| &path[..slash])
 }
 
 #[cfg(test)]

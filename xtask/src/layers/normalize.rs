@@ -46,7 +46,7 @@ pub fn normalize(base: &Tree, built: &Tree, spool: &mut (impl Read + Write + See
     };
     let kept = built.0.iter().filter(|(path, _)| !is_volatile(path));
     let has_home = |path: &[u8]| {
-        super::parent(path).is_none_or(|folder| built.0.contains_key(folder) || is_volatile(folder))
+        crate::paths::parent(path).is_none_or(|folder| built.0.contains_key(folder) || is_volatile(folder))
     };
     let restored = base.0.iter().filter(|(path, _)| is_volatile(path) && has_home(path));
     let mut tree = Tree(kept.chain(restored).map(|(path, node)| (path.clone(), node.clone())).collect());
@@ -57,7 +57,7 @@ pub fn normalize(base: &Tree, built: &Tree, spool: &mut (impl Read + Write + See
         tree.0.keys().cloned().partition(|path| path.ends_with(b".pyc"));
     for path in others.into_iter().chain(bytecode) {
         let mut node = tree.0[&path].clone();
-        let is_plain = node.facts.content.is_some() && node.facts.names.is_empty();
+        let is_plain = node.facts.content.is_some() && node.facts.names.is_none();
         let is_new = base.0.get(&path).is_none_or(|old| old.facts != node.facts);
         if is_plain && is_new && EMPTIED.iter().any(|prefix| path.starts_with(prefix.as_bytes())) {
             rewrite(&mut node, spool, Vec::clear)?;

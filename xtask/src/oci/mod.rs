@@ -2,6 +2,7 @@
 
 mod digest;
 pub mod document;
+pub mod layer;
 mod platform;
 mod reference;
 

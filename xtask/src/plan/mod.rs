@@ -6,3 +6,4 @@ pub mod gate;
 pub mod images;
 pub mod installation;
 pub mod overlay;
+pub mod retention;

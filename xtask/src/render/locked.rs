@@ -1,13 +1,9 @@
 //! The installs of a class that has a lock, and of the builds that make the lock and its vendored copy.
 
-use serde_json::json;
-
-use super::generated::{Generated, header};
 use super::layout::{Rendered, list, numbered, paths_of, run};
 use super::{apt, languages, quote};
-use crate::lockfile::{Closure, Lock, npm_file, npm_version};
+use crate::lockfile::{Closure, npm_version};
 use crate::manifest::Manifest;
-use crate::oci::ARCHITECTURES;
 
 /// In the image, for the installs to read and as a record of them.
 const LOCK: &str = "/usr/local/share/sandcast/lock";
@@ -28,65 +24,13 @@ pub enum Mode {
     Resolve,
 }
 
-/// What the build reads of the lock, below `deploy/<class>/lock/`, by `uname -m`.
-pub fn lock_files(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> Vec<Generated> {
-    let remake = format!("render {class}");
-    let mark = header("#", &Lock::path(class), &remake);
-    let mut files = Vec::new();
-    for (platform, closure) in &lock.platforms {
-        let machine = ARCHITECTURES
-            .iter()
-            .find(|(name, _)| platform.split('/').nth(1) == Some(name))
-            .map_or("", |(_, uname)| uname);
-        let mut add = |name: String, text: String| {
-            files.push(Generated {
-                path: format!("deploy/{class}/lock/{machine}/{name}"),
-                text,
-                remake: remake.clone(),
-            })
-        };
-        let debs = closure.apt.iter().map(|(name, deb)| {
-            format!(
-                "{} {name} {} {}\n",
-                deb.sha256,
-                deb.version,
-                if deb.automatic { "auto" } else { "manual" }
-            )
-        });
-        add("apt.txt".into(), mark.clone() + &debs.collect::<String>());
-        let hash =
-            |sum: &str| if mode == Mode::Resolve { String::new() } else { format!(" --hash=sha256:{sum}") };
-        let wheels = closure
-            .pip
-            .iter()
-            .map(|(name, wheel)| format!("{name}=={}{}\n", wheel.version, hash(&wheel.sha256)));
-        add("pip.txt".into(), mark.clone() + &wheels.collect::<String>());
-        for (index, entry) in manifest.npm.iter().enumerate() {
-            let root = json!({ "dependencies": { entry.name(): entry.spec()[entry.name().len() + 1..] } });
-            let mut packages = closure.npm.get(entry.spec()).cloned().unwrap_or_default();
-            packages.insert(String::new(), root.clone());
-            // JSON has no comments, so the header is a key.
-            let marked = |mut document: serde_json::Value| {
-                document["//"] = mark.lines().next().unwrap_or_default().into();
-                crate::json::pretty(&document)
-            };
-            add(format!("npm-{index}/package.json"), marked(root));
-            add(
-                format!("npm-{index}/package-lock.json"),
-                marked(json!({ "lockfileVersion": 3, "packages": packages })),
-            );
-        }
-    }
-    files
-}
-
 /// A stage undoes what a checkout may have done to the files: CRLF, and its umask.
 pub fn stage(out: &mut Rendered, from_base: &str) {
     out.paragraph(format!("{from_base} AS lock"))
         .comment("What the lock holds for the platform that is being built.")
         .blame(["from".to_owned()]);
     out.line("USER root".into());
-    out.line("COPY lock /platforms".into());
+    out.line(format!("COPY {} /platforms", super::lock_files::FOLDER));
     out.line(run(&[
         "{ mv \"/platforms/$(uname -m)\" /lock || { echo \"lock: it has nothing for $(uname -m)\" >&2; exit 1; }; }",
         r"find /lock -type f -exec sed -i 's/\r$//; /^#/d' {} +",
@@ -193,15 +137,7 @@ pub fn npm(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure], mode:
                 let specs: Vec<String> = downloads().map(|(name, package)| quote::shell(&format!("{name}@{}", npm_version(package)))).collect();
                 commands.extend((!specs.is_empty()).then(|| list(&format!("npm pack --silent --pack-destination {KEPT}/npm"), specs)));
             }
-            Mode::Offline => {
-                let script = format!(
-                    "const fs = require('fs'), lock = JSON.parse(fs.readFileSync('package-lock.json')); \
-                     for (const one of Object.values(lock.packages)) if (one.integrity && !one.inBundle) \
-                     one.resolved = 'file:/{VENDOR}/' + one.integrity.split(' ')[0].replace(/[+]/g, '-').replace(/[/]/g, '_').replace(/[=.]/g, '') + '.tgz'; \
-                     fs.writeFileSync('package-lock.json', JSON.stringify(lock))"
-                );
-                commands.push(format!("node -e {}", quote::shell(&script)));
-            }
+            Mode::Offline => commands.push(format!("cp /{VENDOR}/npm-{index}.json package-lock.json")),
         }
         let scripts = if entry.runs_scripts() {
             format!("{} npm ci --ignore-scripts=false", languages::ALLOW_SCRIPTS)
@@ -236,14 +172,4 @@ pub fn pip(manifest: &Manifest, mode: Mode) -> Vec<String> {
             manifest.pip.iter().map(|spec| quote::shell(spec)),
         )],
     }
-}
-
-/// Every file that an offline build needs: its name in the vendor folder, and in the build's context.
-pub fn vendored(manifest: &Manifest, closure: &Closure, architecture: &str) -> Vec<(String, String)> {
-    let debs = closure.apt.values().map(|deb| deb.sha256.clone());
-    let downloads = manifest.downloads(architecture).into_iter().map(|(_, sum)| sum);
-    let wheels = closure.pip.values().map(|wheel| (wheel.sha256.clone(), wheel.file.clone()));
-    let packages =
-        closure.npm_downloads().map(|(_, package)| (npm_file(package), format!("{}.tgz", npm_file(package))));
-    debs.chain(downloads).map(|sum| (sum.clone(), sum)).chain(wheels).chain(packages).collect()
 }

@@ -8,6 +8,7 @@ mod files;
 pub mod generated;
 mod languages;
 mod layout;
+pub mod lock_files;
 pub mod locked;
 pub mod quote;
 mod tail;

@@ -6,8 +6,9 @@ use crate::engine::{Build, Engine, EngineImage, Network, bootstrap};
 use crate::host::home::Home;
 use crate::host::{git, terminal};
 use crate::image::Image;
+use crate::lockfile::PinnedImage;
 use crate::manifest::Class;
-use crate::oci::{Platform, Reference, sha256_hex};
+use crate::oci::{Platform, Reference};
 use crate::project::Project;
 use crate::publish::{Clean, Packer, gzip};
 use crate::recipe::{Base, Recipe};
@@ -36,6 +37,7 @@ pub struct Built {
     pub image: Image,
     pub base: Image,
     pub notes: Vec<Diagnostic>,
+    base_pin: PinnedImage,
 }
 
 pub struct CleanBuild {
@@ -69,8 +71,18 @@ pub fn build_checked(
     options: &BuildOptions,
 ) -> Result<Built> {
     Exit::Refused.unless_empty(checking::check_class(project, class)?.findings)?;
+    build_tagged(context, project, class, options)
+}
+
+/// For a class that has passed its checks.
+pub fn build_tagged(
+    context: &Context,
+    project: &Project,
+    class: &Class,
+    options: &BuildOptions,
+) -> Result<Built> {
     let mut built = build(context, project, class, options)?;
-    built.image.name = tag_of(project, &class.name);
+    built.image.name = project.tag_of(&class.name);
     Engine::new().tag(&built.image.id, &built.image.name)?;
     Ok(built)
 }
@@ -96,22 +108,19 @@ pub fn build_clean(
     class: &Class,
     options: &BuildOptions,
 ) -> Result<CleanBuild> {
-    let Built { image, base, notes } =
+    let Built { image, base, notes, base_pin } =
         build_in(context, project, class, &BuildOptions { fresh: true, ..options.clone() }, options.mode())?;
     let _remove = Engine::new().remove_later(&image.id);
     let clean = Clean::of(&image, base.config.rootfs.diff_ids.len())?;
     let in_registry = Reference::parse(&base.name)
-        .filter(|_| base.digest != base.id && !options.offline)
+        .filter(|_| !base_pin.is_local && !options.offline)
         .and_then(|reference| {
-            let pinned = locking::pin(&base.name, &Engine::new().image(base.id.as_str()).ok()?);
-            (!pinned.is_local).then(|| {
-                Image::from_registry(
-                    &Repository::new(&reference),
-                    pinned.digest.as_str(),
-                    Some(&base.config.platform),
-                )
-                .ok()
-            })?
+            Image::from_registry(
+                &Repository::new(&reference),
+                base_pin.digest.as_str(),
+                Some(&base.config.platform),
+            )
+            .ok()
         });
     Ok(CleanBuild { clean, notes, level: gzip::level_of(&class.manifest), base: in_registry })
 }
@@ -129,9 +138,10 @@ pub fn build_in(
     let own_context = (mode != Mode::Install)
         .then(|| locking::context_for(project, class, mode, &base.config.platform))
         .transpose()?;
+    let base_pin = locking::pin(&base_name, &base);
     let about_base = Base {
         reference: options.base.clone().unwrap_or(class.manifest.from.clone()),
-        digest: Some(locking::pin(&base_name, &base).digest),
+        digest: Some(base_pin.digest.clone()),
         layers: base.config.rootfs.diff_ids.len(),
         stand_in: options.base.is_some(),
     };
@@ -150,13 +160,8 @@ pub fn build_in(
         image: Image::from_engine(&engine, &class.name, image),
         base: Image::from_engine(&engine, &base_name, base),
         notes,
+        base_pin,
     })
-}
-
-/// One tag for each class of each checkout, in a namespace that is no user's.
-pub fn tag_of(project: &Project, class: &str) -> String {
-    let name = project.settings.name.as_ref().map_or(class.to_owned(), |name| format!("{name}-{class}"));
-    format!("sandcast.local/{name}:{:.8}", sha256_hex(project.root.0.as_os_str().as_encoded_bytes()))
 }
 
 /// The base in the engine, and a name for it that `FROM` takes.

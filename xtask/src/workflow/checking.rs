@@ -8,7 +8,8 @@ use crate::plan::gate::Gate;
 use crate::project::Project;
 use crate::render;
 use crate::render::generated::Generated;
-use crate::render::locked::{self, Mode};
+use crate::render::lock_files;
+use crate::render::locked::Mode;
 use crate::source::Source;
 use crate::{document, lint};
 
@@ -44,7 +45,7 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
 /// The files that a class renders to, its Dockerfile first.
 pub fn generated(class: &Class) -> Result<Vec<Generated>> {
     let of_lock = locking::current(class)?
-        .map(|lock| locked::lock_files(&class.name, &class.manifest, lock, Mode::Install));
+        .map(|lock| lock_files::generated(&class.name, &class.manifest, lock, Mode::Install));
     let text = render::dockerfile(class, &class.manifest.from).text();
     let dockerfile = Generated {
         path: format!("deploy/{}/Dockerfile", class.name),

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::folder::Folder;
 use crate::host::files;
 use crate::host::home::Home;
 use crate::image::Image;
 use crate::inventory::Inspection;
 use crate::oci::Platform;
-use crate::project::{Folder, Project};
+use crate::project::Project;
 use crate::report;
 
 const MAX_SAVED_REPORT_BYTES: u64 = 200_000_000;
@@ -42,7 +43,7 @@ impl Context {
         let Some(project) = project.filter(|project| project.manifest_path(name).is_ok()) else {
             return Image::open(name, &self.folder.0, options.platform.as_ref());
         };
-        let (engine, tag) = (crate::engine::Engine::new(), super::building::tag_of(&project, name));
+        let (engine, tag) = (crate::engine::Engine::new(), project.tag_of(name));
         let built = engine.find_image(&tag)?.ok_or_else(|| {
             let problem =
                 Diagnostic::new(Code::NoSuchImage, format!("the class `{name}` has not been built here"));

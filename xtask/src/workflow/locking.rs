@@ -7,8 +7,9 @@ use crate::engine::{Engine, EngineImage};
 use crate::host::files::{self, Scratch};
 use crate::lockfile::{Closure, Lock, PinnedImage};
 use crate::manifest::Class;
-use crate::oci::{Platform, Reference};
+use crate::oci::Platform;
 use crate::project::Project;
+use crate::render::lock_files;
 use crate::render::locked::{self, Mode};
 
 pub const VENDOR_FOLDER: &str = "vendor/sandcast";
@@ -46,16 +47,11 @@ pub fn platform_key(platform: &Platform) -> String {
 }
 
 pub fn pin(reference: &str, image: &EngineImage) -> PinnedImage {
-    let name = Reference::parse(reference)
-        .map(|reference| (reference.registry().to_owned(), reference.repository()));
-    let is_local = !image
-        .repo_digests
-        .iter()
-        .any(|known| name == Some((known.registry().to_owned(), known.repository())));
+    let pushed = image.digest_in(reference);
     PinnedImage {
         reference: reference.to_owned(),
-        digest: if is_local { image.id.clone() } else { image.digest(reference) },
-        is_local,
+        is_local: pushed.is_none(),
+        digest: pushed.unwrap_or_else(|| image.id.clone()),
     }
 }
 
@@ -92,7 +88,7 @@ pub fn hold_images(class: &Class, engine: &Engine, base: &EngineImage) -> Result
 pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Platform) -> Result<Scratch> {
     let scratch = files::gather(&project.context(&class.name), class.manifest.context_paths())?;
     for file in
-        class.lock.iter().flat_map(|lock| locked::lock_files(&class.name, &class.manifest, lock, mode))
+        class.lock.iter().flat_map(|lock| lock_files::generated(&class.name, &class.manifest, lock, mode))
     {
         files::write(
             &scratch.path.join(Path::new(&file.path).iter().skip(2).collect::<PathBuf>()),
@@ -102,9 +98,11 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
     if mode == Mode::Offline {
         let folder = scratch.path.join(locked::VENDOR);
         fs_err::create_dir_all(&folder)?;
-        for (stored, name) in
-            locked::vendored(&class.manifest, closure(class, platform)?, &platform.architecture)
-        {
+        let closure = closure(class, platform)?;
+        for (name, text) in lock_files::vendored_npm_locks(&class.manifest, closure) {
+            fs_err::write(folder.join(name), text)?;
+        }
+        for (stored, name) in lock_files::vendored(&class.manifest, closure, &platform.architecture) {
             fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name)).map_err(
                 |error| {
                     Diagnostic::new(Code::Unreadable, format!("a vendored file is missing: {error}"))

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::Context;
 use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use crate::folder::Folder;
 use crate::host::{git, parallel};
 use crate::manifest::Tail;
 use crate::plan::images::{self, Held, Step};
 use crate::plan::installation::Installation;
-use crate::project::{Folder, Project};
+use crate::project::Project;
 use crate::publish::{Destination, Parcel};
 use crate::registry::Repository;
 use crate::render::targets;

@@ -1,141 +1,18 @@
-//! What each value must be, beyond its type. The renderer relies on every rule here.
+//! The rules of each kind of entry.
 
-use super::load::{CLASS_ONLY_KEYS, Found, Role, Surroundings};
-use super::{AptSource, Binary, Class, Config, EnvValue, File, Format, Step, User};
-use crate::diagnostic::{Code, Diagnostic};
+use super::Rules;
+use super::values::{is_account, is_line, is_relative, made_of};
+use crate::diagnostic::Code;
 use crate::document::did_you_mean;
-use crate::oci::{ARCHITECTURES, Platform, Reference, is_sha256_hex};
+use crate::manifest::{AptSource, Binary, Config, EnvValue, File, Format, Step, User};
+use crate::oci::{ARCHITECTURES, Platform};
 use crate::requirement::{Requirement, apt_name};
-
-/// A Dockerfile line holds 64 KiB and one shell argument 128 KiB; quoting can multiply a value.
-const MAX_VALUE_BYTES: usize = 30_000;
 
 const EXEMPTABLE: [Code; 4] =
     [Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];
 
-pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Diagnostic> {
-    let mut rules = Rules { class, around, problems: Vec::new() };
-    let manifest = &class.manifest;
-    match role {
-        Role::Class => rules.identity(),
-        Role::Overlay => rules.overlay_keys(),
-    }
-    for (name, value) in &manifest.env {
-        rules.env(&format!("env/{name}"), name, value);
-    }
-    rules.each("remove", &manifest.remove, |rules, at, path| rules.absolute(at, path));
-    rules.each("aptSources", &manifest.apt_sources, Rules::apt_source);
-    rules.each("apt", &manifest.apt, |rules, at, entry| rules.apt(at, entry));
-    rules.each("snapshot", &manifest.snapshot, |rules, at, line| {
-        rules.require(
-            line.starts_with("deb ") && is_line(line),
-            at,
-            line,
-            "an apt source",
-            "write `deb URL SUITE COMPONENT…`, with the snapshot's time in the URL",
-        );
-    });
-    rules.each("recommends", &manifest.recommends, |rules, at, name| {
-        rules.require(
-            manifest.apt.iter().any(|entry| apt_name(entry) == name),
-            at,
-            name,
-            "in `apt`",
-            "list the package there too",
-        );
-    });
-    rules.each("omit", &manifest.omit, |rules, at, what| {
-        let is_known =
-            ["docs", "locales"].contains(&what.as_str()) || (what.starts_with('/') && is_line(what));
-        rules.require(
-            is_known,
-            at,
-            what,
-            "something to omit",
-            "write `docs`, `locales`, or a pattern that starts with `/`",
-        );
-    });
-    rules.each("users", &manifest.users, Rules::user);
-    rules.each("copies", &manifest.copies, |rules, at, copy| {
-        rules.image(&format!("{at}/image"), &copy.image);
-        rules.folder(&format!("{at}/source"), &copy.source);
-        rules.folder(&format!("{at}/path"), &copy.path);
-        rules.platform(&format!("{at}/platform"), copy.platform.as_deref());
-    });
-    rules.each("binaries", &manifest.binaries, Rules::binary);
-    rules.each("files", &manifest.files, Rules::file);
-    rules.each("npm", &manifest.npm, |rules, at, entry| rules.npm(&format!("{at}/package"), entry.spec()));
-    rules.each("pip", &manifest.pip, |rules, at, spec| rules.pip(at, spec));
-    rules.each("steps", &manifest.steps, Rules::step);
-    rules.each("checks", &manifest.checks, |rules, at, check| {
-        let step = check.as_step();
-        rules.step(at, &step);
-        for user in step.user.iter().filter(|user| user.contains(':') || user.parse::<u32>().is_ok()) {
-            rules.require(
-                false,
-                &format!("{at}/user"),
-                user,
-                "a login name",
-                "a check runs through `su`, which takes a name",
-            );
-        }
-    });
-    rules.config(&manifest.config);
-    for (list, items) in manifest.agent.lists() {
-        rules.each(&format!("agent/{list}"), items, |rules, at, item| {
-            if !item.is_pinned(list) {
-                let hint = "write `name@version` with one exact version, date or commit";
-                rules.report(
-                    Code::FloatingAgent,
-                    at,
-                    format!("`{item}` is not pinned to an exact version"),
-                    hint,
-                );
-            }
-        });
-    }
-    rules.problems
-}
-
-struct Rules<'a> {
-    class: &'a Class,
-    around: &'a dyn Surroundings,
-    problems: Vec<Diagnostic>,
-}
-
 impl Rules<'_> {
-    fn identity(&mut self) {
-        let manifest = &self.class.manifest;
-        if self.class.tree.get("from").is_some() {
-            self.image("from", &manifest.from);
-        } else {
-            let hint = "name the base image, such as `\"from\": \"debian:12-slim\"`";
-            self.report(Code::MissingKey, "", "the manifest has no `from`".into(), hint);
-        }
-        self.platform("platform", manifest.platform.as_deref());
-        let Some(spec) = &manifest.tail else { return };
-        let tail = spec.resolve();
-        for key in spec.foreign_options() {
-            let message = format!("the `{}` tail takes no `{key}`", tail.name);
-            self.report(
-                Code::UnknownKey,
-                &format!("tail/{key}"),
-                message,
-                "it is an option of the other tail",
-            );
-        }
-        self.line("tail/gitName", &tail.git_name);
-        self.line("tail/gitEmail", &tail.git_email);
-    }
-
-    fn overlay_keys(&mut self) {
-        for key in CLASS_ONLY_KEYS.into_iter().filter(|key| self.class.tree.get(key).is_some()) {
-            let hint = "an overlay only adds; it keeps the base, platform, tail and config of its class";
-            self.report(Code::UnknownKey, key, format!("an overlay cannot have `{key}`"), hint);
-        }
-    }
-
-    fn env(&mut self, at: &str, name: &str, value: &EnvValue) {
+    pub(super) fn env(&mut self, at: &str, name: &str, value: &EnvValue) {
         let is_name = made_of(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit());
         self.require(
             is_name,
@@ -160,7 +37,7 @@ impl Rules<'_> {
         }
     }
 
-    fn apt_source(&mut self, at: &str, source: &AptSource) {
+    pub(super) fn apt_source(&mut self, at: &str, source: &AptSource) {
         self.name(&format!("{at}/name"), &source.name);
         self.sha256(&format!("{at}/sha256"), &source.sha256, &format!("apt-source {}", source.name));
         let keyring_at = format!("{at}/keyring");
@@ -186,7 +63,7 @@ impl Rules<'_> {
         }
     }
 
-    fn apt(&mut self, at: &str, entry: &str) {
+    pub(super) fn apt(&mut self, at: &str, entry: &str) {
         let name = apt_name(entry);
         // apt reads a trailing `-` as "remove".
         let is_package = made_of(entry, "+-.:=~/*")
@@ -202,7 +79,7 @@ impl Rules<'_> {
         );
     }
 
-    fn user(&mut self, at: &str, user: &User) {
+    pub(super) fn user(&mut self, at: &str, user: &User) {
         for name in std::iter::once(&user.name).chain(&user.groups) {
             let is_name = is_account(name) && !name.starts_with(|c: char| c.is_ascii_digit());
             self.require(
@@ -217,7 +94,7 @@ impl Rules<'_> {
         user.shell.iter().chain(&user.home).for_each(|path| self.absolute(at, path));
     }
 
-    fn binary(&mut self, at: &str, binary: &Binary) {
+    pub(super) fn binary(&mut self, at: &str, binary: &Binary) {
         self.name(&format!("{at}/name"), &binary.name);
         binary.url.values().into_iter().for_each(|url| self.url(&format!("{at}/url"), url));
         let fill = format!("binary {}", quoted(binary.url.values().first().unwrap_or(&"URL")));
@@ -254,7 +131,7 @@ impl Rules<'_> {
         self.architectures(at, binary);
     }
 
-    fn architectures(&mut self, at: &str, binary: &Binary) {
+    pub(super) fn architectures(&mut self, at: &str, binary: &Binary) {
         let known = ARCHITECTURES.map(|(name, _)| name);
         let platform = self.class.manifest.platform.as_deref().and_then(Platform::parse);
         let tables: Vec<_> =
@@ -285,7 +162,7 @@ impl Rules<'_> {
         }
     }
 
-    fn file(&mut self, at: &str, file: &File) {
+    pub(super) fn file(&mut self, at: &str, file: &File) {
         let is_folder = file.source.as_ref().is_some_and(|source| self.class.folders.contains(source));
         let rule = if is_folder { Self::folder } else { Self::absolute };
         rule(self, &format!("{at}/path"), &file.path);
@@ -338,7 +215,7 @@ impl Rules<'_> {
         }
     }
 
-    fn npm(&mut self, at: &str, spec: &str) {
+    pub(super) fn npm(&mut self, at: &str, spec: &str) {
         let requirement = Requirement::npm(spec);
         if !matches!(requirement, Requirement::Exact { name, .. } if spec.starts_with(&format!("{name}@")) && !spec.contains(':'))
         {
@@ -357,7 +234,7 @@ impl Rules<'_> {
         }
     }
 
-    fn pip(&mut self, at: &str, spec: &str) {
+    pub(super) fn pip(&mut self, at: &str, spec: &str) {
         let requirement = Requirement::pip(spec);
         if !matches!(requirement, Requirement::Exact { .. }) {
             let name = requirement.name().unwrap_or("NAME");
@@ -376,7 +253,7 @@ impl Rules<'_> {
         self.line(at, spec);
     }
 
-    fn step(&mut self, at: &str, step: &Step) {
+    pub(super) fn step(&mut self, at: &str, step: &Step) {
         self.require(!step.run.trim().is_empty(), at, &step.run, "a command", "write a shell command");
         self.text(at, &step.run);
         step.shell.iter().for_each(|word| self.line(&format!("{at}/shell"), word));
@@ -405,7 +282,7 @@ impl Rules<'_> {
         }
     }
 
-    fn config(&mut self, config: &Config) {
+    pub(super) fn config(&mut self, config: &Config) {
         config.user.iter().for_each(|user| self.owner("config/user", user));
         config.workdir.iter().for_each(|path| self.folder("config/workdir", path));
         for (key, words) in [("config/entrypoint", &config.entrypoint), ("config/cmd", &config.cmd)] {
@@ -440,186 +317,6 @@ impl Rules<'_> {
             self.line(&at, value);
         }
     }
-
-    fn image(&mut self, at: &str, text: &str) {
-        match Reference::parse(text) {
-            None => self.require(
-                false,
-                at,
-                text,
-                "an image reference",
-                "write `name:tag` or `name@sha256:…`, with the name in lower case",
-            ),
-            Some(reference) if reference.floats() => {
-                let hint = &format!(
-                    "give a tag other than `latest`; `sandcast add {} digest {text}` pins today's",
-                    self.class.name
-                );
-                self.report(
-                    Code::FloatingBase,
-                    at,
-                    format!("`{text}` means whatever is `latest` on the day of the build"),
-                    hint,
-                );
-            }
-            Some(_) => {}
-        }
-    }
-
-    fn platform(&mut self, at: &str, text: Option<&str>) {
-        if let Some(text) = text {
-            self.require(
-                Platform::parse(text).is_some(),
-                at,
-                text,
-                "a platform",
-                "write `linux/amd64` or `linux/arm64`",
-            );
-        }
-    }
-
-    fn url(&mut self, at: &str, text: &str) {
-        let url = url::Url::parse(text)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && is_line(text));
-        match url {
-            None => self.require(false, at, text, "a URL", "write one that starts with `https://`"),
-            Some(url) if url.password().is_some() || !url.username().is_empty() => {
-                let hint = "it would be stored in the image's history; serve the file without one";
-                self.report(Code::InvalidValue, at, "the URL holds a credential".into(), hint);
-            }
-            Some(_) => self.text(at, text),
-        }
-    }
-
-    fn context_path(&mut self, at: &str, path: &str) {
-        let found = if is_relative(path) { self.around.probe(path) } else { Found::Outside };
-        let hint =
-            "a source is relative to `deploy/<class>/` (in an overlay, to the overlay), and stays inside it";
-        match found {
-            Found::Outside => {
-                self.report(Code::OutsideContext, at, format!("`{path}` is outside the build context"), hint)
-            }
-            Found::Nothing => {
-                self.report(Code::Unreadable, at, format!("the build context has no `{path}`"), hint)
-            }
-            Found::File | Found::Folder => {
-                self.require(
-                    is_line(path) && !path.contains(['\\', '*', '?', '[']),
-                    at,
-                    path,
-                    "a name that every builder can copy",
-                    "rename it, or name the folder that holds it",
-                );
-            }
-        }
-    }
-
-    /// An absolute path other than `/` itself.
-    fn absolute(&mut self, at: &str, path: &str) {
-        let is_root = path.starts_with('/') && path.split('/').all(|part| part.is_empty() || part == ".");
-        self.require(!is_root, at, path, "a path that an entry can have", "name something below `/`");
-        self.folder(at, path);
-    }
-
-    fn folder(&mut self, at: &str, path: &str) {
-        let is_absolute = path.starts_with('/') && !path.split('/').any(|part| part == "..");
-        self.require(is_absolute, at, path, "an absolute path", "start it with `/`, and use no `..`");
-        self.line(at, path);
-    }
-
-    /// `fill` is what `add` must be told to record the sum.
-    fn sha256(&mut self, at: &str, sum: &str, fill: &str) {
-        if sum.is_empty() {
-            let hint = format!("`sandcast add {} {fill}` records the sum that it has now", self.class.name);
-            return self.report(Code::UncheckedDownload, at, "the download has no sha256".into(), &hint);
-        }
-        self.require(
-            is_sha256_hex(&sum.to_ascii_lowercase()),
-            at,
-            sum,
-            "a sha256",
-            "write the 64 hex digits that `sha256sum` prints",
-        );
-    }
-
-    fn name(&mut self, at: &str, name: &str) {
-        let is_name = made_of(name, "._+-")
-            && name.len() <= 100
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        self.require(
-            is_name,
-            at,
-            name,
-            "a name",
-            "use letters, digits and `._+-`, with a letter or digit first",
-        );
-    }
-
-    fn owner(&mut self, at: &str, owner: &str) {
-        self.require(
-            owner.splitn(2, ':').all(is_account),
-            at,
-            owner,
-            "a user",
-            "write `user` or `user:group`, by name or number",
-        );
-    }
-
-    fn line(&mut self, at: &str, text: &str) {
-        if is_line(text) {
-            self.text(at, text);
-        } else {
-            let hint = "a Dockerfile cannot hold one here; text of several lines can go in a `files` entry";
-            self.report(
-                Code::InvalidValue,
-                at,
-                "the value holds a newline or another control character".into(),
-                hint,
-            );
-        }
-    }
-
-    fn text(&mut self, at: &str, text: &str) {
-        let hint = "put it in a file, and bring that in with `files` and `source`";
-        if text.len() > MAX_VALUE_BYTES {
-            self.report(Code::Limit, at, format!("the value is longer than {MAX_VALUE_BYTES} bytes"), hint);
-        } else if text.contains('\0') {
-            self.report(Code::InvalidValue, at, "the value holds a NUL character".into(), hint);
-        }
-    }
-
-    fn each<T>(&mut self, key: &str, items: &[T], rule: impl Fn(&mut Self, &str, &T)) {
-        for (index, item) in items.iter().enumerate() {
-            rule(self, &format!("{key}/{index}"), item);
-        }
-    }
-
-    fn require(&mut self, holds: bool, at: &str, value: &str, wanted: &str, hint: &str) {
-        if !holds {
-            self.report(Code::InvalidValue, at, format!("{value:?} is not {wanted}"), hint);
-        }
-    }
-
-    fn report(&mut self, code: Code, at: &str, message: String, hint: &str) {
-        self.problems.push(Diagnostic::new(code, message).at(self.class.locate(at)).hint(hint));
-    }
-}
-
-fn made_of(text: &str, punctuation: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
-}
-
-fn is_account(name: &str) -> bool {
-    made_of(name, "_-.") && name.len() <= 32 && !name.starts_with(['-', '.'])
-}
-
-fn is_line(text: &str) -> bool {
-    !text.contains(|c: char| c.is_control() && c != '\t')
-}
-
-fn is_relative(path: &str) -> bool {
-    !path.is_empty() && !path.starts_with('/') && !path.split('/').any(|part| part == "..")
 }
 
 /// For a command in a hint.

@@ -1,0 +1,175 @@
+//! The rules of the values that entries are made of: images, URLs, paths, names and text.
+
+use super::Rules;
+use crate::diagnostic::Code;
+use crate::manifest::load::Found;
+use crate::oci::{Platform, Reference, is_sha256_hex};
+
+/// A Dockerfile line holds 64 KiB and one shell argument 128 KiB; quoting can multiply a value.
+const MAX_VALUE_BYTES: usize = 30_000;
+
+impl Rules<'_> {
+    pub(super) fn image(&mut self, at: &str, text: &str) {
+        match Reference::parse(text) {
+            None => self.require(
+                false,
+                at,
+                text,
+                "an image reference",
+                "write `name:tag` or `name@sha256:…`, with the name in lower case",
+            ),
+            Some(reference) if reference.floats() => {
+                let hint = &format!(
+                    "give a tag other than `latest`; `sandcast add {} digest {text}` pins today's",
+                    self.class.name
+                );
+                self.report(
+                    Code::FloatingBase,
+                    at,
+                    format!("`{text}` means whatever is `latest` on the day of the build"),
+                    hint,
+                );
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub(super) fn platform(&mut self, at: &str, text: Option<&str>) {
+        if let Some(text) = text {
+            self.require(
+                Platform::parse(text).is_some(),
+                at,
+                text,
+                "a platform",
+                "write `linux/amd64` or `linux/arm64`",
+            );
+        }
+    }
+
+    pub(super) fn url(&mut self, at: &str, text: &str) {
+        let url = url::Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && is_line(text));
+        match url {
+            None => self.require(false, at, text, "a URL", "write one that starts with `https://`"),
+            Some(url) if url.password().is_some() || !url.username().is_empty() => {
+                let hint = "it would be stored in the image's history; serve the file without one";
+                self.report(Code::InvalidValue, at, "the URL holds a credential".into(), hint);
+            }
+            Some(_) => self.text(at, text),
+        }
+    }
+
+    pub(super) fn context_path(&mut self, at: &str, path: &str) {
+        let found = if is_relative(path) { self.around.probe(path) } else { Found::Outside };
+        let hint =
+            "a source is relative to `deploy/<class>/` (in an overlay, to the overlay), and stays inside it";
+        match found {
+            Found::Outside => {
+                self.report(Code::OutsideContext, at, format!("`{path}` is outside the build context"), hint)
+            }
+            Found::Nothing => {
+                self.report(Code::Unreadable, at, format!("the build context has no `{path}`"), hint)
+            }
+            Found::File | Found::Folder => {
+                self.require(
+                    is_line(path) && !path.contains(['\\', '*', '?', '[']),
+                    at,
+                    path,
+                    "a name that every builder can copy",
+                    "rename it, or name the folder that holds it",
+                );
+            }
+        }
+    }
+
+    /// An absolute path other than `/` itself.
+    pub(super) fn absolute(&mut self, at: &str, path: &str) {
+        let is_root = path.starts_with('/') && path.split('/').all(|part| part.is_empty() || part == ".");
+        self.require(!is_root, at, path, "a path that an entry can have", "name something below `/`");
+        self.folder(at, path);
+    }
+
+    pub(super) fn folder(&mut self, at: &str, path: &str) {
+        let is_absolute = path.starts_with('/') && !path.split('/').any(|part| part == "..");
+        self.require(is_absolute, at, path, "an absolute path", "start it with `/`, and use no `..`");
+        self.line(at, path);
+    }
+
+    /// `fill` is what `add` must be told to record the sum.
+    pub(super) fn sha256(&mut self, at: &str, sum: &str, fill: &str) {
+        if sum.is_empty() {
+            let hint = format!("`sandcast add {} {fill}` records the sum that it has now", self.class.name);
+            return self.report(Code::UncheckedDownload, at, "the download has no sha256".into(), &hint);
+        }
+        self.require(
+            is_sha256_hex(&sum.to_ascii_lowercase()),
+            at,
+            sum,
+            "a sha256",
+            "write the 64 hex digits that `sha256sum` prints",
+        );
+    }
+
+    pub(super) fn name(&mut self, at: &str, name: &str) {
+        let is_name = made_of(name, "._+-")
+            && name.len() <= 100
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        self.require(
+            is_name,
+            at,
+            name,
+            "a name",
+            "use letters, digits and `._+-`, with a letter or digit first",
+        );
+    }
+
+    pub(super) fn owner(&mut self, at: &str, owner: &str) {
+        self.require(
+            owner.splitn(2, ':').all(is_account),
+            at,
+            owner,
+            "a user",
+            "write `user` or `user:group`, by name or number",
+        );
+    }
+
+    pub(super) fn line(&mut self, at: &str, text: &str) {
+        if is_line(text) {
+            self.text(at, text);
+        } else {
+            let hint = "a Dockerfile cannot hold one here; text of several lines can go in a `files` entry";
+            self.report(
+                Code::InvalidValue,
+                at,
+                "the value holds a newline or another control character".into(),
+                hint,
+            );
+        }
+    }
+
+    pub(super) fn text(&mut self, at: &str, text: &str) {
+        let hint = "put it in a file, and bring that in with `files` and `source`";
+        if text.len() > MAX_VALUE_BYTES {
+            self.report(Code::Limit, at, format!("the value is longer than {MAX_VALUE_BYTES} bytes"), hint);
+        } else if text.contains('\0') {
+            self.report(Code::InvalidValue, at, "the value holds a NUL character".into(), hint);
+        }
+    }
+}
+
+pub(super) fn made_of(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+pub(super) fn is_account(name: &str) -> bool {
+    made_of(name, "_-.") && name.len() <= 32 && !name.starts_with(['-', '.'])
+}
+
+pub(super) fn is_line(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() && c != '\t')
+}
+
+pub(super) fn is_relative(path: &str) -> bool {
+    !path.is_empty() && !path.starts_with('/') && !path.split('/').any(|part| part == "..")
+}

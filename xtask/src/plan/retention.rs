@@ -1,0 +1,60 @@
+//! What may be deleted from one repository of a registry.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::oci::{Digest, RawManifest};
+
+pub struct Tagged {
+    pub tag: String,
+    /// The one that the tag names, and then all that it leads to.
+    pub manifests: Vec<RawManifest>,
+}
+
+pub struct Sweep<'a> {
+    /// Each with the bytes that nothing kept, and nothing before it here, has too.
+    pub tags: Vec<(&'a Tagged, u64)>,
+    /// An index comes before what it lists, so that no tag is ever left naming half an image.
+    pub manifests: Vec<&'a Digest>,
+}
+
+/// Keeps the `current` tags, those that lead to a `needed` digest or id, and what is attached to either.
+pub fn sweep<'a>(all: &'a [Tagged], current: &[&str], needed: &HashSet<Digest>) -> Sweep<'a> {
+    let is_needed = |manifest: &RawManifest| {
+        needed.contains(&manifest.digest)
+            || manifest.parsed.config.as_ref().is_some_and(|config| needed.contains(&config.digest))
+    };
+    let roots =
+        all.iter().filter(|one| current.contains(&one.tag.as_str()) || one.manifests.iter().any(is_needed));
+    let mut kept: HashSet<&Digest> = roots.flat_map(Tagged::digests).collect();
+    let is_attached = |one: &&Tagged| {
+        one.subject().is_some_and(|subject| kept.contains(&subject) || needed.contains(&subject))
+    };
+    kept.extend(all.iter().filter(is_attached).flat_map(Tagged::digests).collect::<Vec<_>>());
+
+    let kept_manifests =
+        all.iter().flat_map(|one| &one.manifests).filter(|manifest| kept.contains(&manifest.digest));
+    let mut counted: HashSet<&Digest> =
+        kept_manifests.flat_map(|manifest| manifest.parsed.blobs()).map(|blob| &blob.digest).collect();
+    let (mut tags, mut depths) = (Vec::new(), BTreeMap::new());
+    for one in all.iter().filter(|one| !kept.contains(&one.manifests[0].digest)) {
+        let blobs = one.manifests.iter().flat_map(|manifest| manifest.parsed.blobs());
+        tags.push((one, blobs.filter(|blob| counted.insert(&blob.digest)).map(|blob| blob.size).sum()));
+        for (depth, digest) in one.digests().enumerate().filter(|(_, digest)| !kept.contains(digest)) {
+            depths.entry(digest).and_modify(|deepest| *deepest = depth.max(*deepest)).or_insert(depth);
+        }
+    }
+    let mut manifests: Vec<&Digest> = depths.keys().copied().collect();
+    manifests.sort_by_key(|digest| depths[digest]);
+    Sweep { tags, manifests }
+}
+
+impl Tagged {
+    fn digests(&self) -> impl Iterator<Item = &Digest> {
+        self.manifests.iter().map(|manifest| &manifest.digest)
+    }
+
+    /// The tag of an attachment starts with the digest of its image.
+    fn subject(&self) -> Option<Digest> {
+        Digest::parse(&format!("sha256:{}", self.tag.strip_prefix("sha256-")?.get(..64)?))
+    }
+}

@@ -1,0 +1,96 @@
+//! The files that a locked build reads: what `render` writes of the lock, and what `vendor` saved.
+
+use serde_json::{Value, json};
+
+use super::generated::{Generated, header};
+use super::locked::{Mode, VENDOR};
+use crate::lockfile::is_npm_download;
+use crate::lockfile::{Closure, Lock, npm_file};
+use crate::manifest::{Manifest, Npm};
+use crate::oci::ARCHITECTURES;
+use crate::requirement::split_npm;
+
+/// In the class's build context.
+pub const FOLDER: &str = "lock";
+
+/// What the build reads of the lock, in a folder for each `uname -m`.
+pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> Vec<Generated> {
+    let remake = format!("render {class}");
+    let mark = header("#", &Lock::path(class), &remake);
+    let mut files = Vec::new();
+    for (platform, closure) in &lock.platforms {
+        let machine = ARCHITECTURES
+            .iter()
+            .find(|(name, _)| platform.split('/').nth(1) == Some(name))
+            .map_or("", |(_, uname)| uname);
+        let mut add = |name: String, text: String| {
+            files.push(Generated {
+                path: format!("deploy/{class}/{FOLDER}/{machine}/{name}"),
+                text,
+                remake: remake.clone(),
+            })
+        };
+        let debs = closure.apt.iter().map(|(name, deb)| {
+            format!(
+                "{} {name} {} {}\n",
+                deb.sha256,
+                deb.version,
+                if deb.automatic { "auto" } else { "manual" }
+            )
+        });
+        add("apt.txt".into(), mark.clone() + &debs.collect::<String>());
+
+        let hash =
+            |sum: &str| if mode == Mode::Resolve { String::new() } else { format!(" --hash=sha256:{sum}") };
+        let wheels = closure
+            .pip
+            .iter()
+            .map(|(name, wheel)| format!("{name}=={}{}\n", wheel.version, hash(&wheel.sha256)));
+        add("pip.txt".into(), mark.clone() + &wheels.collect::<String>());
+
+        for (index, entry) in manifest.npm.iter().enumerate() {
+            for (name, mut document) in
+                [("package", package_json(entry)), ("package-lock", package_lock(entry, closure))]
+            {
+                // JSON has no comments, so the header is a key.
+                document["//"] = mark.lines().next().into();
+                add(format!("npm-{index}/{name}.json"), crate::json::pretty(&document));
+            }
+        }
+    }
+    files
+}
+
+/// Every file that an offline build needs: its name in the vendor folder, and in the build's context.
+pub fn vendored(manifest: &Manifest, closure: &Closure, architecture: &str) -> Vec<(String, String)> {
+    let debs = closure.apt.values().map(|deb| deb.sha256.clone());
+    let downloads = manifest.downloads(architecture).into_iter().map(|(_, sum)| sum);
+    let wheels = closure.pip.values().map(|wheel| (wheel.sha256.clone(), wheel.file.clone()));
+    let packages =
+        closure.npm_downloads().map(|(_, package)| (npm_file(package), format!("{}.tgz", npm_file(package))));
+    debs.chain(downloads).map(|sum| (sum.clone(), sum)).chain(wheels).chain(packages).collect()
+}
+
+/// For each npm entry, a lock file that takes every package from its vendored copy: the name, and the text.
+pub fn vendored_npm_locks(manifest: &Manifest, closure: &Closure) -> Vec<(String, String)> {
+    let locks = manifest.npm.iter().enumerate().map(|(index, entry)| {
+        let mut lock = package_lock(entry, closure);
+        let packages =
+            lock["packages"].as_object_mut().into_iter().flat_map(|packages| packages.values_mut());
+        for package in packages.filter(|package| is_npm_download(package)) {
+            package["resolved"] = format!("file:/{VENDOR}/{}.tgz", npm_file(package)).into();
+        }
+        (format!("npm-{index}.json"), lock.to_string())
+    });
+    locks.collect()
+}
+
+fn package_json(entry: &Npm) -> Value {
+    json!({ "dependencies": { entry.name(): split_npm(entry.spec()).1 } })
+}
+
+fn package_lock(entry: &Npm, closure: &Closure) -> Value {
+    let mut packages = closure.npm.get(entry.spec()).cloned().unwrap_or_default();
+    packages.insert(String::new(), package_json(entry));
+    json!({ "lockfileVersion": 3, "packages": packages })
+}

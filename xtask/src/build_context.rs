@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use walkdir::WalkDir;
 
+use crate::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::host::files;
 use crate::import::{BuildContext, ContextFile};
 use crate::paths::clean_path;
 
@@ -22,21 +24,30 @@ pub struct OnDisk {
 }
 
 impl OnDisk {
-    pub fn new(folder: PathBuf, dockerfile: &Path) -> Self {
+    pub fn new(folder: PathBuf, dockerfile: &Path) -> Result<Self> {
         let candidates = [dockerfile.with_added_extension("dockerignore"), folder.join(".dockerignore")];
-        let text = candidates.iter().find_map(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
-        let lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let rule = |line: &str| {
-            Some((
-                Pattern::new(&clean_path(line.trim_start_matches('!').as_bytes())).ok()?,
-                !line.starts_with('!'),
-            ))
-        };
-        Self { folder, rules: lines.chain([".git"]).filter_map(rule).collect() }
+        let mut rules = Vec::new();
+        if let Some(path) = candidates.iter().find(|path| path.exists()) {
+            let source = files::read_source(path, &path.file_name().unwrap_or_default().to_string_lossy())?;
+            for (number, line) in (1..).zip(source.text.lines()).filter(|(_, line)| !line.starts_with('#')) {
+                let (rule, excludes) =
+                    line.trim().strip_prefix('!').map_or((line.trim(), true), |rule| (rule.trim(), false));
+                // A rule that was passed over would bring what it hides into the repository.
+                let pattern = Pattern::new(&as_glob(&clean_path(rule.as_bytes()))).map_err(|error| {
+                    let problem = Diagnostic::new(
+                        Code::Syntax,
+                        format!("the rule `{rule}` cannot be read: {}", error.msg),
+                    );
+                    problem
+                        .at(Location::new(&source.name, number))
+                        .hint("put a `/` on each side of `**`, and close each `[`")
+                        .invalid()
+                })?;
+                rules.push((pattern, excludes));
+            }
+        }
+        rules.extend(Pattern::new(".git").map(|git| (git, true)));
+        Ok(Self { folder, rules })
     }
 
     /// What is at `path` and below it, relative to the context. A link at `path` itself is followed.
@@ -77,5 +88,24 @@ impl BuildContext for OnDisk {
                 })
             });
         found.collect()
+    }
+}
+
+/// Docker's patterns have `\` to escape, `[^` to negate, and a `**` that need not be a whole part at either end.
+pub fn as_glob(rule: &str) -> String {
+    let (mut glob, mut characters) = (String::new(), rule.chars().peekable());
+    while let Some(c) = characters.next() {
+        match c {
+            '\\' => glob += &Pattern::escape(&String::from_iter(characters.next())),
+            '[' if characters.next_if_eq(&'^').is_some() => glob += "[!",
+            _ => glob.push(c),
+        }
+    }
+    if let Some(rest) = glob.strip_prefix("**").filter(|rest| !rest.is_empty() && !rest.starts_with('/')) {
+        glob = format!("**/*{rest}");
+    }
+    match glob.strip_suffix("**").filter(|start| !start.is_empty() && !start.ends_with('/')) {
+        Some(start) => format!("{start}*"),
+        None => glob,
     }
 }

@@ -133,10 +133,7 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
 fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
     let document = outcome.to_json().filter(|_| as_json);
     let printed = terminal::result(document.as_deref().unwrap_or(&outcome.text)).map_err(Failure::from);
-    let unwritten = Verdict {
-        findings: printed.clone().err().map(|failure| failure.findings).unwrap_or_default(),
-        notes: Vec::new(),
-    };
+    let unwritten = printed.clone().err().map(Verdict::from).unwrap_or_default();
     for verdict in [&outcome.verdict, &unwritten] {
         report::diagnostics::human(verdict).iter().for_each(|text| terminal::diagnostic(text));
     }

@@ -84,6 +84,9 @@ mod commands;
 
 mod cli;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 pub use cli::main;
 
 /// The settings of every property test: the same cases on every run.

@@ -11,6 +11,7 @@ use crate::host::files;
 use crate::lockfile::Lock;
 use crate::manifest::Class;
 use crate::manifest::load::{self, Found, Role, Surroundings};
+use crate::oci::OWN_NAMES;
 use crate::settings::{self, ProjectFile};
 use crate::source::Source;
 
@@ -143,7 +144,7 @@ impl Project {
     /// One tag for each class of each checkout, in a namespace that is no user's.
     pub fn tag_of(&self, class: &str) -> String {
         let name = self.settings.name.as_ref().map_or(class.to_owned(), |name| format!("{name}-{class}"));
-        format!("sandcast.local/{name}:{}", self.fingerprint())
+        format!("{OWN_NAMES}/{name}:{}", self.fingerprint())
     }
 
     /// Rendered Dockerfiles whose manifest is gone.

@@ -16,6 +16,8 @@ pub struct Record {
     pub image_id: Option<Digest>,
     /// References by digest, under which a registry had the image.
     pub pullable: Vec<String>,
+    /// Which image of an index it was.
+    pub platform: Option<String>,
     pub class: Option<String>,
     pub manifest_digest: Option<Digest>,
     pub lock_digest: Option<Digest>,
@@ -99,13 +101,11 @@ pub struct Frozen {
 impl Record {
     /// The references by digest under which a registry may have the image, `other` first.
     pub fn places(&self, other: Option<&str>) -> Vec<String> {
-        let pushed = self.digest.as_ref().filter(|digest| self.image_id.as_ref() != Some(digest));
-        let names = other
-            .into_iter()
-            .chain([self.image.trim_start_matches("docker://")])
-            .filter_map(Reference::parse);
+        // An image that was never pushed has its id as its digest, and no registry is asked for it unless one is named.
+        let own = Some(self.image.trim_start_matches("docker://")).filter(|_| self.digest != self.image_id);
+        let names = other.into_iter().chain(own).filter_map(Reference::parse);
         names
-            .filter_map(|name| Some(name.with_digest(pushed?).to_string()))
+            .filter_map(|name| Some(name.with_digest(self.digest.as_ref()?).to_string()))
             .chain(self.pullable.clone())
             .collect()
     }

@@ -12,11 +12,13 @@ use crate::host::process::Command;
 use crate::host::terminal;
 use crate::image::{decompressed, parse_reference};
 use crate::manifest::{EnvValue, Format, Manifest};
-use crate::oci::Hashing;
+use crate::oci::{Hashing, Platform};
 use crate::registry::{Repository, http};
 use crate::requirement::{Requirement, split_npm};
 
 const MAX_LISTED_MEMBERS: usize = 10_000;
+/// Up to that of Ubuntu 22.04, the oldest base that is in use. pip does not take one for those below it.
+const GLIBC_MINORS: std::ops::RangeInclusive<u32> = 5..=35;
 
 /// `name@version` for a name, a tag or a range.
 pub fn npm(spec: &str, manifest: &Manifest) -> Result<String> {
@@ -26,11 +28,21 @@ pub fn npm(spec: &str, manifest: &Manifest) -> Result<String> {
         _ => return Err(not_from_registry(spec)),
     };
     let wanted = format!("{name}@{}", split_npm(spec).1.unwrap_or("latest"));
-    let output =
-        with_mirrors(Command::new("npm", ["view", "--json", "--", &wanted, "version"]), manifest).output()?;
+    let output = with_mirrors(
+        Command::new("npm", ["view", "--json", "--", &wanted, "version", "dist-tags.latest"]),
+        manifest,
+    )
+    .output()?;
     let answer: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
     let versions = answer.as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice);
-    let newest = versions.iter().filter_map(|version| semver::Version::parse(version.as_str()?).ok()).max();
+    // As npm chooses: the release that is tagged `latest` if it is in the range, and otherwise the highest.
+    let ranked = versions.iter().filter_map(|one| {
+        Some((
+            one["version"] == one["dist-tags.latest"],
+            semver::Version::parse(one["version"].as_str()?).ok()?,
+        ))
+    });
+    let newest = ranked.max().map(|(_, version)| version);
     newest
         .map(|version| format!("{name}@{version}"))
         .ok_or_else(|| unresolved(spec, answer["error"]["summary"].as_str().unwrap_or(output.last_words())))
@@ -47,9 +59,16 @@ pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
     let (head, range) =
         requirement.split_at(requirement.find(['=', '<', '>', '~', '!']).unwrap_or(requirement.len()));
     let range = VersionSpecifiers::from_str(range).map_err(|_| not_from_registry(spec))?;
-    // This machine's Python is not the image's.
+    // This machine's Python and system are not the image's.
     let arguments =
         ["-m", "pip", "index", "versions", "--ignore-requires-python", "--disable-pip-version-check", name];
+    let machine =
+        manifest.platform.as_deref().and_then(Platform::parse).unwrap_or_else(Platform::native).machine();
+    let systems = GLIBC_MINORS.map(|minor| format!("manylinux_2_{minor}")).chain(["manylinux2014".into()]);
+    let arguments = arguments
+        .map(String::from)
+        .into_iter()
+        .chain(systems.map(|system| format!("--platform={system}_{machine}")));
     let output = with_mirrors(Command::new("python3", arguments), manifest).output()?;
     let listed =
         output.stdout.lines().find_map(|line| line.strip_prefix("Available versions: ")).unwrap_or_default();

@@ -49,7 +49,7 @@ impl Import {
             .context
             .as_ref()
             .map_or_else(|| dockerfile.with_file_name(""), |folder| context.folder.join(folder));
-        let build_context = OnDisk::new(fs_err::canonicalize(folder)?, &dockerfile);
+        let build_context = OnDisk::new(fs_err::canonicalize(folder)?, &dockerfile)?;
         let imported = import(&source, &build_context)?;
         let copies = self.files_to_copy(&project, &build_context, &imported)?;
         let Imported { manifest, fates, mut verdict, .. } = imported;
@@ -59,7 +59,7 @@ impl Import {
         for gap in gaps(&manifest).iter().filter(|_| self.resolve) {
             verdict.notes.extend(gap.apply(&mut file).err().into_iter().flat_map(|failure| failure.findings));
         }
-        copies.iter().try_for_each(|(from, to)| files::copy_one(from, to))?;
+        let take_back = files::copy_new(&copies)?;
         let mut generated = Vec::new();
         match project.load(&self.class, &file.source) {
             Err(failure) => verdict.findings.extend(failure.findings),
@@ -70,6 +70,7 @@ impl Import {
         generated.retain(|_| verdict.findings.is_empty());
         texts.push((file.source.name.clone(), file.source.text.clone()));
         let written = project.root.write(&generated, &texts, false)?;
+        take_back.cancel();
 
         let rows = fates
             .iter()

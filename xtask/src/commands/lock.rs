@@ -3,13 +3,17 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::diagnostic::Failure;
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::Engine;
+use crate::engine::EngineImage;
 use crate::host::files;
 use crate::lockfile::{self, Closure, Deb, Lock, Move, PinnedImage, Wheel};
 use crate::manifest::Class;
+use crate::oci::Reference;
 use crate::oci::document::parse_json;
 use crate::project::Project;
+use crate::registry::Repository;
 use crate::render::locked::Mode;
 use crate::report::Table;
 use crate::requirement::{Requirement, apt_name, normalize_pip_name};
@@ -75,13 +79,12 @@ impl LockCommand {
                 Some(_) => engine.pull(reference, platform)?,
                 None => engine.obtain(reference, platform)?,
             };
-            Ok::<_, crate::diagnostic::Failure>(locking::pin(reference, &image))
+            Ok::<_, Failure>(confirmed_pin(reference, &image))
         };
         let base = match &self.build.base {
-            Some(given) => PinnedImage {
-                reference: given.clone(),
-                ..locking::pin(given, &building::base_image(context, &engine, class, &self.build)?.1)
-            },
+            Some(given) => {
+                confirmed_pin(given, &building::base_image(context, &engine, class, &self.build)?.1)
+            }
             None => pin(&manifest.from, manifest.platform.as_deref(), old.map(|old| &old.base))?,
         };
         let images = manifest.copies.iter().map(|copy| {
@@ -115,7 +118,7 @@ impl LockCommand {
             &BuildOptions { fresh: true, ..self.build.clone() },
             Mode::Resolve,
         )?;
-        let _remove = engine.remove_later(&built.image.id);
+
         let closure = read_closure(
             class,
             &locking::kept_by(&built.image)?.path,
@@ -150,6 +153,16 @@ impl LockCommand {
         });
         Exit::Refused.unless_empty(surprises.collect())
     }
+}
+
+/// An engine on containerd gives every image its id as a digest, so only the registry can say that it has one.
+fn confirmed_pin(reference: &str, image: &EngineImage) -> PinnedImage {
+    let pin = locking::pin(reference, image);
+    let is_in_registry = || {
+        Reference::parse(reference)
+            .is_some_and(|name| Repository::new(&name).manifest(pin.digest.as_str()).is_ok())
+    };
+    PinnedImage { is_local: pin.is_local || (pin.digest == image.id && !is_in_registry()), ..pin }
 }
 
 fn is_pinned_by_manifest(class: &Class, name: &str) -> bool {

@@ -89,7 +89,7 @@ impl Prepare {
                 ..running::new_record(&name, &image, &self.command, &self.conditions, asked_at)?
             };
             let (_, id) = Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: false }
-                .run(&store, |container, code| match code {
+                .run_then(&store, |container, code| match code {
                     0 => frozen::freeze(container, &image, &self.secret),
                     _ => Err(Diagnostic::new(
                         Code::CheckFailed,

@@ -98,21 +98,17 @@ impl Prune {
                 }
             }
         }
-        let (engine, mut unneeded) = (Engine::new(), Vec::new());
+        let engine = Engine::new();
         // Another store on this engine keeps its images under the same name.
         let own: HashSet<Digest> = store.ever_needed()?.into_iter().collect();
-        for tag in engine.read(&["images", "--format={{.Tag}}", KEPT])?.lines() {
-            let Some(id) =
-                Digest::parse(&format!("sha256:{tag}")).filter(|id| own.contains(id) && !needed.contains(id))
-            else {
-                continue;
-            };
-            let image = engine.image(id.as_str())?;
-            unneeded.push(Unneeded {
-                image: kept_tag(&id),
-                freed_bytes: if image.tags.len() == 1 { image.size_bytes } else { 0 },
-                digest: id,
-            });
+        let kept =
+            engine.tags_in(KEPT)?.into_iter().filter_map(|tag| Digest::parse(&format!("sha256:{tag}")));
+        let tags = kept.filter(|id| own.contains(id) && !needed.contains(id)).map(|id| kept_tag(&id));
+        let mut unneeded = Vec::new();
+        for tag in tags.chain(engine.stale_passing_tags()?) {
+            let image = engine.image(&tag)?;
+            let freed_bytes = if image.tags.len() == 1 { image.size_bytes } else { 0 };
+            unneeded.push(Unneeded { image: tag, freed_bytes, digest: image.id });
         }
         unneeded
             .iter()

@@ -1,4 +1,3 @@
-use std::io::Read;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -14,7 +13,7 @@ use crate::store::{Filter, Store, decode};
 use crate::workflow::running::kept::list_packages;
 use crate::workflow::{Context, Outcome};
 
-const MAX_INPUT_BYTES: u64 = 200_000_000;
+const MAX_INPUT_BYTES: u64 = 100_000_000;
 
 /// List, show, add and export the records of runs
 #[derive(clap::Args)]
@@ -102,13 +101,12 @@ impl Records {
 }
 
 fn add(context: &Context, store: &Store, file: Option<&PathBuf>, digest: Option<&Digest>) -> Result<Outcome> {
-    let mut bytes = file
-        .map(|file| files::read_bytes(&context.folder.join(file), &file.to_string_lossy(), MAX_INPUT_BYTES))
-        .transpose()?
-        .unwrap_or_default();
-    if file.is_none() {
-        std::io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
-    }
+    let bytes = match file {
+        Some(file) => {
+            files::read_bytes(&context.folder.join(file), &file.to_string_lossy(), MAX_INPUT_BYTES)?
+        }
+        None => files::read_all(std::io::stdin(), "standard input", MAX_INPUT_BYTES)?,
+    };
     let (mut records, mut verdict) = (Vec::new(), Verdict::default());
     let text = String::from_utf8_lossy(&bytes);
     for (number, document) in (1..)

@@ -5,7 +5,7 @@ use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::record::Record;
 use crate::store::Store;
-use crate::workflow::running::{self, Launch, OWN_FAILURE};
+use crate::workflow::running::{self, Launch};
 use crate::workflow::{Context, Outcome};
 
 /// Boot the exact image of a past run, under its recorded conditions
@@ -32,10 +32,14 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        Ok(self.attempt(context).unwrap_or_else(|failure| Outcome::from(failure).exiting(OWN_FAILURE)))
+        let mut lost = Vec::new();
+        let outcome = running::outcome(self.attempt(context, &mut lost));
+        let note = |what: &String| Diagnostic::new(Code::NotRestored, format!("not restored: {what}"));
+        Ok(outcome.with_notes(lost.iter().map(note).collect()))
     }
 
-    fn attempt(&self, context: &Context) -> Result<Outcome> {
+    /// `lost` gets each condition that cannot be restored.
+    fn attempt(&self, context: &Context, lost: &mut Vec<String>) -> Result<Record> {
         let (asked_at, store, engine) = (host::now(), Store::open()?, Engine::new());
         let past = store.get(&self.id)?;
         let image = exact_image(&engine, &past, self.from.as_deref())?;
@@ -48,12 +52,8 @@ impl Replay {
         (record.digest, record.agent, record.replay_of, record.secrets) =
             (past.digest.clone(), past.agent.clone(), Some(past.id.clone()), self.secret.clone());
 
-        let mut lost: Vec<String> = past
-            .secrets
-            .iter()
-            .filter(|name| !self.secret.contains(name))
-            .map(|name| format!("the secret `{name}`; `--secret {name}` passes yours"))
-            .collect();
+        let withheld = past.secrets.iter().filter(|name| !self.secret.contains(name));
+        lost.extend(withheld.map(|name| format!("the secret `{name}`; `--secret {name}` passes yours")));
         match &past.snapshot {
             Some(id) if engine.find_image(id.as_str())?.is_none() => {
                 lost.push(format!("the snapshot {} that it started from", id.short()))
@@ -66,17 +66,10 @@ impl Replay {
         if past.conditions.network.is_empty() {
             lost.push("its network and limits, which were not recorded; it gets no network".into());
         }
-        let workspace = self.workspace_of(context, &past, &mut lost)?;
-        let notes: Vec<Diagnostic> = lost
-            .into_iter()
-            .map(|what| Diagnostic::new(Code::NotRestored, format!("not restored: {what}")))
-            .collect();
-
+        let workspace = self.workspace_of(context, &past, lost)?;
         terminal::progress("Booting", past.digest.as_ref().unwrap_or(&image.id));
-        let launch =
-            Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: !context.is_json };
-        let (record, code) = launch.run(&store, |_, code| Ok(code))?;
-        Ok(Outcome::new(&record, String::new()).with_notes(notes).exiting(code))
+        Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: !context.is_json }
+            .run(&store)
     }
 
     /// The recorded folder is used only if it provably holds what it held then.
@@ -124,10 +117,9 @@ fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>)
         .digest
         .as_ref()
         .ok_or_else(|| gone(format!("the record of {} has no digest", record.image)))?;
-    let found =
-        record.places(other_repository).iter().find_map(|reference| engine.obtain(reference, None).ok());
-    // An index has an image for each platform, and this machine's may not be the one that ran.
-    found
-        .filter(|image| record.image_id.as_ref().is_none_or(|id| *id == image.id))
+    // The id is not compared: one engine's is the digest of the config, and another's that of the manifest.
+    let mut places = record.places(other_repository).into_iter();
+    places
+        .find_map(|reference| engine.obtain(&reference, record.platform.as_deref()).ok())
         .ok_or_else(|| gone(format!("neither the engine nor a registry has {digest}")))
 }

@@ -2,13 +2,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::engine::Engine;
+use crate::engine::{Container, Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::manifest::AgentItem;
 use crate::record::{Conditions, Frozen, Record};
 use crate::store::{Shelf, Store};
 use crate::workflow::running::frozen::{self, Hook};
-use crate::workflow::running::{self, Launch, OWN_FAILURE, Subject};
+use crate::workflow::running::{self, Launch, Subject};
 use crate::workflow::{Context, Outcome};
 
 /// Run one command in a fresh container, and keep a record of it
@@ -60,10 +60,10 @@ pub struct Run {
 
 impl Run {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        Ok(self.attempt(context).unwrap_or_else(|failure| Outcome::from(failure).exiting(OWN_FAILURE)))
+        Ok(running::outcome(self.attempt(context)))
     }
 
-    fn attempt(&self, context: &Context) -> Result<Outcome> {
+    fn attempt(&self, context: &Context) -> Result<Record> {
         let (asked_at, store) = (host::now(), Store::open()?);
         let _claim =
             self.task.as_ref().filter(|_| self.save).map(|task| store.claim_task(task)).transpose()?;
@@ -131,29 +131,40 @@ impl Run {
             is_mounted: self.mount,
             owns_stdout: !context.is_json,
         };
-        let (record, code) = launch.run(&store, |container, code| {
-            if let Some(task) = self.task.clone().filter(|_| self.save) {
-                let id = frozen::freeze(container, &image, &self.secret)?;
-                let expires_at = Some(host::time_from_now(self.ttl, true));
-                let saved = Frozen {
-                    name: task,
-                    owner: self.owner.clone(),
-                    id,
-                    image_id: image.id.clone(),
-                    created_at: host::now(),
-                    expires_at,
-                };
-                store.shelve(Shelf::Snapshots, &saved)?;
-                snapshot
-                    .is_none()
-                    .then_some(Hook::Create)
-                    .into_iter()
-                    .chain([Hook::Pause])
-                    .try_for_each(|hook| hook.run(&saved))?;
+        let record = match self.task.as_ref().filter(|_| self.save) {
+            Some(task) => {
+                launch
+                    .run_then(&store, |container, _| {
+                        self.save(task, container, &image, &store, snapshot.is_none())
+                    })?
+                    .0
             }
-            Ok(code)
-        })?;
+            None => launch.run(&store)?,
+        };
         terminal::progress("Recorded", &record.id);
-        Ok(Outcome::new(&record, String::new()).exiting(code))
+        Ok(record)
+    }
+
+    fn save(
+        &self,
+        task: &str,
+        container: Container,
+        image: &EngineImage,
+        store: &Store,
+        is_first: bool,
+    ) -> Result<()> {
+        let saved = Frozen {
+            name: task.to_owned(),
+            owner: self.owner.clone(),
+            id: frozen::freeze(container, image, &self.secret)?,
+            image_id: image.id.clone(),
+            created_at: host::now(),
+            expires_at: Some(host::time_from_now(self.ttl, true)),
+        };
+        store.shelve(Shelf::Snapshots, &saved)?;
+        if is_first {
+            Hook::Create.run(&saved)?;
+        }
+        Hook::Pause.run(&saved)
     }
 }

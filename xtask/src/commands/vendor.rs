@@ -68,7 +68,7 @@ impl Vendor {
                     &BuildOptions { fresh: true, ..self.build.clone() },
                     Mode::Vendor,
                 )?;
-                let _remove = engine.remove_later(&built.image.id);
+
                 let kept = locking::kept_by(&built.image)?;
                 for file in walkdir::WalkDir::new(&kept.path)
                     .into_iter()

@@ -87,12 +87,11 @@ impl Verify {
         }
         let count: usize =
             installed.last_words().trim_start_matches("installed:").trim().parse().unwrap_or(0);
-        let ready = engine.image(&engine.read(&["commit", &installer.id])?)?.id;
-        let _remove = engine.remove_later(&ready);
+        let (ready, _remove) = installer.commit(&[])?;
 
         terminal::progress("Testing", "with no network");
         let tested =
-            create(ready.as_str(), "none", &clean_room::with_environment(&tests))?.attached().show()?;
+            create(ready.id.as_str(), "none", &clean_room::with_environment(&tests))?.attached().show()?;
         let missing = if tested.succeeded { Vec::new() } else { clean_room::missing_modules(&tested.stderr) };
         let mut findings = declared.floating;
         findings.extend(missing.iter().map(|name| {

@@ -112,15 +112,16 @@ impl Failure {
 /// Collects every value, or every finding, so that one pass reports all problems.
 pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
     let (mut values, mut findings, mut exit) = (Vec::new(), Vec::new(), Exit::Invalid);
+    let mut seen = std::collections::HashSet::new();
     for result in results {
         match result {
             Ok(value) => values.push(value),
             Err(failure) => {
                 exit = failure.exit;
                 // Classes that share a group would each report its faults.
-                let unseen: Vec<_> =
-                    failure.findings.into_iter().filter(|new| !findings.contains(new)).collect();
-                findings.extend(unseen);
+                findings.extend(
+                    failure.findings.into_iter().filter(|new| seen.insert(crate::json::compact(new))),
+                );
             }
         }
     }
@@ -145,12 +146,26 @@ impl std::error::Error for Failure {}
 impl From<std::io::Error> for Failure {
     /// A failure that crossed a `Read` or a `Write` comes back out as itself.
     fn from(error: std::io::Error) -> Self {
-        error.downcast().unwrap_or_else(|error| Diagnostic::new(Code::Io, error.to_string()).outside())
+        error.downcast().unwrap_or_else(|error| {
+            let hint = match error.kind() {
+                std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => {
+                    "make room, or point TMPDIR and SANDCAST_HOME at a disk that has some"
+                }
+                _ => "check the path and its permissions",
+            };
+            Diagnostic::new(Code::Io, error.to_string()).hint(hint).outside()
+        })
     }
 }
 
 impl From<Failure> for std::io::Error {
     fn from(failure: Failure) -> Self {
         Self::other(failure)
+    }
+}
+
+impl From<Failure> for Verdict {
+    fn from(failure: Failure) -> Self {
+        Self { findings: failure.findings, notes: Vec::new() }
     }
 }

@@ -93,10 +93,14 @@ impl Finder<'_> {
             self.command(inner, true, depth + 1);
         }
         for _ in 0..MAX_NESTING {
-            let Some(words) = unwrap(&command.words) else { break };
+            let Some(words) = unwrap(&command.words).filter(|words| self.variables.afford(words.len()))
+            else {
+                break;
+            };
             command.words = words;
         }
-        let Some(script) = inner_script(&command) else {
+        let Some(script) = inner_script(&command).filter(|script| self.variables.afford(script.0.len()))
+        else {
             return self.calls.list.push(Call { command, is_substituted });
         };
         let before = self.calls.list.len();

@@ -42,25 +42,26 @@ pub struct Install {
     pub arguments: Arguments,
 }
 
-pub fn recognize(words: &[Word]) -> Option<Install> {
+/// `is_global` is whether the environment makes every install of npm a global one.
+pub fn recognize(words: &[Word], is_global: bool) -> Option<Install> {
     let (program, rest) = (program_of(words), words.get(1..)?);
     match program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
-        "npm" | "pnpm" | "yarn" | "yarnpkg" | "bun" | "corepack" => node(program, rest),
+        "npm" | "pnpm" | "yarn" | "yarnpkg" | "bun" | "corepack" => node(program, rest, is_global),
         tool @ ("pip" | "pipx" | "uv") => python(tool, rest),
         _ => None,
     }
 }
 
-fn node(program: &str, rest: &[Word]) -> Option<Install> {
+fn node(program: &str, rest: &[Word], by_environment: bool) -> Option<Install> {
     let mut arguments = Arguments::parse(rest, NPM_VALUED);
     // npm reads `--flag false` as the flag's value.
     arguments.operands.retain(|word| !is_among(&word.text, "true false"));
-    let is_global = (arguments.has("-g --global")
+    let is_global = ((arguments.has("-g --global") || (by_environment && program == "npm"))
         && arguments.value("--global").is_none_or(|word| word.text != "false"))
         || arguments.value("--location").is_some_and(|word| word.text == "global");
     let first_spec = match (program, arguments.operand(0), arguments.operand(1)) {
         ("corepack", "prepare" | "install" | "use" | "pack", _) => 1,
-        ("corepack", "npm" | "pnpm" | "yarn", _) => return recognize(rest),
+        ("corepack", "npm" | "pnpm" | "yarn", _) => return recognize(rest, by_environment),
         ("yarn" | "yarnpkg", "global", "add" | "upgrade") => 2,
         ("npm" | "pnpm" | "bun", verb, _) if is_global && (is_among(verb, NPM_INSTALLS) || verb == "a") => 1,
         _ => return None,

@@ -11,8 +11,10 @@ mod parse;
 pub mod scope;
 pub mod shell;
 mod text;
+mod variables;
 mod word;
 
 pub use parse::{Comment, Dockerfile, Instruction, parse};
 pub use text::Text;
-pub use word::{Value, Variables, Word};
+pub use variables::{Value, Variables};
+pub use word::Word;

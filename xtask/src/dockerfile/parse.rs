@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::Text;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::document::did_you_mean;
 use crate::source::Source;
 
+/// Twice what Linux takes as the one argument that a `RUN` becomes.
+const MAX_INSTRUCTION_BYTES: usize = 262_144;
 const KEYWORDS: [&str; 18] = [
     "ADD",
     "ARG",
@@ -147,6 +149,9 @@ fn instruction<'a>(
     let syntax = |message: String, at: &Text, hint: String| {
         Diagnostic::new(Code::Syntax, message).at(source.locate(at.span())).hint(hint).invalid()
     };
+    if text.0.len() > MAX_INSTRUCTION_BYTES {
+        return Err(too_long(source, text.span()));
+    }
     let ranges = text.word_ranges();
     let mut words = ranges.iter().map(|range| (range.start, text.slice(range.clone()))).peekable();
     let is_onbuild = words.next_if(|(_, word)| word.to_string().eq_ignore_ascii_case("ONBUILD")).is_some();
@@ -183,6 +188,9 @@ fn instruction<'a>(
         }
         heredocs.push(heredoc);
     }
+    if heredocs.iter().map(|heredoc| heredoc.body.0.len()).sum::<usize>() > MAX_INSTRUCTION_BYTES {
+        return Err(too_long(source, span));
+    }
     Ok(Instruction { keyword, is_onbuild, flags, arguments, heredocs, comments, span })
 }
 
@@ -198,4 +206,12 @@ fn heredoc_opened_by(word: &str, next_word: impl FnOnce() -> String) -> Option<(
     let name = written.replace(['"', '\'', '\\'], "");
     let heredoc = Heredoc { is_quoted: name != written, name, body: Text::default() };
     (!heredoc.name.is_empty() && !heredoc.name.contains('<')).then_some((heredoc, strips_tabs))
+}
+
+fn too_long(source: &Source, span: Range<usize>) -> Failure {
+    let problem = Diagnostic::new(
+        Code::Limit,
+        format!("this instruction is longer than {MAX_INSTRUCTION_BYTES} characters"),
+    );
+    problem.at(source.locate(span)).hint("move it into a file, and copy that in").invalid()
 }

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::variables::MAX_EXPANDED_BYTES;
 use super::{Instruction, Text, Value, Variables, Word, word};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::source::Source;
 
 /// Takes the instructions in order through [`Scope::apply`].
 #[derive(Default)]
@@ -13,9 +16,9 @@ pub struct Scope {
     pub variables: Variables,
     globals: Variables,
     /// What `ENV` has set, which a stage built on this one inherits.
-    env: Rc<Variables>,
+    env: Rc<HashMap<String, Value>>,
     stage: Option<String>,
-    stages: HashMap<String, Rc<Variables>>,
+    stages: HashMap<String, Rc<HashMap<String, Value>>>,
     stage_count: usize,
 }
 
@@ -80,27 +83,51 @@ impl Scope {
         pairs
     }
 
+    /// Fails once the file has been read only in part, since its variables expand to too much.
+    pub fn within_limit(&self, source: &Source, at: &Instruction) -> Result<()> {
+        match self.variables.afford(0) {
+            true => Ok(()),
+            false => {
+                let problem = Diagnostic::new(
+                    Code::Limit,
+                    format!("variables and nested commands expand to more than {MAX_EXPANDED_BYTES} bytes"),
+                );
+                Err(problem
+                    .at(source.locate(at.span.clone()))
+                    .hint("move long or self-referring shell into a script")
+                    .invalid())
+            }
+        }
+    }
+
     pub fn apply(&mut self, instruction: &Instruction) {
         match instruction.keyword {
             _ if instruction.is_onbuild => {}
             "FROM" => {
                 let from = self.from(instruction);
                 if self.stage_count == 0 {
-                    self.globals = std::mem::take(&mut self.variables);
+                    self.globals = self.variables.clone();
                 }
                 self.stage_count += 1;
                 if let Some(ended) = std::mem::replace(&mut self.stage, from.name) {
                     self.stages.insert(ended, self.env.clone());
                 }
                 self.env = self.stages.get(&from.image.text.to_lowercase()).cloned().unwrap_or_default();
-                self.variables = Variables::clone(&self.env);
+                let is_affordable = self
+                    .variables
+                    .afford(self.env.iter().map(|(name, value)| name.len() + value.bytes()).sum());
+                self.variables = self.variables.with(if is_affordable {
+                    HashMap::clone(&self.env)
+                } else {
+                    HashMap::new()
+                });
             }
             "ARG" => {
                 for (name, default) in self.pairs(instruction) {
                     let inherited = self.variables.get(&name).or(self.globals.get(&name)).cloned();
                     let value = default.map(|word| word.to_value()).or(inherited);
                     if !self.env.contains_key(&name) {
-                        self.variables.insert(name, value.unwrap_or(Value::Unset));
+                        self.variables.values.insert(name, value.unwrap_or(Value::Unset));
                     }
                 }
             }
@@ -108,7 +135,7 @@ impl Scope {
                 for (name, value) in self.pairs(instruction) {
                     let value = value.unwrap_or_default().to_value();
                     Rc::make_mut(&mut self.env).insert(name.clone(), value.clone());
-                    self.variables.insert(name, value);
+                    self.variables.values.insert(name, value);
                 }
             }
             _ => {}

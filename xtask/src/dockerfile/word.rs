@@ -3,27 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::Text;
 use super::shell::Command;
+use super::{Text, Value, Variables};
 
 /// Past this a variable counts as unknown, so that `A=$A$A` cannot grow without end.
 const MAX_VALUE_BYTES: usize = 4096;
 /// How deep substitutions, defaults and `sh -c` may nest before the rest is left unread.
 pub const MAX_NESTING: usize = 32;
-
-pub type Variables = HashMap<String, Value>;
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Value {
-    Known(String),
-    /// Holds `${NAME}` or `$(…)` where a part cannot be told.
-    Partial(String),
-    /// A loop's variable: each of these in turn.
-    Each(String),
-    /// An `ARG` with no default.
-    Unset,
-    Unknown,
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct Word {
@@ -78,7 +64,7 @@ pub(super) struct Lexer<'a> {
     pub position: usize,
     pub depth: usize,
     /// Set by the script itself; these hide `outer`.
-    pub assigned: Variables,
+    pub assigned: HashMap<String, Value>,
     /// The commands of the substitutions met since this was last taken.
     pub substitutions: Vec<Command>,
     pub is_too_deep: bool,
@@ -302,6 +288,11 @@ impl<'a> Lexer<'a> {
     }
 
     fn lookup(&self, name: &str) -> Value {
-        self.assigned.get(name).or(self.outer.get(name)).cloned().unwrap_or(Value::Unknown)
+        self.assigned
+            .get(name)
+            .or(self.outer.get(name))
+            .filter(|value| self.outer.afford(value.bytes()))
+            .cloned()
+            .unwrap_or(Value::Unknown)
     }
 }

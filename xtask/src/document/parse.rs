@@ -29,6 +29,7 @@ pub const JSON_OPTIONS: ParseOptions = ParseOptions {
 };
 
 const MAX_DEPTH: usize = 32;
+const MAX_VALUES: usize = 50_000;
 
 pub fn is_toml(file_name: &str) -> bool {
     file_name.to_ascii_lowercase().ends_with(".toml")
@@ -36,7 +37,7 @@ pub fn is_toml(file_name: &str) -> bool {
 
 /// Parses TOML if the name ends in `.toml`, and JSON otherwise.
 pub fn parse(source: &Arc<Source>, problems: &mut Vec<Diagnostic>) -> Result<Node> {
-    let mut reader = Reader { source, problems };
+    let mut reader = Reader { source, problems, values: 0 };
     if is_toml(&source.name) {
         let table = DeTable::parse(&source.text)
             .map_err(|error| reader.syntax("TOML", error.message(), error.span().unwrap_or_default()))?;
@@ -53,6 +54,7 @@ pub fn parse(source: &Arc<Source>, problems: &mut Vec<Diagnostic>) -> Result<Nod
 struct Reader<'a> {
     source: &'a Arc<Source>,
     problems: &'a mut Vec<Diagnostic>,
+    values: usize,
 }
 
 impl Reader<'_> {
@@ -87,7 +89,7 @@ impl Reader<'_> {
         Ok(Node { data, span })
     }
 
-    fn toml(&self, value: &Spanned<DeValue>, depth: usize) -> Result<Node> {
+    fn toml(&mut self, value: &Spanned<DeValue>, depth: usize) -> Result<Node> {
         let span = self.span(value.span(), depth)?;
         let data = match value.get_ref() {
             DeValue::String(text) => Data::Scalar(text.as_ref().into()),
@@ -119,11 +121,19 @@ impl Reader<'_> {
         })
     }
 
-    fn span(&self, range: Range<usize>, depth: usize) -> Result<Span> {
+    fn span(&mut self, range: Range<usize>, depth: usize) -> Result<Span> {
         let span = Span { source: self.source.clone(), range };
         if depth > MAX_DEPTH {
             let problem = Diagnostic::new(Code::Limit, format!("nested more than {MAX_DEPTH} levels deep"));
             return Err(problem.at(span.locate()).hint("no key takes values this deep").invalid());
+        }
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            let problem = Diagnostic::new(Code::Limit, format!("more than {MAX_VALUES} keys and values"));
+            return Err(problem
+                .at(span.locate())
+                .hint("check that this is the file that you meant")
+                .invalid());
         }
         Ok(span)
     }

@@ -6,6 +6,7 @@ use super::{Engine, EngineImage};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::host::files::{self, Scratch};
 use crate::host::process::Output;
+use crate::host::undo::Undo;
 use crate::manifest::Class;
 use crate::recipe::{RECIPE_LABEL, Recipe};
 use crate::render::{Instruction, Rendered};
@@ -35,7 +36,8 @@ pub struct Build<'a> {
 }
 
 impl Engine {
-    pub fn build(&self, build: &Build) -> Result<EngineImage> {
+    /// The image lasts until the guard is dropped, unless it is given a tag.
+    pub fn build(&self, build: &Build) -> Result<(EngineImage, Undo)> {
         let label = format!("--label={RECIPE_LABEL}={}", crate::json::compact(build.recipe));
         if label.len() > MAX_RECIPE_BYTES {
             let problem = Diagnostic::new(
@@ -48,13 +50,13 @@ impl Engine {
                 .invalid());
         }
         let scratch = Scratch::new()?;
-        let (dockerfile, id_file) = (scratch.path.join("Dockerfile"), scratch.path.join("id"));
+        // Not --iidfile: on containerd, buildx before 0.36 writes an id there that the engine does not know.
+        let (dockerfile, (tag, remove)) = (scratch.path.join("Dockerfile"), self.passing_tag());
         files::write(&dockerfile, build.rendered.text())?;
 
         // Without --force-rm, a failed legacy build leaves a container that keeps its layers alive.
         let mut arguments = vec!["build".to_owned(), "--force-rm".into(), label];
-        arguments
-            .extend([format!("--file={}", dockerfile.display()), format!("--iidfile={}", id_file.display())]);
+        arguments.extend([format!("--file={}", dockerfile.display()), format!("--tag={tag}")]);
         arguments
             .extend(build.class.manifest.platform.iter().map(|platform| format!("--platform={platform}")));
         arguments.extend(build.no_cache.then(|| "--no-cache".to_owned()));
@@ -70,7 +72,7 @@ impl Engine {
         if !output.succeeded {
             return Err(explain(build, &output));
         }
-        self.image(fs_err::read_to_string(id_file)?.trim())
+        Ok((self.image(&tag)?, remove))
     }
 }
 

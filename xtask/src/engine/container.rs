@@ -3,28 +3,17 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::Engine;
+use super::{Engine, EngineImage};
 use crate::diagnostic::{Code, Result};
 use crate::host::files::Scratch;
 use crate::host::process::Command;
 use crate::host::undo::{self, Undo};
-use crate::oci::document::parse_json;
 
 pub struct Container {
     pub id: String,
-    engine: Engine,
+    pub(super) engine: Engine,
     remove: Undo,
     _scratch: Option<Scratch>,
-}
-
-#[derive(serde::Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct State {
-    pub exit_code: i32,
-    pub started_at: String,
-    pub running: bool,
-    /// Why it could not start.
-    pub error: String,
 }
 
 impl Engine {
@@ -38,31 +27,27 @@ impl Engine {
 
     /// The engine writes the id to a file, so that it is known even if a signal comes during `create`.
     pub fn create_noting_id(&self, arguments: &[&str], id_file: PathBuf) -> Result<Container> {
-        let (engine, option) = (self.clone(), format!("--cidfile={}", id_file.display()));
-        let remove = undo::later(move || {
-            if let Ok(id) = std::fs::read_to_string(id_file) {
-                engine.remove_container(id.trim());
-            }
-        });
-        let id = self.command([&["create", &option], arguments].concat()).read(Code::Engine)?;
+        let (remove, option) =
+            (self.remove_noted_later(id_file.clone()), format!("--cidfile={}", id_file.display()));
+        let id = self.read(&[&["create", &option], arguments].concat())?;
         Ok(Container { id, engine: self.clone(), remove, _scratch: None })
     }
 
-    pub fn remove_container(&self, id: &str) {
-        self.command(["rm", "--force", "--volumes", id]).run_quietly();
+    pub(super) fn remove_noted_later(&self, id_file: PathBuf) -> Undo {
+        let engine = self.clone();
+        undo::later(move || noted_id(&id_file).iter().for_each(|id| _ = engine.remove_container(id)))
+    }
+
+    /// Whether it is gone now. It is not if the engine has stopped.
+    pub fn remove_container(&self, id: &str) -> bool {
+        let output = self.command(["rm", "--force", "--volumes", id]).run_quietly();
+        output.is_some_and(|output| output.succeeded || says_gone(&output.stderr))
     }
 }
 
 impl Container {
     pub fn attached(&self) -> Command {
         self.engine.command(["start", "--attach", "--interactive", &self.id])
-    }
-
-    pub fn state(&self) -> Result<State> {
-        parse_json(
-            "the engine's answer",
-            self.engine.read(&["container", "inspect", "--format={{json .State}}", &self.id])?.as_bytes(),
-        )
     }
 
     /// Copies these paths of `folder` to `/workspace`, as `user`'s own.
@@ -97,6 +82,15 @@ impl Container {
             .map(drop)
     }
 
+    /// An image of it with these Dockerfile instructions applied, until the guard is dropped.
+    pub fn commit(&self, changes: &[String]) -> Result<(EngineImage, Undo)> {
+        let (tag, remove) = self.engine.passing_tag();
+        let changes = changes.iter().flat_map(|change| ["--change", change]);
+        self.engine
+            .read(&["commit"].into_iter().chain(changes).chain([&*self.id, &tag]).collect::<Vec<_>>())?;
+        Ok((self.engine.image(&tag)?, remove))
+    }
+
     /// Leaves the container in the engine, for the user to get their work out of.
     pub fn abandon(self) {
         self.remove.cancel();
@@ -118,4 +112,13 @@ impl Container {
         let (uid, gid) = listed.unwrap_or((name.parse().unwrap_or(0), 0));
         (uid, group.parse().unwrap_or(gid))
     }
+}
+
+/// The id in a `--cidfile`, once the engine's client has written it.
+pub fn noted_id(id_file: &Path) -> Option<String> {
+    std::fs::read_to_string(id_file).ok().map(|id| id.trim().to_owned()).filter(|id| !id.is_empty())
+}
+
+pub(super) fn says_gone(complaint: &str) -> bool {
+    complaint.to_lowercase().contains("no such container")
 }

@@ -1,5 +1,6 @@
 //! The local container engine, through its own command-line client.
 
+mod attach;
 pub mod bootstrap;
 mod build;
 mod container;
@@ -11,12 +12,14 @@ use serde::Deserialize;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::process::{self, Command};
 use crate::host::terminal;
-use crate::host::undo::{self, Undo};
+use crate::host::undo::Undo;
+use crate::oci::OWN_NAMES;
 use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, Platform, Reference};
 
+pub use attach::Ended;
 pub use build::{Build, Network};
-pub use container::Container;
+pub use container::{Container, noted_id};
 
 #[derive(Debug, Clone)]
 pub struct Engine {
@@ -109,10 +112,35 @@ impl Engine {
         self.image(name)
     }
 
-    /// For an image that was built only to be read. The engine keeps one that is tagged twice or in use.
-    pub fn remove_later(&self, image: &Digest) -> Undo {
-        let remove = self.command(["rmi", image.as_str()]);
-        undo::later(move || remove.run_quietly())
+    /// For an image that was made only to be read. The engine keeps one that has another tag or is in use.
+    pub fn remove_later(&self, image: &str) -> Undo {
+        self.command(["rmi", image]).later()
+    }
+
+    /// A name for an image that is about to be made. With the guard the image goes too, unless it has another.
+    fn passing_tag(&self) -> (String, Undo) {
+        let tag = format!(
+            "{OWN_NAMES}/passing:{}-{}",
+            jiff::Timestamp::now().as_second(),
+            crate::host::unique_id()
+        );
+        (tag.clone(), self.remove_later(&tag))
+    }
+
+    /// The passing tags that are over a day old, and so were left by a call that was killed.
+    pub fn stale_passing_tags(&self) -> Result<Vec<String>> {
+        let (name, yesterday) = (format!("{OWN_NAMES}/passing"), jiff::Timestamp::now().as_second() - 86_400);
+        let is_stale = |tag: &String| {
+            tag.split('-')
+                .next()
+                .and_then(|made| made.parse::<i64>().ok())
+                .is_some_and(|made| made < yesterday)
+        };
+        Ok(self.tags_in(&name)?.into_iter().filter(is_stale).map(|tag| format!("{name}:{tag}")).collect())
+    }
+
+    pub fn tags_in(&self, repository: &str) -> Result<Vec<String>> {
+        Ok(self.read(&["images", "--format={{.Tag}}", repository])?.lines().map(str::to_owned).collect())
     }
 
     pub fn has_runtime(&self, name: &str) -> bool {
@@ -171,9 +199,11 @@ impl Inspected {
             os: self.os,
             variant: self.variant.filter(|variant| !variant.is_empty()),
         };
+        // An engine on containerd lists a digest for every tag, pushed or not.
+        let repo_digests = self.repo_digests.iter().filter_map(|text| Reference::parse(text));
         Some(EngineImage {
             id: parse_id(&self.id)?,
-            repo_digests: self.repo_digests.iter().filter_map(|text| Reference::parse(text)).collect(),
+            repo_digests: repo_digests.filter(|known| known.registry() != OWN_NAMES).collect(),
             config: ImageConfig {
                 platform,
                 created: self.created,

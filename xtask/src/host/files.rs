@@ -1,12 +1,13 @@
 //! Reading users' files within a limit, and writing files whole or not at all.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::undo::{self, Undo};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::source::Source;
 
 const MAX_TEXT_BYTES: u64 = 2_000_000;
@@ -30,20 +31,22 @@ pub fn read_source_lossy(path: &Path, name: &str) -> Result<Arc<Source>> {
 }
 
 pub fn read_bytes(path: &Path, name: &str, limit: u64) -> Result<Vec<u8>> {
+    read_all(std::fs::File::open(path).map_err(|error| unreadable(name, &error))?, name, limit)
+}
+
+pub fn read_all(input: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(
-        |error| {
-            Diagnostic::new(Code::Unreadable, format!("cannot read {name}: {error}"))
-                .hint("check the path")
-                .invalid()
-        },
-    )?;
+    input.take(limit + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
     if bytes.len() as u64 > limit {
         let problem =
             Diagnostic::new(Code::Limit, format!("{name} is larger than the limit of {limit} bytes"));
         return Err(problem.hint("check that this is the file that you meant").invalid());
     }
     Ok(bytes)
+}
+
+fn unreadable(name: &str, error: &io::Error) -> Failure {
+    Diagnostic::new(Code::Unreadable, format!("cannot read {name}: {error}")).hint("check the path").invalid()
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -113,8 +116,21 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Copies to places that are free. Dropping the guard takes it all back.
+pub fn copy_new(copies: &[(PathBuf, PathBuf)]) -> Result<Undo> {
+    let new =
+        copies.iter().flat_map(|(_, to)| to.ancestors().take_while(|path| path.symlink_metadata().is_err()));
+    let new: BTreeSet<PathBuf> = new.map(PathBuf::from).collect();
+    let take_back = undo::later(move || {
+        for path in new.iter().rev() {
+            let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir(path));
+        }
+    });
+    copies.iter().try_for_each(|(from, to)| copy_one(from, to)).map(|()| take_back)
+}
+
 /// Copies a file or a link, or makes a folder without what is in it.
-pub fn copy_one(from: &Path, to: &Path) -> Result<()> {
+fn copy_one(from: &Path, to: &Path) -> Result<()> {
     let kind = fs_err::symlink_metadata(from)?.file_type();
     fs_err::create_dir_all(if kind.is_dir() { to } else { to.parent().unwrap_or(to) })?;
     if kind.is_file() {

@@ -2,12 +2,17 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
 
 use duct::Expression;
 use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::iterator::exfiltrator::origin::Origin;
 
 use super::terminal;
 use super::undo::{self, Undo};
@@ -51,18 +56,17 @@ impl Command {
         let stop = stop_on_exit(running.pids());
         let output = running.wait()?;
         stop.cancel();
-        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
-        Ok(Output {
-            succeeded: output.status.success(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        })
+        Ok(Output::of(output))
     }
 
     /// Its standard output, or else a failure with its own last words.
     pub fn read(&self, code: Code) -> Result<String> {
         let output = self.output()?;
-        if output.succeeded { Ok(output.stdout) } else { Err(output.failure(code, &self.program).outside()) }
+        if output.succeeded {
+            Ok(output.stdout)
+        } else {
+            Err(output.failure(code, &self.program).hint(self.retry_hint()).outside())
+        }
     }
 
     /// Shows what it prints as it goes, on standard error.
@@ -103,14 +107,61 @@ impl Command {
         })
     }
 
-    /// Gives it this program's streams until it ends, and `on_signal` the signals that come meanwhile.
-    pub fn hand_over(&self, on_signal: impl Fn(i32) + Send + 'static) -> Result<()> {
-        undo::diverting(on_signal, || self.expression.run()).map(drop).map_err(|error| self.unstarted(&error))
+    /// Its lines as they come, until the guard is dropped.
+    pub fn follow(&self) -> Result<(Receiver<String>, Undo)> {
+        let (Stream { reader, _stop: stop, .. }, (sender, lines)) = (self.stream(Code::Tool)?, channel());
+        std::thread::spawn(move || {
+            BufReader::new(&*reader).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Ok((lines, stop))
     }
 
-    /// Runs it for its effect, from a clean-up action, where nothing can be done about a failure.
-    pub fn run_quietly(&self) {
-        drop(self.expression.stdin_null().stdout_null().stderr_null().run());
+    /// Gives it this program's streams until it ends, and gives its exit code. A signal that comes
+    /// meanwhile, and has not reached it too, goes to `deliver` until that succeeds.
+    pub fn hand_over(&self, deliver: impl Fn(i32) -> bool + Send + 'static) -> Result<i32> {
+        // Only the foreground group may read a terminal. Otherwise a group of its own keeps a signal from coming twice.
+        let shares_group = io::stdin().is_terminal();
+        let expression = self.expression.before_spawn(move |command| {
+            if !shares_group {
+                command.process_group(0);
+            }
+            Ok(())
+        });
+        let is_over = Arc::new(AtomicBool::new(false));
+        let has_ended = is_over.clone();
+        let on_signal = move |origin: &Origin| {
+            let came_to_both = shares_group && origin.process.is_none();
+            while !came_to_both && !has_ended.load(Ordering::SeqCst) && !deliver(origin.signal) {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        };
+        let ended = undo::diverting(on_signal, || {
+            let ended = expression.run();
+            is_over.store(true, Ordering::SeqCst);
+            ended
+        });
+        let status = ended.map_err(|error| self.unstarted(&error))?.status;
+        Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+    }
+
+    /// With no guard of its own, so that a clean-up action can call it.
+    pub fn run_quietly(&self) -> Option<Output> {
+        self.expression
+            .stdin_null()
+            .stdout_capture()
+            .stderr_capture()
+            .run()
+            .ok()
+            .map(|output| Output::of(&output))
+    }
+
+    /// Runs it when the guard is dropped.
+    pub fn later(self) -> Undo {
+        undo::later(move || drop(self.run_quietly()))
+    }
+
+    fn retry_hint(&self) -> String {
+        format!("check that `{}` works by itself, and has room on its disk", self.program)
     }
 
     fn unstarted(&self, error: &io::Error) -> Failure {
@@ -120,6 +171,15 @@ impl Command {
 }
 
 impl Output {
+    fn of(output: &std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        Self {
+            succeeded: output.status.success(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
     pub fn last_words(&self) -> &str {
         let is_telling = |line: &&str| !line.trim().is_empty() && !line.contains("--help");
         self.stderr
@@ -148,14 +208,7 @@ impl Read for Stream {
         let ended = if count == 0 && !buffer.is_empty() { self.reader.try_wait()? } else { None };
         match ended.filter(|output| !output.status.success()) {
             None => Ok(count),
-            Some(output) => {
-                let output = Output {
-                    succeeded: false,
-                    stdout: String::new(),
-                    stderr: String::from_utf8_lossy(&output.stderr).into(),
-                };
-                Err(output.failure(self.code, &self.program).outside().into())
-            }
+            Some(output) => Err(Output::of(output).failure(self.code, &self.program).outside().into()),
         }
     }
 }

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::origin::{Origin, WithOrigin};
 
 type Action = Box<dyn FnOnce() + Send>;
-type Handler = Box<dyn Fn(i32) + Send>;
+type Handler = Box<dyn Fn(&Origin) + Send>;
 
 static PENDING: Mutex<BTreeMap<u64, Action>> = Mutex::new(BTreeMap::new());
 static DIVERSION: Mutex<Option<Handler>> = Mutex::new(None);
@@ -41,12 +42,12 @@ impl Drop for Undo {
 
 /// From now on, Ctrl-C and its kin run what is pending, newest first, and then exit.
 pub fn watch_signals() -> std::io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = SignalsInfo::<WithOrigin>::new([SIGINT, SIGTERM, SIGHUP])?;
     std::thread::spawn(move || {
-        let is_diverted = |signal: &i32| {
-            DIVERSION.lock().is_ok_and(|handler| handler.as_ref().map(|handle| handle(*signal)).is_some())
+        let is_diverted = |signal: &Origin| {
+            DIVERSION.lock().is_ok_and(|handler| handler.as_ref().map(|handle| handle(signal)).is_some())
         };
-        if let Some(signal) = signals.forever().find(|signal| !is_diverted(signal)) {
+        if let Some(Origin { signal, .. }) = signals.forever().find(|signal| !is_diverted(signal)) {
             // The lock is never given back, which stops every other thread at its next guard.
             let mut pending = pending();
             while let Some((_, action)) = pending.pop_last() {
@@ -59,7 +60,7 @@ pub fn watch_signals() -> std::io::Result<()> {
 }
 
 /// While `work` runs, a signal goes to `handle` instead of ending the program.
-pub fn diverting<T>(handle: impl Fn(i32) + Send + 'static, work: impl FnOnce() -> T) -> T {
+pub fn diverting<T>(handle: impl Fn(&Origin) + Send + 'static, work: impl FnOnce() -> T) -> T {
     let set = |handler| *DIVERSION.lock().unwrap_or_else(PoisonError::into_inner) = handler;
     set(Some(Box::new(handle)));
     let result = work();

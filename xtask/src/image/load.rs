@@ -3,10 +3,11 @@
 use std::io::Read;
 
 use super::{Image, Place, Stored, decompressed, on_disk};
-use crate::diagnostic::{Code, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::host::files::Scratch;
 use crate::host::terminal;
+use crate::oci::OWN_NAMES;
 
 impl Image {
     /// Makes the engine hold the image, with no tag, and gives its view of it.
@@ -38,13 +39,13 @@ impl Image {
         archive.finish()?;
         // An engine on containerd gives the image an id of its own.
         let said = engine.read(&["load", "--quiet", "--input", &path.to_string_lossy()])?;
-        engine.image(said.rsplit(' ').next().unwrap_or(self.id.as_str()))
+        engine.image(loaded_id(&said)?)
     }
 
     /// Loads the image, and gives a name for it that `FROM` takes: BuildKit takes no id.
     pub fn name_in(&self, engine: &Engine) -> Result<String> {
         let id = self.load_into(engine)?.id;
-        let tag = format!("sandcast.local/base:{}", id.short());
+        let tag = format!("{OWN_NAMES}/base:{}", id.short());
         engine.tag(&id, &tag).map(|()| tag)
     }
 
@@ -61,5 +62,30 @@ impl Image {
             .with(|save| save.stdout_path(scratch.path.join(&name)))
             .read(Code::Engine)?;
         on_disk::open(&scratch.path, &name, Some(&self.config.platform))?.stored(scratch)
+    }
+}
+
+/// An engine on containerd reports a failure to unpack after the id, and exits with 0.
+fn loaded_id(said: &str) -> Result<&str> {
+    let id = said
+        .lines()
+        .next_back()
+        .filter(|line| line.starts_with("Loaded image"))
+        .and_then(|line| line.rsplit([' ', '@']).next());
+    id.ok_or_else(|| {
+        let problem = Diagnostic::new(Code::Engine, format!("the engine did not load the image: {said}"));
+        problem.hint("check the room on the engine's disk").outside()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_failure_after_the_id_is_a_failure() {
+        assert_eq!(super::loaded_id("Loaded image ID: sha256:ab").unwrap(), "sha256:ab");
+        assert!(
+            super::loaded_id("Loaded image ID: sha256:ab\nError unpacking image: no space left on device")
+                .is_err()
+        );
     }
 }

@@ -157,7 +157,7 @@ fn apt(arguments: &Arguments) -> Option<Lift> {
 }
 
 fn packages(words: &[Word], draft: &Draft) -> Option<Lift> {
-    let install = install::recognize(words).filter(|install| !install.specs.is_empty())?;
+    let install = install::recognize(words, false).filter(|install| !install.specs.is_empty())?;
     let specs: Vec<String> = install.specs.iter().map(|spec| spec.text.clone()).collect();
     let has_own_prefix = draft.manifest.env.keys().any(|name| name.eq_ignore_ascii_case("npm_config_prefix"))
         || draft.has_step_after(Kind::Env, &["config set prefix"]);

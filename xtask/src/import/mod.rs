@@ -21,6 +21,8 @@ use crate::manifest::Manifest;
 use crate::source::Source;
 use draft::Draft;
 
+const MAX_BYTES: usize = 130_000;
+
 /// The Dockerfile's build context. Importing reaches the disk only through this.
 pub trait BuildContext {
     /// What a source of `COPY`, which may be a pattern, names.
@@ -64,6 +66,13 @@ struct Importer<'a> {
 }
 
 pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
+    if source.text.len() > MAX_BYTES {
+        let problem = Diagnostic::new(
+            Code::Limit,
+            format!("{} is larger than the {MAX_BYTES} bytes that a manifest can hold", source.name),
+        );
+        return Err(problem.hint("move long scripts and heredocs into files").invalid());
+    }
     let file = dockerfile::parse(source)?;
     let kept = kept_stages(&file);
     if kept.is_empty() {
@@ -90,6 +99,7 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
             _ => importer.instruction(instruction),
         }
         importer.scope.apply(instruction);
+        importer.scope.within_limit(source, instruction)?;
         let words = format!("{} {}", instruction.keyword, instruction.arguments);
         let words = format!("{:.60}", words.split_whitespace().collect::<Vec<_>>().join(" "));
         fates.push(Fate {

@@ -114,7 +114,7 @@ impl Importer<'_> {
                 || !is_named_in(&self.source.text)
                 || AMBIENT.iter().any(|prefix| name.starts_with(prefix))
         };
-        let seen = self.scope.variables.iter().filter(|(name, _)| is_used(name)).filter_map(
+        let seen = self.scope.variables.values.iter().filter(|(name, _)| is_used(name)).filter_map(
             |(name, value)| match (name.as_str(), value) {
                 (_, Value::Known(value)) => Some((name.clone(), quote::shell(value))),
                 ("TARGETARCH" | "BUILDARCH", Value::Unset) => {

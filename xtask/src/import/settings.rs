@@ -122,8 +122,12 @@ impl Importer<'_> {
 
     /// An argument with no default is empty in a build that is given none.
     fn without_unset(&self, word: &Word) -> String {
-        let unset =
-            self.scope.variables.iter().filter(|(_, value)| word.is_partial && **value == Value::Unset);
+        let unset = self
+            .scope
+            .variables
+            .values
+            .iter()
+            .filter(|(_, value)| word.is_partial && **value == Value::Unset);
         unset.fold(word.text.clone(), |text, (name, _)| text.replace(&format!("${{{name}}}"), ""))
     }
 }

@@ -2,14 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-
-struct Anything;
-
-impl BuildContext for Anything {
-    fn find(&self, pattern: &str) -> Vec<ContextFile> {
-        vec![ContextFile { path: pattern.to_owned(), is_folder: !pattern.contains('.'), mode: 0o644 }]
-    }
-}
+use crate::fuzz::Anything;
 
 /// The manifest of `FROM a:1` and these instructions, without its `from`.
 #[track_caller]

@@ -161,8 +161,7 @@ impl Instrument {
             "{}/{REPOSITORY}:{tag}",
             self.registry.as_deref().unwrap_or(&server.host).trim_end_matches('/')
         ))?;
-        let remove = engine.command(["rmi", &name.to_string()]);
-        let mut cleanup = vec![undo::later(move || remove.run_quietly())];
+        let mut cleanup = vec![engine.remove_later(&name.to_string())];
         if self.registry.is_some() {
             let (repository, digest) = (Repository::new(&name), parcel.manifest.digest.clone());
             send(parcel, &repository)?;

@@ -73,13 +73,14 @@ pub fn pins(source: &Source, strict: bool) -> Result<Verdict> {
             "ADD" => downloads.observe_add(instruction, &scope),
             "RUN" => {
                 let calls = calls::of_run(instruction, &scope.variables);
-                seen.extend(calls.list.iter().flat_map(packages::observe));
+                seen.extend(calls.list.iter().flat_map(|call| packages::observe(call, &scope.variables)));
                 downloads.observe_run(&calls.list);
                 seen.extend(unread_parts(source, instruction, &calls));
             }
             _ => {}
         }
         scope.apply(instruction);
+        scope.within_limit(source, instruction)?;
     }
     downloads.settle();
     seen.extend(downloads.seen);

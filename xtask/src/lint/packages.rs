@@ -4,10 +4,13 @@ use super::{Certainty, Observation};
 use crate::diagnostic::Code;
 use crate::dockerfile::calls::Call;
 use crate::dockerfile::install::{self, Ecosystem};
+use crate::dockerfile::{Value, Variables, Word};
 use crate::requirement::Requirement;
 
-pub fn observe(call: &Call) -> Vec<Observation> {
-    let Some(install) = install::recognize(&call.command.words) else { return Vec::new() };
+pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
+    let Some(install) = install::recognize(&call.command.words, npm_is_global(call, variables)) else {
+        return Vec::new();
+    };
     if install.arguments.has("--dry-run --no-index --offline") {
         return Vec::new();
     }
@@ -15,6 +18,18 @@ pub fn observe(call: &Call) -> Vec<Observation> {
         Ecosystem::Npm => (Code::FloatingNpm, "@X.Y.Z", |spec| Requirement::npm(spec)),
         Ecosystem::Pip => (Code::FloatingPip, "==VERSION", |spec| Requirement::pip(spec)),
     };
+    let updates = ["update", "up", "upgrade"]
+        .map(|verb| install.arguments.operands.iter().find(|word| word.text == verb));
+    if let Some(verb) = updates.into_iter().flatten().next().filter(|_| install.specs.is_empty()) {
+        let message = "this moves every global package to its newest version".to_owned();
+        return vec![Observation::new(
+            rule,
+            Certainty::Finding,
+            verb.span(),
+            message,
+            "install each at an exact version",
+        )];
+    }
     let is_constrained =
         install.ecosystem == Ecosystem::Pip && install.arguments.has("-c --constraint --constraints");
     let observations = install.specs.iter().filter(|spec| !spec.text.is_empty()).filter_map(|spec| {
@@ -44,4 +59,14 @@ pub fn observe(call: &Call) -> Vec<Observation> {
         Some(Observation::new(rule, certainty, spec.span(), message, hint))
     });
     observations.collect()
+}
+
+/// npm takes any of its settings from the environment.
+fn npm_is_global(call: &Call, variables: &Variables) -> bool {
+    [("npm_config_global", "true"), ("npm_config_location", "global")].iter().any(|(name, value)| {
+        let mut own = call.command.assignments.iter().filter_map(Word::assignment);
+        let inherited = [name.to_string(), name.to_uppercase()].map(|name| variables.get(&name));
+        own.any(|(set, to)| set.eq_ignore_ascii_case(name) && to.text == *value)
+            || inherited.contains(&Some(&Value::Known(value.to_string())))
+    })
 }

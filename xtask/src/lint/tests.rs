@@ -64,6 +64,7 @@ fn images() {
 
 #[test]
 fn variables() {
+    check("FROM a:1\nENV NPM_CONFIG_GLOBAL=true\nRUN npm i demo\n", "3:floating-npm");
     check("ARG V=1.2.3\nFROM a:1\nARG V\nENV P=demo@$V\nRUN npm i -g $P\n", "");
     check("FROM a:1 AS one\nENV V latest\nFROM one\nRUN npm i -g demo@${V}\n", "4:floating-npm");
     check("FROM a:1\nARG V\nRUN npm i -g demo@$V\n", "3:(unknown-pin)");
@@ -95,6 +96,8 @@ fn every_spelling_of_a_floating_npm_install() {
             "case $A in x|y) npm i -g demo;; *) ;; esac",
             "f() { npm i -g demo; }; (cd / && f) | tee log",
             "echo \"$(npm i -g demo)\" >log 2>&1",
+            "npm_config_global=true npm i demo",
+            "npm update -g",
             "pnpm add -g demo",
             "yarn global add demo",
             "bun install -g demo",

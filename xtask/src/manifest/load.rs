@@ -170,7 +170,7 @@ fn drop_repeats(tree: &mut Node) {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod fixture {
     use super::*;
 

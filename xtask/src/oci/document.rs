@@ -43,7 +43,7 @@ pub struct ImageManifest {
     pub artifact_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<Descriptor>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub layers: Vec<Descriptor>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Vec<Descriptor>>,

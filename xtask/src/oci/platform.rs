@@ -46,6 +46,11 @@ impl Platform {
         Self { architecture: name.to_owned(), os: "linux".to_owned(), variant: None }
     }
 
+    /// The architecture as `uname -m` names it.
+    pub fn machine(&self) -> &'static str {
+        ARCHITECTURES.iter().find(|(name, _)| *name == self.architecture).map_or("", |(_, uname)| uname)
+    }
+
     pub fn accepts(&self, offered: &Platform) -> bool {
         (&self.os, &self.architecture) == (&offered.os, &offered.architecture)
             && (self.variant.is_none() || offered.variant.is_none() || self.variant == offered.variant)

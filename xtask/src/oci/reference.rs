@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use super::Digest;
 
+/// What sandcast's own tags start with. No registry has this name.
+pub const OWN_NAMES: &str = "sandcast.local";
 const DEFAULT_REGISTRY: &str = "docker.io";
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use super::{Parcel, Sent};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
+use crate::host::parallel;
 use crate::host::process::Command;
-use crate::host::{parallel, undo};
 use crate::oci::{Platform, Reference};
 use crate::registry::{Credential, Repository};
 
@@ -78,8 +78,7 @@ impl Cloudflare {
             Some(_) => None,
             None => {
                 engine.tag(&image.id, &name)?;
-                let untag = engine.command(["rmi", "--no-prune", &name]);
-                Some(undo::later(move || untag.run_quietly()))
+                Some(engine.command(["rmi", "--no-prune", &name]).later())
             }
         };
         let output = wrangler(&["push", &name]).show()?;
@@ -153,8 +152,9 @@ fn list() -> Result<Vec<Listed>> {
     ask(&["images", "list", "--json"])
 }
 
+/// With no host named, wrangler takes the account's own, and it refuses any other.
 fn grant() -> Result<Grant> {
-    ask(&["registries", "credentials", &host(), "--push", "--pull", "--json"])
+    ask(&["registries", "credentials", "--push", "--pull", "--json"])
 }
 
 /// Its output can hold a password, so no message repeats it.

@@ -37,9 +37,10 @@ pub fn from_docker(host: &str) -> Result<Option<Credential>> {
     }
 }
 
-/// The `Authorization` to try next, if there is any.
+/// The `Authorization` to try next, if there is any. `scope` is asked for too, since a challenge need not name one.
 pub fn answer(
     challenge: &str,
+    scope: &str,
     host: &str,
     registry: &Url,
     credentials: &Credentials,
@@ -47,13 +48,14 @@ pub fn answer(
     let (scheme, parameters) = challenge.split_once(' ').unwrap_or((challenge, ""));
     match (scheme.to_ascii_lowercase().as_str(), credentials(host)?) {
         ("basic", Some(Credential::UsernamePassword(user, password))) => Ok(Some(basic(&user, &password))),
-        ("bearer", credential) => token(&parse_parameters(parameters), registry, credential),
+        ("bearer", credential) => token(&parse_parameters(parameters), scope, registry, credential),
         _ => Ok(None),
     }
 }
 
 fn token(
     challenge: &HashMap<String, &str>,
+    scope: &str,
     registry: &Url,
     credential: Option<Credential>,
 ) -> Result<Option<String>, Fault> {
@@ -62,8 +64,8 @@ fn token(
     let Some(realm) = realm.filter(|realm| ["https", registry.scheme()].contains(&realm.scheme())) else {
         return Ok(None);
     };
-    let scopes =
-        challenge.get("scope").into_iter().flat_map(|scopes| scopes.split(' ')).map(|scope| ("scope", scope));
+    let named = challenge.get("scope").into_iter().flat_map(|scopes| scopes.split(' '));
+    let scopes = named.filter(|named| *named != scope).chain([scope]).map(|scope| ("scope", scope));
     let query: Vec<(&str, &str)> =
         challenge.get("service").map(|service| ("service", *service)).into_iter().chain(scopes).collect();
     let get = || agent(&realm).get(realm.as_str()).query_pairs(query.clone());
@@ -99,7 +101,7 @@ fn basic(user: &str, password: &str) -> String {
 }
 
 /// `realm="…",scope="repository:a:pull,push"`: a comma inside quotes separates nothing.
-fn parse_parameters(mut text: &str) -> HashMap<String, &str> {
+pub fn parse_parameters(mut text: &str) -> HashMap<String, &str> {
     let mut parameters = HashMap::new();
     while let Some((name, rest)) = text.split_once('=') {
         let (rest, end) = rest.strip_prefix('"').map_or((rest, ','), |quoted| (quoted, '"'));

@@ -1,6 +1,6 @@
 //! The OCI distribution API: one repository of one registry.
 
-mod auth;
+pub mod auth;
 mod blob;
 pub mod http;
 mod referrers;
@@ -81,14 +81,14 @@ impl Repository {
             #[serde(default, deserialize_with = "null_as_default")]
             tags: Vec<String>,
         }
-        let pages = self.pages("tags/list".to_owned())?.unwrap_or_default();
+        let pages = self.pages("tags/list".to_owned(), "application/json", &[404])?.unwrap_or_default();
         let pages: Vec<Page> =
             pages.iter().map(|page| parse_json("a list of tags", page)).collect::<Result<_>>()?;
         Ok(pages.into_iter().flat_map(|page| page.tags).collect())
     }
 
-    /// The bodies of a listing that continues through `Link` headers; `None` if it is not there.
-    fn pages(&self, first: String) -> Result<Option<Vec<Vec<u8>>>> {
+    /// The bodies of a listing that continues through `Link` headers; `None` if the first answer is one of `absent`.
+    fn pages(&self, first: String, media_type: &str, absent: &[u16]) -> Result<Option<Vec<Vec<u8>>>> {
         const MAX_PAGES: usize = 10_000;
         let (mut pages, mut visited, mut next) = (Vec::new(), HashSet::new(), Some(first));
         while let Some(path) = next {
@@ -98,8 +98,8 @@ impl Repository {
                     .hint("the registry repeats its `Link` header")
                     .outside());
             }
-            let answer = self.session.fetch(Request::new("GET", path))?;
-            if answer.status == 404 && pages.is_empty() {
+            let answer = self.session.fetch(Request::new("GET", path).header("Accept", media_type))?;
+            if absent.contains(&answer.status) && pages.is_empty() {
                 return Ok(None);
             }
             let answer = answer.expect(200)?;

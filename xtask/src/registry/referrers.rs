@@ -2,12 +2,17 @@
 
 use super::Repository;
 use crate::diagnostic::Result;
+use crate::oci::document::INDEX;
 use crate::oci::{Descriptor, Digest, ImageManifest, RawManifest};
 
 impl Repository {
     pub fn referrers(&self, subject: &Digest) -> Result<Vec<Descriptor>> {
-        let indexes = match self.pages(format!("referrers/{subject}"))? {
-            Some(pages) => pages.into_iter().map(RawManifest::parse).collect::<Result<_>>()?,
+        // The specification has only 404 for a registry without this API. Real ones also give these, or a web page.
+        let pages = self.pages(format!("referrers/{subject}"), INDEX, &[400, 401, 403, 404, 405, 406])?;
+        let listed =
+            pages.and_then(|pages| pages.into_iter().map(|page| RawManifest::parse(page).ok()).collect());
+        let indexes: Vec<RawManifest> = match listed {
+            Some(indexes) => indexes,
             None => Vec::from_iter(self.find_manifest(&fallback_tag(subject))?),
         };
         Ok(indexes.iter().flat_map(|index| index.parsed.children()).cloned().collect())

@@ -27,7 +27,14 @@ pub struct Session {
     credentials: Credentials,
     /// `…/v2/<repository>/`
     base: OnceLock<Url>,
-    authorization: Mutex<Option<String>>,
+    login: Mutex<Login>,
+}
+
+#[derive(Default, Clone)]
+struct Login {
+    authorization: Option<String>,
+    /// The last one. Some registries refuse a token that allows too little, and do not repeat it.
+    challenge: String,
 }
 
 pub struct Request<'a> {
@@ -74,7 +81,7 @@ impl<'a> Request<'a> {
 impl Session {
     pub fn new(reference: &Reference, credentials: Credentials) -> Self {
         let (host, repository) = (reference.registry().to_owned(), reference.repository());
-        Self { host, repository, credentials, base: OnceLock::new(), authorization: Mutex::default() }
+        Self { host, repository, credentials, base: OnceLock::new(), login: Mutex::default() }
     }
 
     /// An answer with its whole body, after as many tries as it takes.
@@ -90,17 +97,24 @@ impl Session {
         loop {
             // Storage that a registry redirects to must not see the registry's credential.
             let is_home = url.origin() == base.origin();
-            let authorization = self.authorization().clone().filter(|_| is_home);
+            let login = self.login().clone();
+            let authorization = login.authorization.filter(|_| is_home);
             let answer = self.exchange(request, &url, authorization.as_deref())?;
             match (answer.status, answer.header("Location")) {
-                (401, _) if is_home && challenges < MAX_CHALLENGES => {
+                (401 | 403, _) if is_home && challenges < MAX_CHALLENGES => {
                     challenges += 1;
-                    let challenge = answer.header("WWW-Authenticate").unwrap_or_default();
-                    let fresh = auth::answer(challenge, &self.host, base, &self.credentials)?;
+                    let challenge = answer.header("WWW-Authenticate").map_or(login.challenge, str::to_owned);
+                    let actions = match request.method {
+                        "GET" | "HEAD" => "pull",
+                        "DELETE" => "delete",
+                        _ => "pull,push",
+                    };
+                    let scope = format!("repository:{}:{actions}", self.repository);
+                    let fresh = auth::answer(&challenge, &scope, &self.host, base, &self.credentials)?;
                     if fresh.is_none() || (fresh == authorization && challenge.starts_with("Basic")) {
                         return Ok(answer);
                     }
-                    *self.authorization() = fresh;
+                    *self.login() = Login { authorization: fresh, challenge };
                 }
                 (301..=303 | 307 | 308, Some(location)) if redirects < MAX_REDIRECTS => {
                     redirects += 1;
@@ -181,8 +195,8 @@ impl Session {
         Ok(self.base.get_or_init(|| base))
     }
 
-    fn authorization(&self) -> std::sync::MutexGuard<'_, Option<String>> {
-        self.authorization.lock().expect("no thread panics with the lock")
+    fn login(&self) -> std::sync::MutexGuard<'_, Login> {
+        self.login.lock().expect("no thread panics with the lock")
     }
 
     pub fn trouble(&self, error: &dyn std::fmt::Display) -> Failure {

@@ -41,11 +41,14 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
     for (install, names) in
         [(INSTALL.replace("--no-install", "--install"), generous), (INSTALL.to_owned(), plain)]
     {
-        let install = if names.iter().any(|name| name.contains('=')) {
-            install + " --allow-downgrades"
-        } else {
-            install
-        };
+        let has =
+            |marks: &[char], part: fn(&str) -> &str| names.iter().any(|entry| part(entry).contains(marks));
+        let options = [
+            has(&['='], |entry| entry).then_some(" --allow-downgrades"),
+            // Otherwise apt takes a name that it does not know for a regular expression, and installs every match.
+            has(&['.', '+'], apt_name).then_some(" -o APT::Cmd::Pattern-Only=true"),
+        ];
+        let install = install + &options.into_iter().flatten().collect::<String>();
         commands.extend(
             (!names.is_empty()).then(|| list(&install, names.into_iter().map(|name| quote::shell(name)))),
         );

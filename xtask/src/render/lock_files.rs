@@ -7,7 +7,7 @@ use super::locked::{Mode, VENDOR};
 use crate::lockfile::is_npm_download;
 use crate::lockfile::{Closure, Lock, npm_file};
 use crate::manifest::{Manifest, Npm};
-use crate::oci::ARCHITECTURES;
+use crate::oci::Platform;
 use crate::requirement::split_npm;
 
 /// In the class's build context.
@@ -19,10 +19,7 @@ pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> V
     let mark = header("#", &Lock::path(class), &remake);
     let mut files = Vec::new();
     for (platform, closure) in &lock.platforms {
-        let machine = ARCHITECTURES
-            .iter()
-            .find(|(name, _)| platform.split('/').nth(1) == Some(name))
-            .map_or("", |(_, uname)| uname);
+        let machine = Platform::parse(platform).unwrap_or_default().machine();
         let mut add = |name: String, text: String| {
             files.push(Generated {
                 path: format!("deploy/{class}/{FOLDER}/{machine}/{name}"),

@@ -128,9 +128,10 @@ pub fn npm(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure], mode:
         let downloads = || closures.iter().flat_map(|closure| closure.npm_downloads()).filter(|_| index == 0);
         match mode {
             Mode::Install => {}
-            // As a global install lays it out: the dependencies inside the package.
+            // As a global install lays it out: the dependencies inside the package. The two
+            // settings are one, before and after npm 9; as flags, an unknown one would be an error.
             Mode::Resolve => commands.extend([
-                format!("npm install --package-lock-only --global-style --lockfile-version 3 --ignore-scripts {quiet}"),
+                format!("npm_config_install_strategy=shallow npm_config_global_style=true npm install --package-lock-only --lockfile-version 3 --ignore-scripts {quiet}"),
                 format!("cp package-lock.json {KEPT}/npm/{index}.json"),
             ]),
             Mode::Vendor => {

@@ -9,10 +9,17 @@ use serde_json::{Value, json};
 use super::printable;
 use crate::diagnostic::{Code, Diagnostic, Verdict};
 
+const MAX_SHOWN: usize = 500;
+
 /// Notes first, so that what fails the command is nearest the prompt.
 pub fn human(verdict: &Verdict) -> Vec<String> {
-    let notes = verdict.notes.iter().map(|note| one(note, Level::NOTE));
-    notes.chain(verdict.findings.iter().map(|finding| one(finding, Level::ERROR))).collect()
+    let levels = [(&verdict.notes, Level::NOTE), (&verdict.findings, Level::ERROR)];
+    let texts = levels.into_iter().flat_map(|(list, level)| {
+        let more = (list.len() > MAX_SHOWN)
+            .then(|| format!("and {} more, which `--json` lists", list.len() - MAX_SHOWN));
+        list.iter().take(MAX_SHOWN).map(move |diagnostic| one(diagnostic, level.clone())).chain(more)
+    });
+    texts.collect()
 }
 
 fn one(diagnostic: &Diagnostic, level: Level) -> String {

@@ -5,13 +5,17 @@
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Store;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::engine::Engine;
+use crate::engine::{Engine, noted_id};
 use crate::host::files;
 use crate::oci::sha256_hex;
 use crate::record::{Ending, Record};
+
+/// The engine's client outlives a kill, and for this long may still be about to write the id.
+const GRACE: Duration = Duration::from_secs(60);
 
 pub struct Live {
     path: PathBuf,
@@ -56,23 +60,16 @@ impl Store {
                 self.complete(&Record { outcome: Ending::Interrupted, ..record })?;
             }
             let dead = Live { path: folder.join(name), _lock: file };
-            match std::fs::read_to_string(dead.id_file()) {
-                // The engine's client outlives a kill, and may still be about to write the id.
-                Ok(container)
-                    if container.is_empty()
-                        && dead
-                            .path
-                            .metadata()?
-                            .modified()?
-                            .elapsed()
-                            .is_ok_and(|age| age.as_secs() < 60) =>
-                {
-                    continue;
-                }
-                Ok(container) => Engine::new().remove_container(container.trim()),
-                Err(_) => {}
+            let is_recent = dead
+                .path
+                .metadata()
+                .and_then(|about| about.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < GRACE));
+            match noted_id(&dead.id_file()) {
+                Some(container) if !Engine::new().remove_container(&container) => continue,
+                None if is_recent => continue,
+                _ => dead.end(),
             }
-            dead.end();
         }
         Ok(())
     }
@@ -83,6 +80,7 @@ impl Live {
         self.path.with_extension("id")
     }
 
+    /// Without this, the next call removes the container: this one's engine may have stopped.
     pub fn end(&self) {
         let _ = (std::fs::remove_file(self.id_file()), std::fs::remove_file(&self.path));
     }

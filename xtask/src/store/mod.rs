@@ -18,6 +18,7 @@ use crate::record::Record;
 use crate::requirement::normalize_pip_name;
 
 pub use frozen::Shelf;
+pub use live::Live;
 
 /// Only ever appended to. The store's version is how many of them it has had.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];

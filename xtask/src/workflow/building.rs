@@ -4,6 +4,7 @@ use super::{Context, checking, locking};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::engine::{Build, Engine, EngineImage, Network, bootstrap};
 use crate::host::home::Home;
+use crate::host::undo::Undo;
 use crate::host::{git, terminal};
 use crate::image::Image;
 use crate::lockfile::PinnedImage;
@@ -38,6 +39,7 @@ pub struct Built {
     pub base: Image,
     pub notes: Vec<Diagnostic>,
     base_pin: PinnedImage,
+    _remove: Undo,
 }
 
 pub struct CleanBuild {
@@ -87,13 +89,13 @@ pub fn build_tagged(
     Ok(built)
 }
 
-/// Builds a class, and leaves the image with no tag.
+/// Builds a class. The image goes when the result is dropped.
 pub fn build(context: &Context, project: &Project, class: &Class, options: &BuildOptions) -> Result<Built> {
     let mut built = build_in(context, project, class, options, options.mode())?;
     if options.offline {
         // The vendored files went in as a layer, which would count against the size.
         let engine = Engine::new();
-        let _remove = engine.remove_later(&built.image.id);
+
         let parcel =
             Clean::of(&built.image, built.base.config.rootfs.diff_ids.len())?.full(Packer::new(0)?)?;
         built.image = Image::from_engine(&engine, &class.name, parcel.any_image()?.load_into(&engine)?);
@@ -108,9 +110,9 @@ pub fn build_clean(
     class: &Class,
     options: &BuildOptions,
 ) -> Result<CleanBuild> {
-    let Built { image, base, notes, base_pin } =
+    let Built { image, base, notes, base_pin, _remove } =
         build_in(context, project, class, &BuildOptions { fresh: true, ..options.clone() }, options.mode())?;
-    let _remove = Engine::new().remove_later(&image.id);
+
     let clean = Clean::of(&image, base.config.rootfs.diff_ids.len())?;
     let in_registry = Reference::parse(&base.name)
         .filter(|_| !base_pin.is_local && !options.offline)
@@ -147,7 +149,7 @@ pub fn build_in(
     };
     let recipe = Recipe::new(class, git::commit(&project.root.0, "HEAD"), about_base);
     terminal::progress("Building", format!("{} on {base_name}", class.name));
-    let image = engine.build(&Build {
+    let (image, _remove) = engine.build(&Build {
         class,
         rendered: &render::dockerfile_for(class, &base_name, mode),
         context: &own_context.as_ref().map_or(project.context(&class.name), |scratch| scratch.path.clone()),
@@ -161,6 +163,7 @@ pub fn build_in(
         base: Image::from_engine(&engine, &base_name, base),
         notes,
         base_pin,
+        _remove,
     })
 }
 

@@ -12,7 +12,7 @@ use crate::oci::Platform;
 use crate::project::Project;
 use crate::report;
 
-const MAX_SAVED_REPORT_BYTES: u64 = 200_000_000;
+const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
 
 pub struct Context {
     pub folder: Folder,

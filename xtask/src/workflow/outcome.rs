@@ -77,7 +77,7 @@ impl Outcome {
 
 impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
-        Self::judged(Verdict { findings: failure.findings, notes: Vec::new() }, String::new())
-            .exiting(failure.exit as u8)
+        let code = failure.exit as u8;
+        Self::judged(failure.into(), String::new()).exiting(code)
     }
 }

@@ -10,6 +10,8 @@ export function getSandbox(_binding, id) {
   const docker = (...words) => spawnSync("docker", words, { encoding: "utf8" });
   return {
     async exec(command) {
+      const takesList = process.env.SDK === "0.13";
+      if (takesList && !Array.isArray(command)) throw new Error("exec() requires argv as an array of strings.");
       if (!containers.has(id)) {
         const readyAt = Date.now() + Number(process.env.START_DELAY_MS);
         const started = docker("run", "-di", "--network=none", `--label=${process.env.LABEL}`, process.env.IMAGE_TAG, "sh");
@@ -17,8 +19,9 @@ export function getSandbox(_binding, id) {
       }
       const { readyAt, name } = containers.get(id);
       if (Date.now() < readyAt) throw new Error("503: the container is starting");
-      const { status, stdout, stderr } = docker("exec", name, "sh", "-c", command);
-      return { success: status === 0, exitCode: status, stdout, stderr, command };
+      const { status, stdout, stderr } = docker("exec", name, ...(takesList ? command : ["sh", "-c", command]));
+      const output = { exitCode: status, stdout, stderr };
+      return takesList ? { output: async () => output } : output;
     },
     async destroy() {
       if (containers.has(id)) docker("rm", "--force", containers.get(id).name);

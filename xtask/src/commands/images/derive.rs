@@ -63,7 +63,7 @@ pub fn build(
     terminal::progress("Building", format!("{} on {}", step.target, base.digest));
     let context = files::gather(&overlay.folder, overlay.entries.manifest.context_paths())?;
     let rendered = render::overlay_dockerfile(&overlay.entries, &base_name, &inherited);
-    let built = engine.build(&Build {
+    let (built, _remove) = engine.build(&Build {
         class: &overlay.entries,
         rendered: &rendered,
         context: &context.path,
@@ -71,7 +71,7 @@ pub fn build(
         network,
         no_cache: true,
     })?;
-    let _remove = engine.remove_later(&built.id);
+
     step.size_bytes = Some(built.size_bytes);
 
     let mut packer = Packer::new(gzip::level_of(&overlay.entries.manifest))?;

@@ -57,7 +57,7 @@ async function route(request, env) {
 
   const began = Date.now();
   const isFresh = await start(sandbox, began + START_DEADLINE_MS);
-  const { exitCode, stdout, stderr } = await sandbox.exec(command);
+  const { exitCode, stdout, stderr } = await exec(sandbox, command);
   return answer(200, { thread, command, exitCode, stdout, stderr, coldStartMs: isFresh ? Date.now() - began : undefined });
 }
 
@@ -71,11 +71,26 @@ async function route(request, env) {
 async function start(sandbox, deadline) {
   for (;;) {
     try {
-      return (await sandbox.exec(`mkdir ${STARTED}`)).exitCode === 0;
+      return (await exec(sandbox, `mkdir ${STARTED}`)).exitCode === 0;
     } catch (error) {
       if (!/starting|provisioning|503/i.test(String(error)) || Date.now() > deadline) throw error;
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
+  }
+}
+
+/**
+ * From 0.13 the SDK refuses a string before it runs anything. It takes a list, and gives a process.
+ * @param {ReturnType<typeof getSandbox>} sandbox
+ * @param {string} command
+ * @returns {Promise<{ exitCode: number, stdout: string, stderr: string }>}
+ */
+async function exec(sandbox, command) {
+  try {
+    return await sandbox.exec(command);
+  } catch (error) {
+    if (!/requires argv/.test(String(error))) throw error;
+    return (await sandbox.exec(["sh", "-c", command])).output({ encoding: "utf8" });
   }
 }
 

@@ -13,12 +13,21 @@ use crate::record::Frozen;
 use crate::store::Shelf;
 use crate::store::Store;
 
-/// The container's file system as `image` plus one layer. The config is the image's own, so that
-/// nothing of the run's environment is in it. If a file holds a secret, the container is left alone.
+/// The container's file system as `image` plus one layer. If that fails, the container stays, since it holds the work.
 pub fn freeze(container: Container, image: &EngineImage, secret_names: &[String]) -> Result<Digest> {
+    frozen_copy(&container, image, secret_names).map_err(|mut failure| {
+        let hint = format!("the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`", container.id);
+        failure.findings.iter_mut().for_each(|finding| finding.hint = Some(hint.clone()));
+        container.abandon();
+        failure
+    })
+}
+
+fn frozen_copy(container: &Container, image: &EngineImage, secret_names: &[String]) -> Result<Digest> {
     let engine = Engine::new();
-    let committed = engine.image(&engine.read(&["commit", &container.id])?)?;
-    let _remove = engine.remove_later(&committed.id);
+    let blanks: Vec<String> = secret_names.iter().map(|name| format!("ENV {name}=\"\"")).collect();
+    let (committed, _remove) = container.commit(&blanks)?;
+    // The config is the image's own, so that nothing of the run's environment is in it.
     let mut config = crate::json::value(&image.config.platform);
     config["config"] = image.raw_settings.clone();
     if committed.config.config.working_dir == "/workspace" {
@@ -30,21 +39,13 @@ pub fn freeze(container: Container, image: &EngineImage, secret_names: &[String]
 
     let mut findings = Vec::new();
     for (name, value) in secret_names.iter().zip(secret_values(secret_names)?) {
-        let hint = format!(
-            "the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`",
-            container.id
-        );
-        let holders = clean.holders_of(value.as_bytes())?.into_iter();
-        findings.extend(holders.map(|path| {
+        let finding = |path| {
             Diagnostic::new(
                 Code::SecretFound,
                 format!("nothing was saved: {path} holds the value of `{name}`"),
             )
-            .hint(&hint)
-        }));
-    }
-    if !findings.is_empty() {
-        container.abandon();
+        };
+        findings.extend(clean.holders_of(value.as_bytes())?.into_iter().map(finding));
     }
     Exit::Refused.unless_empty(findings)?;
     let frozen = clean.full(Packer::new(0)?)?.any_image()?.load_into(&engine)?;

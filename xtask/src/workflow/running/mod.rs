@@ -8,17 +8,20 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::engine::Ended;
 use crate::engine::{Container, Engine, EngineImage};
 use crate::host::{self, git};
 use crate::recipe::{CLASS_LABEL, Recipe};
 use crate::record::{Conditions, Ending, Record, Workspace};
+use crate::store::Live;
 use crate::store::Store;
 use crate::workflow::Context;
+use crate::workflow::Outcome;
 
 pub use subject::Subject;
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
-pub const OWN_FAILURE: u8 = 125;
+const OWN_FAILURE: u8 = 125;
 pub struct Launch<'a> {
     pub record: Record,
     pub image: &'a EngineImage,
@@ -44,6 +47,7 @@ pub fn new_record(
         digest: Some(image.digest(name.trim_start_matches("docker://"))),
         image_id: Some(image.id.clone()),
         pullable: image.repo_digests.iter().map(ToString::to_string).collect(),
+        platform: Some(image.config.platform.to_string()),
         class: image.config.config.labels.get(CLASS_LABEL).cloned(),
         manifest_digest: recipe.as_ref().map(|recipe| recipe.manifest.digest()),
         lock_digest: recipe.as_ref().and_then(|recipe| recipe.lock.clone()),
@@ -81,12 +85,37 @@ pub fn secret_values(names: &[String]) -> Result<Vec<String>> {
 
 impl Launch<'_> {
     /// Writes the record, runs the command to its end, and completes the record.
-    /// `then` gets the stopped container and the command's exit code.
-    pub fn run<T>(
+    pub fn run(mut self, store: &Store) -> Result<Record> {
+        if self.copied().is_some() {
+            return self.run_then(store, |_, _| Ok(())).map(|(record, ())| record);
+        }
+        let live = self.begin(store)?;
+        let arguments = self.arguments();
+        let ended = Engine::new().run_once(&as_words(&arguments), &live.id_file(), self.owns_stdout);
+        self.complete(store, ended.as_ref().ok())?;
+        ended?;
+        live.end();
+        Ok(self.record)
+    }
+
+    /// The same, after which `then` gets the stopped container and the command's exit code.
+    pub fn run_then<T>(
         mut self,
         store: &Store,
-        then: impl FnOnce(Container, u8) -> Result<T>,
+        then: impl FnOnce(Container, i32) -> Result<T>,
     ) -> Result<(Record, T)> {
+        let live = self.begin(store)?;
+        let ran = self
+            .create(live.id_file())
+            .and_then(|container| Ok((container.run(self.owns_stdout)?, container)));
+        self.complete(store, ran.as_ref().ok().map(|(ended, _)| ended))?;
+        let (ended, container) = ran?;
+        let result = then(container, ended.exit_code);
+        live.end();
+        result.map(|value| (self.record, value))
+    }
+
+    fn begin(&mut self, store: &Store) -> Result<Live> {
         let secrets = secret_values(&self.record.secrets)?;
         if secrets.iter().any(|secret| self.record.command.iter().any(|word| word.contains(secret))) {
             let problem = Diagnostic::new(
@@ -100,85 +129,73 @@ impl Launch<'_> {
             commit: git::commit(folder, "HEAD"),
             dirty: git::changes(folder).map(|changes| !changes.is_empty()),
         });
-        let live = store.begin(&self.record)?;
-        let ended = self.start(live.id_file());
-        let record = &mut self.record;
-        (record.outcome, record.ended_at) =
-            (if ended.is_ok() { Ending::Exited } else { Ending::Failed }, Some(host::now()));
-        store.complete(record)?;
-        let result = ended.and_then(|container| then(container, record.exit_code.unwrap_or_default() as u8));
-        live.end();
-        result.map(|value| (self.record, value))
+        kept::keep(&Engine::new(), self.image)?;
+        store.begin(&self.record)
     }
 
-    fn start(&mut self, id_file: PathBuf) -> Result<Container> {
-        let (engine, record) = (Engine::new(), &mut self.record);
-        kept::keep(&engine, self.image)?;
-        // The init process passes signals on, which a command that is process 1 would ignore.
-        let mut arguments = [
-            vec!["--init".to_owned(), "--interactive".into(), "--entrypoint=".into()],
-            record.conditions.flags(),
-        ]
-        .concat();
-        arguments.extend(
-            (std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && self.owns_stdout)
-                .then(|| "--tty".to_owned()),
-        );
-        arguments.extend(record.secrets.iter().map(|name| format!("--env={name}")));
-        arguments.extend(self.workspace.iter().map(|_| "--workdir=/workspace".to_owned()));
-        arguments.extend(
-            self.workspace
-                .iter()
-                .filter(|_| self.is_mounted)
-                .map(|folder| format!("--volume={}:/workspace", folder.display())),
-        );
-        arguments.push(record.snapshot.as_ref().unwrap_or(&self.image.id).to_string());
-        let container = engine.create_noting_id(
-            &arguments.iter().chain(&record.command).map(String::as_str).collect::<Vec<_>>(),
-            id_file,
-        )?;
+    fn complete(&mut self, store: &Store, ended: Option<&Ended>) -> Result<()> {
+        let record = &mut self.record;
+        let waited =
+            ended.and_then(|ended| ended.started_at).zip(record.started_at.parse::<jiff::Timestamp>().ok());
+        record.cold_start_ms =
+            waited.and_then(|(up, asked)| up.duration_since(asked).as_millis().try_into().ok());
+        record.exit_code = ended.map(|ended| ended.exit_code);
+        record.outcome = if ended.is_some() { Ending::Exited } else { Ending::Failed };
+        record.ended_at = Some(host::now());
+        store.complete(record)
+    }
 
-        if let Some(folder) = self.workspace.as_ref().filter(|_| !self.is_mounted) {
-            let entries = walkdir::WalkDir::new(folder).min_depth(1).into_iter().map(|entry| {
-                Ok(entry
-                    .map_err(std::io::Error::from)?
-                    .path()
-                    .strip_prefix(folder)
-                    .map(PathBuf::from)
-                    .unwrap_or_default())
-            });
-            container.bring(
-                folder,
-                &entries.collect::<Result<Vec<_>>>()?,
-                record.conditions.user.as_ref().unwrap_or(&self.image.config.config.user),
-            )?;
-        }
-        let signalled = (engine.clone(), container.id.clone());
-        let attached = container
-            .attached()
-            .with(|start| if self.owns_stdout { start.clone() } else { start.stdout_to_stderr() });
-        attached.hand_over(move |signal| {
-            signalled.0.command(["kill", &format!("--signal={signal}"), &signalled.1]).run_quietly()
-        })?;
+    fn copied(&self) -> Option<&PathBuf> {
+        self.workspace.as_ref().filter(|_| !self.is_mounted)
+    }
 
-        let mut state = container.state()?;
-        if state.running {
-            engine.read(&["wait", &container.id])?;
-            state = container.state()?;
+    fn create(&self, id_file: PathBuf) -> Result<Container> {
+        let container = Engine::new().create_noting_id(&as_words(&self.arguments()), id_file)?;
+        if let Some(folder) = self.copied() {
+            let inside = |entry: walkdir::DirEntry| {
+                entry.path().strip_prefix(folder).map(PathBuf::from).unwrap_or_default()
+            };
+            let paths =
+                walkdir::WalkDir::new(folder).min_depth(1).into_iter().map(|entry| Ok(inside(entry?)));
+            let user = self.record.conditions.user.as_ref().unwrap_or(&self.image.config.config.user);
+            container.bring(folder, &paths.collect::<std::io::Result<Vec<_>>>()?, user)?;
         }
-        if !state.error.is_empty() {
-            return Err(Diagnostic::new(
-                Code::Engine,
-                format!("the container did not start: {}", state.error),
-            )
-            .hint("check the runtime, network and user")
-            .outside());
-        }
-        let millisecond = |time: &str| time.parse::<jiff::Timestamp>().ok().map(|time| time.as_millisecond());
-        record.cold_start_ms = millisecond(&state.started_at)
-            .zip(millisecond(&record.started_at))
-            .and_then(|(up, asked)| (up - asked).try_into().ok());
-        record.exit_code = Some(state.exit_code);
         Ok(container)
     }
+
+    /// Those of `docker run` and `docker create`.
+    fn arguments(&self) -> Vec<String> {
+        let record = &self.record;
+        // The init process passes signals on, which a command that is process 1 would ignore.
+        let mut arguments = ["--init", "--interactive", "--entrypoint="].map(String::from).to_vec();
+        arguments.extend(record.conditions.flags());
+        if self.owns_stdout && std::io::stdin().is_terminal() && std::io::stdout().is_terminal() {
+            arguments.push("--tty".into());
+        }
+        arguments.extend(record.secrets.iter().map(|name| format!("--env={name}")));
+        if let Some(folder) = &self.workspace {
+            arguments.push("--workdir=/workspace".into());
+            // A field of CSV, in which a path may hold a colon or a comma.
+            let source = folder.to_string_lossy().replace('"', "\"\"");
+            arguments.extend(
+                self.is_mounted.then(|| format!("--mount=type=bind,\"source={source}\",target=/workspace")),
+            );
+        }
+        arguments.push(record.snapshot.as_ref().unwrap_or(&self.image.id).to_string());
+        [arguments, record.command.clone()].concat()
+    }
+}
+
+/// For `run` and `replay`, which exit as the command did.
+pub fn outcome(ran: Result<Record>) -> Outcome {
+    match ran {
+        Ok(record) => {
+            Outcome::new(&record, String::new()).exiting(record.exit_code.unwrap_or_default() as u8)
+        }
+        Err(failure) => Outcome::from(failure).exiting(OWN_FAILURE),
+    }
+}
+
+fn as_words(arguments: &[String]) -> Vec<&str> {
+    arguments.iter().map(String::as_str).collect()
 }

@@ -1,0 +1,141 @@
+//! A container's command, run to its end on this program's streams and with its signals.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::container::{noted_id, says_gone};
+use super::{Container, Engine};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::host::process::Command;
+use crate::oci::document::parse_json;
+
+/// The client's own failure, unless the container has started.
+const CLIENT_FAILED: i32 = 125;
+const KILLED: i32 = 137;
+/// How long the last event may lag behind the client. After that, the engine is asked.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Events are asked for from this long ago, for a remote engine's clock, and until this much later, so
+/// that the watcher ends even if sandcast is killed.
+const WATCHED_SECONDS: i64 = 600;
+
+pub struct Ended {
+    pub exit_code: i32,
+    pub started_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct State {
+    exit_code: i32,
+    started_at: String,
+    running: bool,
+    /// Why it could not start.
+    #[serde(default)]
+    error: String,
+}
+
+impl Engine {
+    /// `docker run --rm`, for a container that nothing goes into or comes out of. Each further start of
+    /// the client would add a twentieth to a short run, so the start time comes from events, read beside it.
+    pub fn run_once(&self, arguments: &[&str], id_file: &Path, to_stdout: bool) -> Result<Ended> {
+        let (label, now) =
+            (format!("label=sandcast.run={}", crate::host::unique_id()), Timestamp::now().as_second());
+        let window =
+            [format!("--since={}", now - WATCHED_SECONDS), format!("--until={}", now + WATCHED_SECONDS)];
+        let (events, _stop) = self
+            .command(["events", "--format={{json .}}", "--filter", &label, &window[0], &window[1]])
+            .follow()?;
+
+        let remove = self.remove_noted_later(id_file.to_owned());
+        let run = self.command(
+            [&["run", "--rm", &format!("--{label}"), &format!("--cidfile={}", id_file.display())], arguments]
+                .concat(),
+        );
+        let noted = id_file.to_owned();
+        let exit_code = self.attend(run, to_stdout, move || noted_id(&noted))?;
+
+        let mut started_at = None;
+        while let Ok(line) = events.recv_timeout(PATIENCE) {
+            match read_event(&line) {
+                (action, time) if action == "start" => started_at = time,
+                (action, _) if action == "destroy" || action == "remove" => {
+                    remove.cancel();
+                    return started_at
+                        .map(|_| Ended { exit_code, started_at })
+                        .ok_or_else(|| not_started("see above"));
+                }
+                _ => {}
+            }
+        }
+        let is_running = noted_id(id_file)
+            .map(|id| self.state_of(&id))
+            .transpose()?
+            .flatten()
+            .is_some_and(|state| state.running);
+        match exit_code {
+            _ if is_running => Ok(Ended { exit_code: KILLED, started_at }),
+            CLIENT_FAILED if started_at.is_none() => Err(not_started("see above")),
+            _ => Ok(Ended { exit_code, started_at }),
+        }
+    }
+
+    fn attend(
+        &self,
+        client: Command,
+        to_stdout: bool,
+        id: impl Fn() -> Option<String> + Send + 'static,
+    ) -> Result<i32> {
+        let engine = self.clone();
+        let client = if to_stdout { client } else { client.with(|run| run.stdout_to_stderr()) };
+        client.hand_over(move |signal| {
+            id().is_some_and(|id| engine.read(&["kill", &format!("--signal={signal}"), &id]).is_ok())
+        })
+    }
+
+    /// `None` if the engine answers, and has no such container.
+    fn state_of(&self, id: &str) -> Result<Option<State>> {
+        match self.read(&["container", "inspect", "--format={{json .State}}", id]) {
+            Err(failure) if says_gone(&failure.to_string()) => Ok(None),
+            answer => parse_json("the engine's answer", answer?.as_bytes()).map(Some),
+        }
+    }
+}
+
+impl Container {
+    /// Leaves the container stopped, with its files.
+    pub fn run(&self, to_stdout: bool) -> Result<Ended> {
+        let (engine, id) = (&self.engine, self.id.clone());
+        engine.attend(self.attached(), to_stdout, move || Some(id.clone()))?;
+        let ask = || engine.state_of(&self.id)?.ok_or_else(|| not_started("something else removed it"));
+        let mut state = ask()?;
+        // The client has lost its streams, as when its output goes to `head`.
+        if state.running {
+            engine.read(&["stop", "-t0", &self.id])?;
+            state = ask()?;
+        }
+        match state.error.is_empty() {
+            true => Ok(Ended { exit_code: state.exit_code, started_at: state.started_at.parse().ok() }),
+            false => Err(not_started(&state.error)),
+        }
+    }
+}
+
+/// What happened, and when. Docker's keys come first, and Podman's second.
+fn read_event(line: &str) -> (String, Option<Timestamp>) {
+    let event: Value = serde_json::from_str(line).unwrap_or_default();
+    let time = event["timeNano"]
+        .as_i64()
+        .and_then(|nanoseconds| Timestamp::from_nanosecond(nanoseconds.into()).ok());
+    let action = event["Action"].as_str().or(event["Status"].as_str()).unwrap_or_default();
+    (action.to_owned(), time.or_else(|| event["Time"].as_str()?.parse().ok()))
+}
+
+fn not_started(why: &str) -> Failure {
+    Diagnostic::new(Code::Engine, format!("the container did not start: {why}"))
+        .hint("check the runtime, network and user")
+        .outside()
+}

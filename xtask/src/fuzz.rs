@@ -1,0 +1,211 @@
+//! Every reader of sandcast's own, with what uses its result, on any bytes. None may panic.
+//! `fuzz/run` drives these by coverage; the test below drives them with spliced seeds.
+
+use std::io::Cursor;
+
+use crate::import::{BuildContext, ContextFile, import};
+use crate::inventory::scan::{Allowance, scan};
+use crate::inventory::{self, Inspection};
+use crate::layers::{self, Tree};
+use crate::lockfile::Lock;
+use crate::manifest::edit::{Edit, edit};
+use crate::manifest::load::fixture;
+use crate::manifest::{Binary, Class};
+use crate::oci::{Digest, Platform, RawManifest, Reference};
+use crate::recipe::Recipe;
+use crate::record::Record;
+use crate::render::locked::Mode;
+use crate::requirement::Requirement;
+use crate::settings::ProjectFile;
+use crate::settings::profile::{Profile, Target};
+use crate::source::Source;
+use crate::{attest, dockerfile, lint, plan, render, report};
+
+type Reader = fn(&[u8]);
+
+/// Each with its name, which is also that of its seed in `tests/data/seeds`.
+pub const READERS: [(&str, Reader); 8] = [
+    ("dockerfile", |bytes| a_dockerfile(&String::from_utf8_lossy(bytes))),
+    ("json", |bytes| a_document("demo.json", &String::from_utf8_lossy(bytes))),
+    ("toml", |bytes| a_document("demo.toml", &String::from_utf8_lossy(bytes))),
+    ("lock", |bytes| a_lock(&String::from_utf8_lossy(bytes))),
+    ("lines", |bytes| lines(&String::from_utf8_lossy(bytes))),
+    ("record", saved_json),
+    ("report", saved_json),
+    ("layers", layers),
+];
+
+/// A build context that has whatever is asked for.
+pub struct Anything;
+
+impl BuildContext for Anything {
+    fn find(&self, pattern: &str) -> Vec<ContextFile> {
+        vec![ContextFile { path: pattern.to_owned(), is_folder: !pattern.contains('.'), mode: 0o644 }]
+    }
+}
+
+fn a_dockerfile(text: &str) {
+    let source = Source::new("Dockerfile", text);
+    let verdict = lint::pins(&source, true).unwrap_or_else(|failure| failure.into());
+    report::diagnostics::human(&verdict);
+    if let Ok(imported) = import(&source, &Anything) {
+        a_document("demo.json", &crate::json::compact(&imported.manifest));
+    }
+}
+
+fn a_document(name: &str, text: &str) {
+    let source = Source::new(name, text);
+    match fixture::class(&[(name, text)]) {
+        Ok(class) => renders_whole(&class, Mode::Install),
+        Err(failure) => drop(report::diagnostics::human(&failure.into())),
+    }
+    if let Ok(edited) = edit(&source, "apt", &Edit::Append("jq".into())) {
+        let removed = edit(&edited, "apt", &Edit::Remove(0)).expect("what was appended to can be read");
+        crate::document::parse(&removed, &mut Vec::new()).expect("an edit leaves a file that can be read");
+    }
+    let _ = (Profile::parse(&source), ProjectFile::parse(&source, &["demo"]));
+    let _ = plan::clean_room::declared(|_| Ok(Some(source.clone())), true);
+    let (name, image) = ("demo", "demo:1".to_owned());
+    let deployment = render::targets::Deployment {
+        name,
+        version: "1",
+        class: name,
+        image,
+        is_built_by_target: false,
+        origin: name,
+        remake: name,
+    };
+    let _ = [Target::Wrangler, Target::Devcontainer].map(|target| deployment.render(target, &source));
+}
+
+/// No text of the user's may become an instruction, or swallow one.
+fn renders_whole(class: &Class, mode: Mode) {
+    let rendered = render::dockerfile_for(class, &class.manifest.from, mode);
+    let parsed =
+        dockerfile::parse(&Source::new("Dockerfile", &rendered.text())).expect("a render can be read");
+    assert_eq!(parsed.instructions.len(), rendered.instructions.len(), "{}", rendered.text());
+}
+
+fn a_lock(text: &str) {
+    let Ok(lock) = Lock::parse(&Source::new("demo.lock", text)) else { return };
+    let again =
+        Lock::parse(&Source::new("demo.lock", &lock.text())).expect("a lock that was written can be read");
+    assert!(again.moves_since(Some(&lock)).is_empty());
+    let manifest = r#"{ "from": "debian:12", "apt": ["jq"], "npm": ["cli@1.0.0"], "pip": ["ruff==1"] }"#;
+    let class = fixture::class(&[("demo.json", manifest)]).expect("it is valid");
+    render::lock_files::generated("demo", &class.manifest, &lock, Mode::Install);
+    lock.platforms
+        .values()
+        .for_each(|closure| drop(render::lock_files::vendored_npm_locks(&class.manifest, closure)));
+    renders_whole(&Class { lock: Some(lock), ..class }, Mode::Vendor);
+}
+
+/// The readers of one word or one line.
+fn lines(text: &str) {
+    lint::actions::pins(&Source::new("ci.yml", text));
+    plan::installation::previous_release(
+        &text.lines().map(str::to_owned).collect::<Vec<_>>(),
+        text.lines().next(),
+    );
+    plan::clean_room::missing_modules(text);
+    for line in text.lines() {
+        assert!(Reference::parse(line).is_none_or(|reference| reference.to_string() == line));
+        let _ = (
+            Platform::parse(line),
+            Requirement::npm(line),
+            Requirement::pip(line),
+            Binary::named_after(line, ""),
+        );
+        let _ = (crate::units::parse_rate(line), crate::registry::auth::parse_parameters(line));
+        let _ = (crate::build_context::as_glob(line), render::generated::version_of(line));
+    }
+}
+
+fn saved_json(bytes: &[u8]) {
+    let _ = RawManifest::parse(bytes.to_vec());
+    let Ok(value) = serde_json::from_slice(bytes) else { return };
+    if let Ok(record) = Record::from_elsewhere(&value) {
+        record.places(Some("registry.example.com/demo"));
+    }
+    if let Ok(saved) = serde_json::from_value::<Inspection>(value) {
+        let empty = Inspection { inventory: Default::default(), ..saved.clone() };
+        report::image::diff(&inventory::diff::diff(&saved, &empty));
+    }
+}
+
+/// Two layers, apart at `====`. An entry is `#`, a tar type, a path, a newline, and its content or target.
+fn layers(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let archives: Vec<Vec<u8>> = text.splitn(2, "====").map(archive).chain([bytes.to_vec()]).collect();
+    let scanned = archives.iter().filter_map(|layer| scan(&layer[..], &Allowance::default()).ok()).collect();
+    let recipe =
+        serde_json::json!({ "manifest": { "apt": ["jq"], "npm": ["cli@1.0.0"], "pip": ["ruff==1"] } });
+    let recipe: Option<Recipe> = serde_json::from_value(recipe).ok();
+    let inventory = inventory::take(scanned, recipe.as_ref(), "amd64");
+    let packaged: u64 = inventory.packages.iter().map(|package| package.size_bytes).sum();
+    assert_eq!(packaged + inventory.unowned_bytes + inventory.wasted_bytes, inventory.size_bytes);
+    let (image, digest, platform) = ("demo".to_owned(), Digest::of(bytes), "linux/amd64".to_owned());
+    let inspection = Inspection {
+        image,
+        image_id: digest.clone(),
+        digest,
+        platform,
+        created: None,
+        class: None,
+        inventory,
+        recipe,
+    };
+    let _ = (
+        attest::cyclonedx(&inspection),
+        attest::spdx(&inspection),
+        report::html::page(&inspection, None, &[]),
+    );
+
+    let (mut tree, mut spool) = (Tree::default(), Cursor::new(Vec::new()));
+    for layer in &archives {
+        let before = tree.clone();
+        let Ok(_) = tree.apply(&layer[..], &mut spool) else { return };
+        let normalized = layers::normalize(&before, &tree, &mut spool).expect("memory is there");
+        let _ = layers::difference(&before, &normalized).write(&mut spool, Vec::new());
+    }
+}
+
+fn archive(text: &str) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (head, content) in text.split("\n#").filter_map(|entry| entry.split_once('\n')) {
+        let Some((kind, path)) = head.split_at_checked(1) else { continue };
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::new(kind.as_bytes()[0]));
+        header.set_mode(0o644);
+        let is_link = matches!(kind, "1" | "2") && header.set_link_name_literal(content).is_ok();
+        let content = if is_link { "" } else { content };
+        header.set_size(content.len() as u64);
+        header.as_old_mut().name.iter_mut().zip(path.bytes()).for_each(|(place, byte)| *place = byte);
+        header.set_cksum();
+        archive.append(&header, content.as_bytes()).expect("memory is there");
+    }
+    archive.into_inner().expect("memory is there")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    const SEEDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/seeds");
+
+    proptest! {
+        #![proptest_config(crate::seeded(150))]
+
+        #[test]
+        fn a_seed_with_a_piece_moved_is_read_without_a_panic(from: Index, to: Index, taken in 0..12usize, lost in 0..4usize) {
+            for (name, read) in super::READERS {
+                let mut bytes = fs_err::read(format!("{SEEDS}/{name}")).unwrap();
+                let piece: Vec<u8> = bytes.iter().skip(from.index(bytes.len())).take(taken).copied().collect();
+                let at = to.index(bytes.len() - lost);
+                bytes.splice(at..at + lost, piece);
+                read(&bytes);
+            }
+        }
+    }
+}

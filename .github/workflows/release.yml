@@ -48,3 +48,49 @@ jobs:
           subject-name: ${{ matrix.image.name }}
           subject-digest: ${{ matrix.image.digest }}
           push-to-registry: true
+
+  binaries:
+    strategy:
+      matrix:
+        # The oldest Ubuntu, since a program needs a glibc as new as the one that it was built on.
+        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
+    runs-on: ${{ matrix.runner }}
+    needs: draft
+    permissions:
+      attestations: write
+      contents: write
+      id-token: write
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: |
+          cargo build --release --locked
+          test "$(target/release/sandcast --version)" = "sandcast ${GITHUB_REF_NAME#v}"
+          cp target/release/sandcast "sandcast-$(uname -s)-$(uname -m)"
+      - uses: actions/attest-build-provenance@a2bbfa25375fe432b6a289bc6b6cd05ecd0c4c32 # v4.1.0
+        with:
+          subject-path: sandcast-*
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release upload "$GITHUB_REF_NAME" sandcast-* --clobber
+
+  # The release stays a draft until it has every program.
+  draft:
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --verify-tag --generate-notes
+
+  publish:
+    needs: binaries
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release edit "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft=false

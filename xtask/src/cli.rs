@@ -26,8 +26,8 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "\
-An IMAGE is docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, or a bare reference: the
-engine's image if it has one, else the registry's.
+An IMAGE is docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, run:ID for the image of a
+recorded run, or a bare reference: the engine's image if it has one, else the registry's.
 
 Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.
 `run` and `replay` pass on the command's code, and use 125 for their own failures.";

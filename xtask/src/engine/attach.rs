@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::container::{noted_id, says_gone};
+use super::container::{forget, noted_id, says_gone};
 use super::{Container, Engine};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::host::process::Command;
@@ -50,7 +50,7 @@ impl Engine {
             .command(["events", "--format={{json .}}", "--filter", &label, &window[0], &window[1]])
             .follow()?;
 
-        let remove = self.remove_noted_later(id_file.to_owned());
+        let _remove = self.remove_noted_later(id_file.to_owned());
         let run = self.command(
             [&["run", "--rm", &format!("--{label}"), &format!("--cidfile={}", id_file.display())], arguments]
                 .concat(),
@@ -63,7 +63,7 @@ impl Engine {
             match read_event(&line) {
                 (action, time) if action == "start" => started_at = time,
                 (action, _) if action == "destroy" || action == "remove" => {
-                    remove.cancel();
+                    forget(id_file);
                     return started_at
                         .map(|_| Ended { exit_code, started_at })
                         .ok_or_else(|| not_started("see above"));

@@ -12,7 +12,8 @@ use crate::host::undo::{self, Undo};
 pub struct Container {
     pub id: String,
     pub(super) engine: Engine,
-    remove: Undo,
+    id_file: PathBuf,
+    _remove: Undo,
     _scratch: Option<Scratch>,
 }
 
@@ -27,21 +28,24 @@ impl Engine {
 
     /// The engine writes the id to a file, so that it is known even if a signal comes during `create`.
     pub fn create_noting_id(&self, arguments: &[&str], id_file: PathBuf) -> Result<Container> {
-        let (remove, option) =
+        let (_remove, option) =
             (self.remove_noted_later(id_file.clone()), format!("--cidfile={}", id_file.display()));
         let id = self.read(&[&["create", &option], arguments].concat())?;
-        Ok(Container { id, engine: self.clone(), remove, _scratch: None })
+        Ok(Container { id, engine: self.clone(), id_file, _remove, _scratch: None })
     }
 
     pub(super) fn remove_noted_later(&self, id_file: PathBuf) -> Undo {
         let engine = self.clone();
-        undo::later(move || noted_id(&id_file).iter().for_each(|id| _ = engine.remove_container(id)))
+        undo::later(move || engine.remove_noted(&id_file))
     }
 
-    /// Whether it is gone now. It is not if the engine has stopped.
-    pub fn remove_container(&self, id: &str) -> bool {
-        let output = self.command(["rm", "--force", "--volumes", id]).run_quietly();
-        output.is_some_and(|output| output.succeeded || says_gone(&output.stderr))
+    /// The file goes with the container, and stays if the engine has stopped.
+    pub fn remove_noted(&self, id_file: &Path) {
+        let output =
+            noted_id(id_file).and_then(|id| self.command(["rm", "--force", "--volumes", &id]).run_quietly());
+        if output.is_some_and(|output| output.succeeded || says_gone(&output.stderr)) {
+            forget(id_file);
+        }
     }
 }
 
@@ -93,7 +97,7 @@ impl Container {
 
     /// Leaves the container in the engine, for the user to get their work out of.
     pub fn abandon(self) {
-        self.remove.cancel();
+        forget(&self.id_file);
     }
 
     fn ids_of(&self, user: &str) -> (u64, u64) {
@@ -121,4 +125,8 @@ pub fn noted_id(id_file: &Path) -> Option<String> {
 
 pub(super) fn says_gone(complaint: &str) -> bool {
     complaint.to_lowercase().contains("no such container")
+}
+
+pub(super) fn forget(id_file: &Path) {
+    let _ = std::fs::remove_file(id_file);
 }

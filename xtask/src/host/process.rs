@@ -62,11 +62,7 @@ impl Command {
     /// Its standard output, or else a failure with its own last words.
     pub fn read(&self, code: Code) -> Result<String> {
         let output = self.output()?;
-        if output.succeeded {
-            Ok(output.stdout)
-        } else {
-            Err(output.failure(code, &self.program).hint(self.retry_hint()).outside())
-        }
+        if output.succeeded { Ok(output.stdout) } else { Err(output.unexpected(code, &self.program)) }
     }
 
     /// Shows what it prints as it goes, on standard error.
@@ -160,10 +156,6 @@ impl Command {
         undo::later(move || drop(self.run_quietly()))
     }
 
-    fn retry_hint(&self) -> String {
-        format!("check that `{}` works by itself, and has room on its disk", self.program)
-    }
-
     fn unstarted(&self, error: &io::Error) -> Failure {
         let hint = format!("install `{}`, and put it on PATH", self.program);
         Diagnostic::new(Code::Tool, format!("cannot run `{}`: {error}", self.program)).hint(hint).outside()
@@ -190,6 +182,12 @@ impl Output {
             .trim()
     }
 
+    fn unexpected(&self, code: Code, program: &str) -> Failure {
+        self.failure(code, program)
+            .hint(format!("check that `{program}` works by itself, and has room on its disk"))
+            .outside()
+    }
+
     pub fn failure(&self, code: Code, what: &str) -> Diagnostic {
         Diagnostic::new(code, format!("{what} failed: {}", self.last_words()))
     }
@@ -208,7 +206,7 @@ impl Read for Stream {
         let ended = if count == 0 && !buffer.is_empty() { self.reader.try_wait()? } else { None };
         match ended.filter(|output| !output.status.success()) {
             None => Ok(count),
-            Some(output) => Err(Output::of(output).failure(self.code, &self.program).outside().into()),
+            Some(output) => Err(Output::of(output).unexpected(self.code, &self.program).into()),
         }
     }
 }

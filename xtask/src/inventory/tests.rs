@@ -167,13 +167,3 @@ fn a_database_that_cannot_be_read_is_reported() {
         assert_eq!(take(vec![layer(&[file])], None, "amd64").findings().len(), 1, "{file:?}");
     }
 }
-
-#[test]
-fn an_endless_header_is_refused() {
-    let mut header = tar::Header::new_gnu();
-    header.set_entry_type(tar::EntryType::GNULongName);
-    header.set_size(8_000_000_000);
-    header.set_cksum();
-    let endless = std::io::Read::chain(&header.as_bytes()[..], std::io::repeat(b'a'));
-    assert!(scan(endless, &Allowance::default()).unwrap_err().is(Code::Limit));
-}

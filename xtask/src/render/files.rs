@@ -52,7 +52,8 @@ pub fn install(out: &mut Rendered, class: &Class) {
 fn commands(file: &File, class: &Class) -> Vec<String> {
     let path = quote::shell(&file.path);
     let parent = Path::new(&file.path).parent().map_or("/".into(), Path::to_string_lossy);
-    let make_parent = format!("mkdir -p {}", quote::shell(&parent));
+    let make_parent =
+        if parent == "/" { String::new() } else { format!("mkdir -p {} && ", quote::shell(&parent)) };
     let mut mode = file.mode_bits();
     let mut commands = match (&file.source, &file.text, &file.link) {
         // COPY brings what is in a folder, but not the folder's own mode and owner.
@@ -63,9 +64,9 @@ fn commands(file: &File, class: &Class) -> Vec<String> {
         (Some(_), ..) => return Vec::new(),
         // Removed first, or the text would be written through a link that the base has there.
         (_, Some(text), _) => {
-            vec![format!("{make_parent} && rm -f {path}"), format!("{} > {path}", quote::printf(text))]
+            vec![format!("{make_parent}rm -f {path}"), format!("{} > {path}", quote::printf(text))]
         }
-        (_, _, Some(link)) => vec![make_parent, format!("ln -sfT -- {} {path}", quote::shell(link))],
+        (_, _, Some(link)) => vec![format!("{make_parent}ln -sfT -- {} {path}", quote::shell(link))],
         _ => vec![format!("mkdir -p {path}")],
     };
     if let Some(owner) = &file.owner {

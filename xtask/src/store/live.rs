@@ -65,10 +65,9 @@ impl Store {
                 .metadata()
                 .and_then(|about| about.modified())
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < GRACE));
-            match noted_id(&dead.id_file()) {
-                Some(container) if !Engine::new().remove_container(&container) => continue,
-                None if is_recent => continue,
-                _ => dead.end(),
+            if noted_id(&dead.id_file()).is_some() || !is_recent {
+                Engine::new().remove_noted(&dead.id_file());
+                dead.end();
             }
         }
         Ok(())
@@ -80,8 +79,10 @@ impl Live {
         self.path.with_extension("id")
     }
 
-    /// Without this, the next call removes the container: this one's engine may have stopped.
+    /// A container that could not be removed is left to the next call.
     pub fn end(&self) {
-        let _ = (std::fs::remove_file(self.id_file()), std::fs::remove_file(&self.path));
+        if noted_id(&self.id_file()).is_none() {
+            let _ = (std::fs::remove_file(self.id_file()), std::fs::remove_file(&self.path));
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::running::kept;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::folder::Folder;
 use crate::host::files;
@@ -11,6 +12,7 @@ use crate::inventory::Inspection;
 use crate::oci::Platform;
 use crate::project::Project;
 use crate::report;
+use crate::store::Store;
 
 const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
 
@@ -36,8 +38,11 @@ impl Context {
         Project::find(&self.folder.0)
     }
 
-    /// The name of one of the project's classes stands for its last build.
+    /// The name of one of the project's classes stands for its last build, and `run:ID` for the image of that run.
     pub fn image(&self, name: &str, options: &ImageOptions) -> Result<Image> {
+        if let Some(id) = name.strip_prefix("run:") {
+            return Ok(Image { name: name.to_owned(), ..kept::image_of(self, &Store::open()?.get(id)?)? });
+        }
         let project =
             if names_class(name) { Project::find_optional(&self.folder.0).ok().flatten() } else { None };
         let Some(project) = project.filter(|project| project.manifest_path(name).is_ok()) else {

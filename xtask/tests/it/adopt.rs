@@ -11,6 +11,7 @@ crate::tests! {
     gaps_are_listed_and_filled_one_by_one "npm python3",
     import_overwrites_nothing "",
     new_add_and_remove_keep_the_file "",
+    import_leaves_what_docker_ignores "docker busybox",
 }
 
 fn an_import_builds_the_same_image() {
@@ -119,6 +120,18 @@ fn gaps_are_listed_and_filled_one_by_one() {
     assert!(["pnpm@10.1.0", "'ruff[x]==0.9.0'", &sum].iter().all(|pin| rendered.contains(pin)), "{rendered}");
 
     world.run("add demo pip Ruff").exits(0).says("updated Ruff==1.0.0");
+    // What npm itself would install, and a wheel for the image's system, not for this one.
+    let versions = ["1.0.0", "1.1.0"].map(|version| (version, json!({ "name": "held", "version": version })));
+    let listing =
+        json!({ "name": "held", "dist-tags": { "latest": "1.0.0" }, "versions": Value::from_iter(versions) });
+    mirror.download("npm/held/index", listing.to_string());
+    world.run("add demo npm held@1").exits(0).says("held@1.0.0");
+    mirror.download(
+        "simple/native/index",
+        r#"<!DOCTYPE html><a href="native-1.0-py3-none-manylinux_2_28_s390x.whl">native</a>"#,
+    );
+    world.render("other", &json!({ "from": "debian:12", "platform": "linux/s390x" }));
+    world.run("add other pip native").exits(0).says("native==1.0");
     world.run("add demo npm missing").exits(3).says("cannot resolve");
     world.write("Dockerfile", "FROM debian:12\nRUN curl https://example.test/install.sh | sh\n");
     world.run("import Dockerfile --class script --resolve").exits(1).says("\"allow\"");
@@ -180,4 +193,25 @@ fn new_add_and_remove_keep_the_file() {
         serde_json::from_str::<Value>(&world.read("overlay.json")).unwrap(),
         json!({ "apt": ["poppler-utils"] })
     );
+}
+
+fn import_leaves_what_docker_ignores() {
+    let world = World::new();
+    world.sh(
+        "mkdir -p app/deep && cd app && touch a.pem deep/b.pem secret1 '#x' a.log b.log keep.tmp lose.tmp",
+    );
+    world.write("Dockerfile", format!("FROM {}\nCOPY app /app\n", busybox()));
+    world.write(
+        ".dockerignore",
+        "\u{feff}**.pem\r\napp/secret**\r\napp/\\#x\r\napp/[^a].log\r\n**/*.tmp\r\n! app/keep.tmp",
+    );
+    let image = world.sh("docker build -q .");
+    world.run("import Dockerfile --class demo").exits(0);
+    assert_eq!(
+        world.sh("cd deploy/demo && find app -type f | sort"),
+        world.inside(&image, "find app -type f | sort")
+    );
+    world.sh(&format!("docker rmi {image}"));
+    world.write(".dockerignore", "\na**b\n");
+    assert_eq!(world.run("import Dockerfile --class other --json").exits(2).findings(), ["2:syntax"]);
 }

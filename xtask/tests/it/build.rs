@@ -281,13 +281,10 @@ fn a_new_line_shows_what_it_cost() {
 }
 
 fn failures_name_the_line() {
-    let world = World::with_class(&json!({ "from": debian(), "apt": ["less", "no-such-package"] }));
+    // As a regular expression, the name would match ripgrep.
+    let world = World::with_class(&json!({ "from": debian(), "apt": ["less", "ripgre."] }));
     assert_eq!(
-        world
-            .run("check-image --json")
-            .exits(3)
-            .says("E: Unable to locate package no-such-package")
-            .findings(),
+        world.run("check-image --json").exits(3).says("E: Unable to locate package ripgre.").findings(),
         ["4:build-failed"]
     );
 

@@ -174,7 +174,7 @@ fn a_worker_is_measured() {
         r#"{ "type": "module", "main": "sdk.js" }"#,
     );
     world.write("deploy/demo/node_modules/@cloudflare/sandbox/sdk.js", include_str!("../data/sdk.js"));
-    let [open, closed] = [(); 2].map(|()| free_port());
+    let [open, closed, newer] = [(); 3].map(|()| free_port());
     let label = format!("sandcast-test-{open}");
     for (name, value) in
         [("IMAGE_TAG", busybox()), ("BUILD", "1.0.0"), ("START_DELAY_MS", "1500"), ("LABEL", &label)]
@@ -187,6 +187,8 @@ fn a_worker_is_measured() {
     let _without_token = serve(&world, closed);
     world.set("EXEC_TOKEN", "secret");
     let _worker = serve(&world, open);
+    world.set("SDK", "0.13");
+    let _on_newer_sdk = serve(&world, newer);
 
     let call = |port: u16, rest: &str| {
         serde_json::from_str::<Value>(
@@ -212,7 +214,10 @@ fn a_worker_is_measured() {
             && second.get("coldStartMs").is_none(),
         "{first} {second}"
     );
-    call(open, r#"/exec -X DELETE -H 'Authorization: Bearer secret' -d '{"thread": "WWW-"}'"#);
+    assert_eq!(exec(newer, "secret")["stdout"], "hello\n");
+    for port in [open, newer] {
+        call(port, r#"/exec -X DELETE -H 'Authorization: Bearer secret' -d '{"thread": "WWW-"}'"#);
+    }
 
     world.write("deploy/images.toml", "[classes.demo]\nbudget = { coldStartP95Ms = 1000 }");
     let run = world

@@ -54,6 +54,13 @@ fn damage_is_an_error() {
     layout.finish(layout.image("amd64", &[layer], Value::Null, |_| gzip(&dpkg_layer(&["b=1"]))));
     world.run("inspect oci:image").exits(3).says("does not match its digest");
 
+    // Go writes an empty list as null.
+    let config = layout.blob("", r#"{ "rootfs": { "diff_ids": null } }"#);
+    layout.finish(
+        layout
+            .blob(OCI_MANIFEST, json!({ "schemaVersion": 2, "config": config, "layers": null }).to_string()),
+    );
+    world.run("inspect oci:image").exits(0);
     layout.finish(layout.image("amd64", &[tar(&[("lib/apk/db/installed", "P:musl\n")])], Value::Null, gzip));
     assert_eq!(world.run("inspect oci:image --json").exits(1).findings(), ["null:unreadable-database"]);
 }

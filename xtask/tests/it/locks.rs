@@ -116,6 +116,10 @@ fn a_lock_is_never_ignored() {
         &world.path("manifests").to_string_lossy(),
     );
     world.run(&format!("check-image --base {other}")).exits(1).says("stale-lock");
+    world.sh("cp -R deploy/demo/lock/* other && mv other deploy/demo/lock/");
+    world.run("check").exits(1).says("lock/other/apt.txt is left from an earlier lock");
+    world.run("render").exits(0);
+    assert!(!world.path("deploy/demo/lock/other").exists());
     world.edit("manifests/demo.json", "true", "false");
     for command in ["check", "render", "check-image", "vendor"] {
         world.run(command).exits(1).says("stale-lock");

@@ -4,7 +4,11 @@ mod adopt;
 mod build;
 mod cold_start;
 mod configs;
+mod engines;
+mod faults;
 mod inspect;
+mod journeys;
+mod limits;
 mod locks;
 mod manifests;
 mod publish;
@@ -33,13 +37,17 @@ fn main() {
     // The slowest first, so that no core is left waiting at the end.
     let all = [
         locks::TESTS,
+        journeys::TESTS,
         build::TESTS,
         adopt::TESTS,
         publish::TESTS,
+        engines::TESTS,
+        faults::TESTS,
         runs::TESTS,
         cold_start::TESTS,
         inspect::TESTS,
         configs::TESTS,
+        limits::TESTS,
         manifests::TESTS,
         tidy::TESTS,
     ];

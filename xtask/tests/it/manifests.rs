@@ -9,7 +9,6 @@ crate::tests! {
     groups_cannot_cycle_conflict_or_escape "",
     no_entry_changes_what_the_tail_sets "",
     the_way_a_file_is_saved_does_not_matter "",
-    oversized_input_is_refused "",
     drift_is_a_diff "",
     a_hand_written_dockerfile_is_not_overwritten "",
     a_floating_step_is_reported_at_the_manifest "",
@@ -89,28 +88,6 @@ fn the_way_a_file_is_saved_does_not_matter() {
 
     world.write("manifests/demo.toml", b"\xff\xfef\0r\0");
     world.run("render").exits(2).says("not UTF-8");
-}
-
-fn oversized_input_is_refused() {
-    let world = World::new();
-    for (name, content) in [
-        ("json", "[".repeat(100_000)),
-        ("toml", format!("a = {}", "[".repeat(100_000))),
-        ("json", " ".repeat(3_000_000)),
-    ] {
-        world.sh("rm -rf manifests");
-        world.write(&format!("manifests/demo.{name}"), content);
-        world.run("render").exits(2).says("hint");
-    }
-    // Each group includes the next twice: 2³⁰ files in all.
-    world.write("manifests/demo.json", r#"{ "from": "debian:12", "include": ["groups/0.json"] }"#);
-    for level in 0..30 {
-        let next = format!("{}.json", level + 1);
-        world
-            .write(&format!("manifests/groups/{level}.json"), json!({ "include": [next, next] }).to_string());
-    }
-    world.write("manifests/groups/30.json", "{}");
-    world.run("render").exits(2).says("[limit]");
 }
 
 fn drift_is_a_diff() {

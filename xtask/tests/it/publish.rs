@@ -13,13 +13,14 @@ use crate::support::{Run, SANDCAST, World, find, items, sha256, text};
 
 crate::tests! {
     an_operator_adds_pdftotext "docker apt-get git docker-registry htpasswd crane",
-    a_release_is_built_only_from_its_commit "docker busybox git docker-registry crane",
+    a_release_is_built_only_from_its_commit "docker busybox script git docker-registry crane",
     an_overlay_cannot_undo_the_tail "docker busybox git docker-registry crane",
     a_copy_survives_a_bad_network "docker-registry crane",
     no_tag_names_an_incomplete_image "docker-registry crane",
     plan_fails_closed "docker-registry htpasswd crane",
     cloudflare_goes_through_wrangler "docker docker-registry htpasswd crane",
     listings_are_followed_to_their_end "docker busybox",
+    registries_that_bend_the_specification "docker-registry crane",
 }
 
 const IMAGES: &str = "images --profile profile.toml --json";
@@ -120,6 +121,7 @@ fn a_release_is_built_only_from_its_commit() {
     world.sh("git tag -f v1.1.0 HEAD~");
     world.run("images").exits(1).says("HEAD is not the release commit");
     world.sh("git tag -f v1.1.0 && git tag -f v1.0.0");
+    world.on_terminal("images", "n\n").exits(1).says("[y/N]").says("nothing was published");
     let released = world.run("images --json").exits(0).json()["images"][0].take();
     world.sh(&format!("crane validate --remote {}", text(&released["target"])));
     world
@@ -307,4 +309,44 @@ fn listings_are_followed_to_their_end() {
             .exits(3)
             .says(words);
     }
+}
+
+fn registries_that_bend_the_specification() {
+    let (published, own) = (Registry::start(), Registry::start());
+    let digest = publish_by_hand(&published.host);
+    for status in ["400 Bad Request", "401 Unauthorized", "406 Not Acceptable", "200 OK"] {
+        let source = proxy::start(&published.host, move |request| {
+            if request.contains("/referrers/") { Fault::Answer(status.into()) } else { Fault::None }
+        });
+        assert_eq!(
+            operator(&source, &own.host, "classes = ['sandbox']")
+                .run(&format!("copy docker://{source}/acme/acme-sandbox:1.0.0 {}/copy:1 --json", own.host))
+                .exits(0)
+                .json()["digest"],
+            digest
+        );
+    }
+
+    // Its challenge names no scope, and a token that only reads gets a bare 403 for a write.
+    let scopes = Arc::new(Mutex::new(None));
+    let granted = scopes.clone();
+    let tokens = Server::new(move |request| {
+        *granted.lock().unwrap() = Some(request.url().to_owned());
+        reply(200, &[], r#"{ "token": "opaque" }"#)
+    });
+    let realm = tokens.url("token");
+    let strict = proxy::start(&own.host, move |request| match scopes.lock().unwrap().as_deref() {
+        None => Fault::Answer(format!("401 Unauthorized\r\nWWW-Authenticate: Bearer realm=\"{realm}\"")),
+        Some(scope) if request.starts_with('P') && !scope.contains("push") => {
+            Fault::Answer("403 Forbidden".into())
+        }
+        Some(_) => Fault::None,
+    });
+    assert_eq!(
+        operator(&published.host, &format!("{strict}/team"), "classes = ['sandbox']")
+            .run(IMAGES)
+            .exits(0)
+            .json()["images"][0]["digest"],
+        digest
+    );
 }

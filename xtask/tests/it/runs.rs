@@ -17,6 +17,8 @@ crate::tests! {
     verify_installs_only_what_is_declared "docker apt-get node22 python3 git",
     many_writers_lose_nothing "python3",
     prune_spares_what_records_need "docker-registry crane",
+    a_terminal_is_passed_through "docker busybox script",
+    a_signal_to_the_group_comes_once "docker busybox setsid",
 }
 
 fn record(world: &World, id: &str) -> Value {
@@ -70,6 +72,10 @@ fn a_run_is_confined_and_recorded() {
     world.run("replay one -- true").exits(0).says("not restored: the workspace");
     world.run(&format!("run {} --id one -- true", busybox())).exits(125).says("already");
     world.run(&format!("run {} -- no-such-command", busybox())).exits(127);
+    for flag in ["--runtime none", "--user nobody-at-all"] {
+        world.run(&format!("run {} {flag} -- true", busybox())).exits(125).says("did not start");
+    }
+    assert!(world.run(&format!("run {} --json -- true", busybox())).exits(0).json()["coldStartMs"].is_u64());
 }
 
 fn signals_pass_and_a_kill_is_settled() {
@@ -318,5 +324,32 @@ fn prune_spares_what_records_need() {
             "crane validate --remote {repository}:1.0.0 > /dev/null && crane ls {repository} | sort"
         )),
         "0.9.0\n1.0.0\narm"
+    );
+}
+
+fn a_terminal_is_passed_through() {
+    let world = World::new();
+    world.write("a:b,c/file", "shared");
+    let run = format!(
+        "run {} --workspace a:b,c --mount -- sh -c 'test -t 0 -a -t 1 && read word && echo $word >> file; exit 4'",
+        busybox()
+    );
+    world.on_terminal(&run, "typed\n").exits(4);
+    assert_eq!(world.read("a:b,c/file"), "sharedtyped\n");
+    // A reader that has had enough ends the command, as it would in a pipe.
+    assert_eq!(world.sh(&format!("{SANDCAST} run {} --id endless -- yes | head -1", busybox())), "y");
+    assert_eq!(record(&world, "endless")["exitCode"], 137);
+}
+
+fn a_signal_to_the_group_comes_once() {
+    let world = World::new();
+    let script = "trap \"echo got\" INT; echo ready; sleep 600 & wait; sleep 2 & wait $!; exit 0";
+    let command = world.command("setsid", &format!("{SANDCAST} run {} -- sh -c '{script}'", busybox()));
+    let running = command.stdin_null().stdout_path(world.path("said")).stderr_null().start().unwrap();
+    wait_until("the command runs", || world.read("said").contains("ready"));
+    world.sh(&format!("kill -INT -{}", running.pids()[0]));
+    assert_eq!(
+        (running.wait().unwrap().status.code(), world.read("said").as_str()),
+        (Some(0), "ready\ngot\n")
     );
 }

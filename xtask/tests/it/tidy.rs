@@ -1,12 +1,13 @@
 //! Rules about the repository itself.
 
-use crate::support::{World, repository};
+use crate::support::{SANDCAST, World, repository};
 
 crate::tests! {
     imports_point_one_way "",
     every_code_is_documented "",
     every_command_shows_an_example "",
     the_repository_passes_its_own_checks "",
+    the_action_installs_the_release "check-jsonschema",
 }
 
 fn read(path: &str) -> String {
@@ -89,5 +90,33 @@ fn every_command_shows_an_example() {
 fn the_repository_passes_its_own_checks() {
     let (world, root) = (World::new(), repository().display());
     world.run(&format!("-C '{root}/xtask' check")).exits(0);
-    world.run(&format!("-C '{root}' pins --strict .github")).exits(0);
+    world.run(&format!("-C '{root}' pins --strict .github action.yml")).exits(0);
+}
+
+/// With a script in place of gh, which serves this build as the release and knows only its sum.
+fn the_action_installs_the_release() {
+    let (mut world, root) = (World::new(), repository().display());
+    world.sh(&format!("check-jsonschema --builtin-schema vendor.github-actions '{root}/action.yml'"));
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(
+        read("deploy/images.toml").contains(&format!("version = \"{version}\"")),
+        "one tag releases both"
+    );
+    let gh = format!(
+        r#"#!/bin/sh
+        case "$*" in
+          "release download v{version} --repo acme/sandcast --pattern sandcast-$(uname -s)-$(uname -m) --output "*) cp "$SERVED" "$9" ;;
+          "attestation verify "*" --repo acme/sandcast") cmp "$3" '{SANDCAST}' ;;
+          *) exit 1 ;;
+        esac"#
+    );
+    world.write("bin/gh", gh);
+    world.add_to_path("bin");
+    let install =
+        format!("RUNNER_TEMP=$PWD GITHUB_PATH=path REPOSITORY=acme/sandcast '{root}/.github/install'");
+    world.sh(&format!("! SERVED=bin/gh {install} && test ! -e path"));
+    assert_eq!(
+        world.sh(&format!("SERVED='{SANDCAST}' {install} && $(cat path)/sandcast --version")),
+        format!("sandcast {version}")
+    );
 }

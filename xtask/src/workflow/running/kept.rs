@@ -6,6 +6,8 @@ use crate::engine::{Engine, EngineImage};
 use crate::host::home::Home;
 use crate::image::Image;
 use crate::oci::Digest;
+use crate::oci::Platform;
+use crate::record::Record;
 use crate::store::Store;
 use crate::workflow::Context;
 
@@ -29,12 +31,7 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
     let mut verdict = Verdict::default();
     for record in store.unlisted_images()? {
         let Some(digest) = &record.digest else { continue };
-        let in_engine = record.image_id.iter().map(|id| format!("docker-daemon:{id}"));
-        let in_registry = record.places(None).into_iter();
-        let mut places = in_engine.chain(in_registry.map(|reference| format!("docker://{reference}")));
-        match places.find_map(|name| {
-            Image::open(&name, &context.folder.0, None).and_then(|image| image.inspect(&Home::find()?)).ok()
-        }) {
+        match image_of(context, &record).and_then(|image| image.inspect(&Home::find()?)).ok() {
             Some(inspection) => store.list_packages(digest, &inspection.inventory.packages)?,
             None => {
                 let note = Diagnostic::new(
@@ -48,4 +45,21 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
         }
     }
     Ok(verdict)
+}
+
+/// The image that a run used, by id or by digest and never by tag. It is read where it is, and not pulled.
+pub fn image_of(context: &Context, record: &Record) -> Result<Image> {
+    let in_engine = record.image_id.iter().map(|id| format!("docker-daemon:{id}"));
+    let mut places =
+        in_engine.chain(record.places(None).into_iter().map(|reference| format!("docker://{reference}")));
+    let platform = record.platform.as_deref().and_then(Platform::parse);
+    places.find_map(|name| Image::open(&name, &context.folder.0, platform.as_ref()).ok()).ok_or_else(|| {
+        let problem = Diagnostic::new(
+            Code::NoSuchImage,
+            format!("neither the engine nor a registry has the image of the run `{}`", record.id),
+        );
+        problem
+            .hint(format!("`sandcast records show {}` says where it was; check `docker login`", record.id))
+            .outside()
+    })
 }

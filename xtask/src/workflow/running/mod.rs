@@ -93,9 +93,8 @@ impl Launch<'_> {
         let arguments = self.arguments();
         let ended = Engine::new().run_once(&as_words(&arguments), &live.id_file(), self.owns_stdout);
         self.complete(store, ended.as_ref().ok())?;
-        ended?;
         live.end();
-        Ok(self.record)
+        ended.map(|_| self.record)
     }
 
     /// The same, after which `then` gets the stopped container and the command's exit code.
@@ -109,8 +108,7 @@ impl Launch<'_> {
             .create(live.id_file())
             .and_then(|container| Ok((container.run(self.owns_stdout)?, container)));
         self.complete(store, ran.as_ref().ok().map(|(ended, _)| ended))?;
-        let (ended, container) = ran?;
-        let result = then(container, ended.exit_code);
+        let result = ran.and_then(|(ended, container)| then(container, ended.exit_code));
         live.end();
         result.map(|value| (self.record, value))
     }

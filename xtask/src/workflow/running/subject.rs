@@ -48,7 +48,7 @@ impl Subject {
         }
         let image = match name.strip_prefix("docker://") {
             Some(reference) => engine.pull(reference, None)?,
-            None if has_transport(name) => {
+            None if has_transport(name) || name.starts_with("run:") => {
                 context.image(name, &ImageOptions::default())?.load_into(&engine)?
             }
             None => engine.obtain(name, None)?,

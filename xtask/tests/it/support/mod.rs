@@ -33,6 +33,7 @@ pub fn is_available(need: &str) -> bool {
         LazyLock::new(|| duct::cmd!("docker", "version").stdout_null().stderr_null().run().is_ok());
     match need {
         "docker" => *ENGINE,
+        "mount-namespace" => duct::cmd!("unshare", "--mount", "true").stderr_null().run().is_ok(),
         "schemas" => schemas().is_dir(),
         "node22" => node_prefix().is_some(),
         "buildx" => {
@@ -137,6 +138,16 @@ impl World {
     /// sandcast, with arguments as a shell would split them.
     pub fn run(&self, arguments: &str) -> Run {
         Run::of(&self.command(SANDCAST, arguments))
+    }
+
+    /// sandcast on a terminal, at which `typed` is typed. Both of its streams come back as one.
+    pub fn on_terminal(&self, arguments: &str, typed: &str) -> Run {
+        let command = shlex::try_quote(&format!("{SANDCAST} {arguments}")).unwrap().into_owned();
+        Run::of(
+            &self
+                .command("script", &format!("--quiet --return --command {command} /dev/null"))
+                .stdin_bytes(typed),
+        )
     }
 
     /// A shell script that must succeed, and what it printed.

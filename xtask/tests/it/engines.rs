@@ -1,0 +1,82 @@
+//! The main job, a release, an overlay and a run on other engines than the tests' usual one.
+
+use serde_json::json;
+
+use crate::support::images::busybox;
+use crate::support::release::{checkout, operator};
+use crate::support::servers::Registry;
+use crate::support::{World, text};
+
+crate::tests! {
+    with_buildx "docker busybox buildx git docker-registry",
+    with_podman "docker busybox podman git docker-registry",
+}
+
+fn with_buildx() {
+    everything_works("docker", World::use_buildx);
+}
+
+fn with_podman() {
+    // Its own storage, which goes with this folder.
+    let own = World::new();
+    let folder = own.path("").display().to_string();
+    own.write(
+        "storage.conf",
+        format!("[storage]\ndriver = 'vfs'\ngraphroot = '{folder}/graph'\nrunroot = '{folder}/run'\n"),
+    );
+    // crun refuses a machine with both versions of cgroups, and the default ulimits can be more than a CI machine has.
+    let engine = format!("[engine]\nruntime = 'runc'\nevents_logger = 'file'\ntmp_dir = '{folder}/tmp'\n");
+    own.write(
+        "containers.conf",
+        engine + "[containers]\ndefault_ulimits = ['nofile=1024:1024', 'nproc=1024:1024']\n",
+    );
+    own.write("registries.conf", "[[registry]]\nlocation = '127.0.0.1'\ninsecure = true\n");
+    let configure = |world: &mut World| {
+        world.write("../docker/config.json", "{}");
+        world.set("SANDCAST_ENGINE", "podman");
+        world.set("CONTAINERS_CONF", &format!("{folder}/containers.conf"));
+        world.set("CONTAINERS_STORAGE_CONF", &format!("{folder}/storage.conf"));
+        world.set("CONTAINERS_REGISTRIES_CONF", &format!("{folder}/registries.conf"));
+    };
+    let mut loader = World::new();
+    configure(&mut loader);
+    loader.sh(&format!("docker save {} | podman load", busybox()));
+    everything_works("podman", configure);
+}
+
+fn everything_works(engine: &str, configure: impl Fn(&mut World)) {
+    let registry = Registry::start();
+    let manifest = json!({ "from": busybox(), "tail": "sandbox", "files": [{ "path": "/a", "text": "it's $a\n" }], "config": { "user": "app", "workdir": "/w" } });
+    let mut maintainer = checkout(&registry.host, &[("sandbox", manifest)]);
+    configure(&mut maintainer);
+    maintainer.run("check-image --network none").exits(0).says("files /a");
+    let released = maintainer.run("images --network none --json").exits(0).json()["images"][0].take();
+    maintainer
+        .run(&format!("reproduce sandbox --network none --against docker://{}", text(&released["target"])))
+        .exits(0);
+    maintainer.render("failing", &json!({ "from": busybox(), "checks": ["true", "false"] }));
+    assert_eq!(
+        maintainer.run("check-image failing --network none --json").exits(1).findings(),
+        ["4:check-failed"]
+    );
+
+    let mut site = operator(
+        &registry.host,
+        &format!("{}/team", registry.host),
+        "classes = ['sandbox']\nimages = { overlay = 'overlay.json' }",
+    );
+    configure(&mut site);
+    site.write("overlay.json", r#"{ "files": [{ "path": "/b", "text": "b\n" }] }"#);
+    site.run("images --profile profile.toml --network none").exits(0);
+    let run = |flags: &str, script: &str| {
+        site.run(&format!("run sandbox --profile profile.toml {flags} -- sh -c '{script}'")).exits(0)
+    };
+    assert_eq!(run("--id one", "cat /a /b; id -un").stdout, "it's $a\nb\napp\n");
+    let record = site.run("records show one --json").json();
+    assert!(record["coldStartMs"].is_u64(), "{record}");
+    run("--task t --save", "echo saved > c");
+    assert_eq!(run("--task t", "cat c").stdout, "saved\n");
+    site.run("snapshots drop t").exits(0);
+    site.sh(&format!("{engine} rmi --force {}", text(&record["imageId"])));
+    assert_eq!(site.run("replay one -- cat /b").exits(0).stdout, "b\n");
+}

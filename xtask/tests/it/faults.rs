@@ -1,0 +1,167 @@
+//! A full disk, an engine that stops, Ctrl-C and `kill -9`. None may leave anything half written or running.
+
+use serde_json::json;
+
+use crate::support::images::{Layout, busybox, gzip, noise, tar};
+use crate::support::servers::{Registry, wait_until};
+use crate::support::{Run, SANDCAST, World, items, sha256, text};
+
+crate::tests! {
+    a_kill_at_any_call_loses_no_record "docker busybox",
+    an_engine_that_stops_leaves_nothing "docker busybox",
+    thirty_two_runs_at_once "docker busybox",
+    ctrl_c_ends_a_build "docker busybox",
+    a_full_disk_changes_nothing "mount-namespace docker-registry crane",
+}
+
+/// A word that only this test's containers have in their command.
+fn mark(world: &World) -> String {
+    format!("mark{:.12}", sha256(world.path("").as_os_str().as_encoded_bytes()))
+}
+
+fn containers(world: &World) -> String {
+    world.sh(&format!("docker ps -a --no-trunc --format '{{{{.Command}}}}' | grep {} || true", mark(world)))
+}
+
+/// Makes the engine's client run `fault` first, from the call whose number is in the file `from`.
+fn with_faulty_engine(world: &mut World, fault: &str) {
+    let counting =
+        r#"test "$1" = events || { echo "$@" >> ../calls; test $(wc -l < ../calls) -lt $(cat ../from) ||"#;
+    world.write("../bin/engine", format!("#!/bin/sh\n{counting} {{ {fault}; }}; }}\nexec docker \"$@\"\n"));
+    world.add_to_path("../bin");
+    world.set("SANDCAST_ENGINE", "engine");
+}
+
+/// Runs the command with the fault at its first call of the engine, then at its second, until it gets through.
+fn at_each_call(world: &World, arguments: &str, check: impl Fn(Run, &str)) {
+    for call in 1.. {
+        world.sh(&format!(": > ../calls; echo {call} > ../from"));
+        let id = format!("{}-{call}", &sha256(arguments)[..4]);
+        // Into files, since a client that outlives a kill keeps its streams open.
+        let command = world
+            .command(SANDCAST, &arguments.replace("{id}", &id))
+            .stdout_null()
+            .stderr_path(world.outside("said"));
+        let run = Run::of(&command);
+        world.write("../from", "1000");
+        if run.code == 0 {
+            return assert!(call > 1, "{arguments} hardly called the engine");
+        }
+        check(Run { stderr: world.read("../said"), ..run }, &id);
+        world.sh(
+            "grep -o 'sandcast.local/passing:[-0-9a-f]*' ../calls | sort -u | xargs -r docker rmi || true",
+        );
+    }
+}
+
+/// The client that was called as sandcast was killed still does its work.
+fn a_kill_at_any_call_loses_no_record() {
+    let mut world = World::new();
+    with_faulty_engine(&mut world, r#"kill -9 $PPID; docker "$@" > /dev/null; echo >> ../done; exit"#);
+    world.write("app/file", "work");
+    for flags in ["", "--workspace app --task {id} --save"] {
+        let arguments = format!("run {} --id {{id}} {flags} -- true {}", busybox(), mark(&world));
+        at_each_call(&world, &arguments, |_, id| {
+            wait_until("the client ends", || world.outside("done").exists());
+            let was_created = world.sh("rm ../done; grep -c '^run\\|^create' ../calls || true") != "0";
+            let listed = world.run("records list --json").exits(0).json();
+            let outcome = items(&listed["records"])
+                .iter()
+                .find(|record| record["id"] == id)
+                .map(|record| text(&record["outcome"]));
+            assert!(
+                matches!((was_created, outcome), (false, None) | (true, Some("interrupted" | "exited"))),
+                "{id} in {listed}"
+            );
+            assert_eq!(containers(&world), "", "{id}");
+        });
+    }
+}
+
+fn an_engine_that_stops_leaves_nothing() {
+    let mut world =
+        World::with_class(&json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }));
+    with_faulty_engine(&mut world, "echo 'Cannot connect to the Docker daemon' >&2; exit 125");
+    world.sh("mkdir ../tmp app");
+    world.set("TMPDIR", &world.outside("tmp").to_string_lossy());
+    let files = || world.sh("find . ../tmp -type f | sort | xargs sha256sum");
+    let run = format!("run {} --workspace app -- true {}", busybox(), mark(&world));
+    for (arguments, code) in [("check-image", 3), (&run, 125), ("lock", 3)] {
+        let before = files();
+        at_each_call(&world, arguments, |run, id| {
+            run.exits(code).says("Cannot connect").says("hint");
+            world.run("records list").exits(0);
+            assert_eq!((files(), containers(&world)), (before.clone(), String::new()), "{arguments} {id}");
+        });
+    }
+}
+
+fn thirty_two_runs_at_once() {
+    let world = World::new();
+    let start = |code: i32| {
+        world
+            .run(&format!("run {} --id {code} -- sh -c 'exit {code}' {}", busybox(), mark(&world)))
+            .exits(code)
+    };
+    std::thread::scope(|scope| (0..32).for_each(|code| drop(scope.spawn(move || start(code)))));
+    let listed = world.run("records list --json").exits(0).json();
+    let is_whole = |record: &&serde_json::Value| {
+        record["outcome"] == "exited" && record["exitCode"].as_i64() == text(&record["id"]).parse().ok()
+    };
+    assert_eq!(
+        (items(&listed["records"]).iter().filter(is_whole).count(), containers(&world)),
+        (32, String::new()),
+        "{listed}"
+    );
+}
+
+fn ctrl_c_ends_a_build() {
+    let mut world = World::new();
+    world.render(
+        "demo",
+        &json!({ "from": busybox(), "steps": [{ "run": format!("sleep 600; true {}", mark(&world)) }] }),
+    );
+    world.sh("mkdir tmp");
+    world.set("TMPDIR", &world.path("tmp").to_string_lossy());
+    world.set("DOCKER_BUILDKIT", "0");
+    let building = world.command(SANDCAST, "check-image").stderr_null().start().unwrap();
+    wait_until("the step runs", || !containers(&world).is_empty());
+    world.sh(&format!("kill -INT {}", building.pids()[0]));
+    assert_eq!(building.wait().unwrap().status.code(), Some(130));
+    wait_until("the step is gone", || containers(&world).is_empty());
+    assert_eq!(world.sh("ls tmp"), "");
+}
+
+fn a_full_disk_changes_nothing() {
+    let (world, registry) = (World::with_class(&json!({ "from": "debian:12" })), Registry::start());
+    world.write("context/Dockerfile", "FROM debian:12\nCOPY folder /folder\n");
+    world.write("context/folder/large", noise(2_000_000));
+    world.write("run.json", r#"{ "id": "one", "image": "demo:1" }"#);
+    let layout = Layout(&world, "image");
+    layout.finish(layout.image("amd64", &[tar(&[("large", &noise(2_000_000))])], json!({}), gzip));
+
+    // One page is left, so that the first of two files still fits.
+    let script = format!(
+        r#"mkdir small && mount -t tmpfs -o size=1m none small && cp -R manifests deploy small && cd small && mkdir tmp
+        export TMPDIR=$PWD/tmp SANDCAST_HOME=$PWD/home && {SANDCAST} records list
+        cat /dev/zero > filler || truncate -s -$(getconf PAGESIZE) filler
+        listing() {{ find . -path ./home -prune -o -print | sort; cat manifests/* deploy/*/*; }}
+        before=$(listing)
+        for arguments in 'add demo apt jq' 'import ../context/Dockerfile --class new' 'copy oci:../image {}/demo:1' 'records add ../run.json'; do
+            {SANDCAST} $arguments || echo $?
+            test "$(listing)" = "$before"
+        done
+        rm filler && {SANDCAST} records add ../run.json"#,
+        registry.host
+    );
+    let run =
+        Run::of(&world.command("unshare", &format!("--mount sh -ec {}", shlex::try_quote(&script).unwrap())))
+            .exits(0);
+    assert_eq!(
+        (run.stdout.as_str(), run.stderr.matches("hint").count() >= 4),
+        ("3\n3\n3\n3\none\n", true),
+        "{}",
+        run.stderr
+    );
+    assert_eq!(world.sh(&format!("crane catalog {}", registry.host)), "");
+}

@@ -105,7 +105,7 @@ def bench_run(work: Path, _source: str) -> None:
     sh(f"{ours} records list --package bash")
     with sqlite3.connect(work / "home/state/records.sqlite") as store:
         store.execute("""WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter LIMIT 1000000)
-            INSERT INTO runs SELECT printf('r%07d', n), printf('2020-%07d', n), image, class, digest, owner, printf('t%06d', n / 10), record
+            INSERT INTO runs SELECT printf('r%07d', n), printf('2020-%07d', n), image, class, digest, start, owner, printf('t%06d', n / 10), record
             FROM counter, (SELECT * FROM runs LIMIT 1)""")
     store.close()
     look_ups = ["show r0500000", "list --task t050000", "list --package bash"]

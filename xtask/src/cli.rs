@@ -34,29 +34,28 @@ Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 somethi
 
 #[derive(Subcommand)]
 enum Command {
+    New(new::New),
+    Import(import::Import),
+    Add(add::Add),
+    Remove(remove::Remove),
     Render(render::Render),
     Check(check::Check),
     CheckImage(check_image::CheckImage),
     Pins(pins::Pins),
-    Schema(schema::Schema),
     Inspect(inspect::Inspect),
-    Diff(diff::Diff),
     Why(why::Why),
+    Diff(diff::Diff),
     Report(html_report::Report),
     Sbom(sbom::Sbom),
+    ColdStart(cold_start::ColdStart),
+    Fit(fit::Fit),
+    Lock(lock::LockCommand),
+    Vendor(vendor::Vendor),
+    Reproduce(reproduce::Reproduce),
     Images(images::Images),
     Init(init::Init),
     Plan(plan::Plan),
     Copy(copy::Copy),
-    ColdStart(cold_start::ColdStart),
-    Fit(fit::Fit),
-    New(new::New),
-    Add(add::Add),
-    Remove(remove::Remove),
-    Import(import::Import),
-    Lock(lock::LockCommand),
-    Vendor(vendor::Vendor),
-    Reproduce(reproduce::Reproduce),
     Run(run::Run),
     Records(records::Records),
     Replay(replay::Replay),
@@ -64,6 +63,7 @@ enum Command {
     Prepare(prepare::Prepare),
     Verify(verify::Verify),
     Prune(prune::Prune),
+    Schema(schema::Schema),
     /// Print shell completions
     #[command(
         after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
@@ -91,7 +91,7 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
             .invalid()
     })?;
     let context = &Context::new(folder, cli.json);
-    match &cli.command {
+    let outcome = match &cli.command {
         Command::Render(command) => command.run(context),
         Command::Check(command) => command.run(context),
         Command::CheckImage(command) => command.run(context),
@@ -127,7 +127,8 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);
             Ok(Outcome::document(String::from_utf8_lossy(&script).into_owned()))
         }
-    }
+    };
+    Ok(outcome?.with_notes(context.notes.take()))
 }
 
 fn print(outcome: &Outcome, as_json: bool) -> Result<()> {

@@ -28,7 +28,7 @@ impl Project {
         Self::find_optional(start)?.ok_or_else(|| {
             let message = format!("neither {} nor a folder above it has `manifests/`", start.display());
             Diagnostic::new(Code::NoProject, message)
-                .hint("`sandcast new CLASS` starts a project; `-C DIR` looks elsewhere")
+                .hint("`sandcast new CLASS` starts a project, and `-C DIR` looks elsewhere; an operator, who has none, passes `--profile FILE`")
                 .invalid()
         })
     }

@@ -99,6 +99,11 @@ pub struct Frozen {
 }
 
 impl Record {
+    /// The files that it started from.
+    pub fn start(&self) -> Option<&Digest> {
+        self.snapshot.as_ref().or(self.digest.as_ref())
+    }
+
     /// The references by digest under which a registry may have the image, `other` first.
     pub fn places(&self, other: Option<&str>) -> Vec<String> {
         // An image that was never pushed has its id as its digest, and no registry is asked for it unless one is named.

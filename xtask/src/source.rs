@@ -15,16 +15,17 @@ pub struct Source {
     pub text: String,
     line_starts: Vec<usize>,
     had_mark: bool,
-    had_crlf: bool,
+    line_end: &'static str,
 }
 
 impl Source {
-    /// Drops a byte order mark and turns CRLF into LF, so that no reader meets either.
+    /// Drops a byte order mark and turns CRLF or CR into LF, so that no reader meets either.
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
-        let (had_mark, had_crlf) = (text.starts_with('\u{feff}'), text.contains("\r\n"));
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let had_mark = text.starts_with('\u{feff}');
+        let line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
+        let text = text.trim_start_matches('\u{feff}').replace(line_end, "\n");
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Arc::new(Self { name: name.into(), text, line_starts, had_mark, had_crlf })
+        Arc::new(Self { name: name.into(), text, line_starts, had_mark, line_end })
     }
 
     /// The same file after an edit.
@@ -38,11 +39,7 @@ impl Source {
     }
 
     fn saved(&self, text: &str) -> String {
-        format!(
-            "{}{}",
-            if self.had_mark { "\u{feff}" } else { "" },
-            text.replace('\n', if self.had_crlf { "\r\n" } else { "\n" })
-        )
+        format!("{}{}", if self.had_mark { "\u{feff}" } else { "" }, text.replace('\n', self.line_end))
     }
 
     pub fn line_of(&self, offset: usize) -> usize {

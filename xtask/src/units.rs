@@ -1,4 +1,4 @@
-//! Sizes as people read them. An MB is 10⁶ bytes.
+//! Sizes, counts and rates as people read them. An MB is 10⁶ bytes.
 
 pub const MB: f64 = 1e6;
 
@@ -41,4 +41,9 @@ pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
     };
     let rate = number.trim().parse::<f64>().ok().map(|number| number * scale * bytes_each);
     rate.filter(|rate| *rate >= 1e3).ok_or("write a rate of at least 8kbit, such as 200Mbit or 25MB")
+}
+
+/// With `…` in place of what is past the limit.
+pub fn shortened(text: &str, characters: usize) -> String {
+    format!("{text:.characters$}{}", if text.chars().count() > characters { "…" } else { "" })
 }

@@ -8,15 +8,16 @@ use crate::resolve::{self, Download};
 use crate::workflow::editing::Editable;
 use crate::workflow::{Context, Outcome};
 
-/// Add an entry with its exact version or checksum, and render again
+/// Add an entry, look up its version or checksum, and render again
 #[derive(clap::Args)]
 #[command(
     after_help = "Example: sandcast add sandbox npm pnpm",
+    override_usage = "sandcast add <CLASS|FILE> apt|npm|pip|binary|apt-source|digest <WHAT>...",
     subcommand_value_name = "KIND",
     subcommand_help_heading = "Kinds"
 )]
 pub struct Add {
-    /// A class, or the path of an overlay or a group
+    /// A class, or an overlay or a group by its path, which ends in .json or .toml
     #[arg(value_name = "CLASS|FILE")]
     target: String,
     #[command(subcommand)]
@@ -25,7 +26,7 @@ pub struct Add {
 
 #[derive(clap::Subcommand)]
 pub enum Entry {
-    /// Debian packages
+    /// Debian packages, unpinned; only a build shows whether the names exist
     Apt {
         #[arg(required = true)]
         packages: Vec<String>,
@@ -181,5 +182,5 @@ fn put(file: &mut Editable, key: &str, name: &str, entry: Value) -> Result<Strin
         None => ("added", Edit::Append(entry)),
     };
     file.source = edit(&file.source, key, &change)?;
-    Ok(format!("{verb} {name} in {key}"))
+    Ok(format!("{verb} {name} in `{key}`"))
 }

@@ -140,9 +140,13 @@ impl Checked {
             .unwrap_or_default();
         let changes =
             self.diff.as_ref().map(|diff| format!("\n{}", report::image::diff(diff))).unwrap_or_default();
-        let (contents, checks) =
-            (report::image::inspection(&self.inspection), crate::units::count(checks, "check"));
-        format!("{contents}  {checks} passed{stand_in}\n  SBOM: {}\n{changes}", self.sbom.display())
+        let contents = report::image::inspection(&self.inspection);
+        let checks = if checks == 0 {
+            "built, with no `checks` to run".into()
+        } else {
+            crate::units::count(checks, "check") + " passed"
+        };
+        format!("{contents}  {checks}{stand_in}\n  SBOM: {}\n{changes}", self.sbom.display())
     }
 }
 

@@ -8,6 +8,7 @@ use crate::inventory::Inspection;
 use crate::manifest::Class;
 use crate::measurement::{Receipt, Series};
 use crate::plan::gate::Gate;
+use crate::settings::ProjectFile;
 use crate::workflow::building::{self, BuildOptions};
 use crate::workflow::context::{ImageOptions, names_class};
 use crate::workflow::{Context, Outcome, measuring};
@@ -15,7 +16,7 @@ use crate::{json, report};
 
 /// Measure cold starts, and hold each class to its budget
 #[derive(clap::Args)]
-#[command(after_help = "Example: sandcast cold-start workstation --bandwidth 500Mbit")]
+#[command(after_help = format!("Example: sandcast cold-start workstation --bandwidth 500Mbit\n\nA budget is any of these keys, in {}:\n{}", ProjectFile::PATH, ProjectFile::budget_example("workstation")))]
 pub struct ColdStart {
     /// A word with no `/`, `:` or `@` is a class, which is built first
     #[arg(value_name = "CLASS|IMAGE", required = true)]
@@ -67,8 +68,16 @@ impl ColdStart {
             let (project, baseline) = (context.project()?, Some(&bases[*baseline]));
             let gate = Gate::new(&project.settings, class);
             result.budget_ms = gate.limit_ms(baseline);
-            verdict.findings.extend(gate.time(result, baseline, Some(&inspection.inventory)));
-            verdict.findings.extend(gate.size(&inspection.inventory));
+            let mut over = gate.time(result, baseline, Some(&inspection.inventory));
+            over.extend(gate.size(&inspection.inventory));
+            match (over.is_empty(), gate.has_time_budget()) {
+                (true, true) => terminal::progress("Passed", format!("{} is within its budget", class.name)),
+                (true, false) => terminal::progress(
+                    "Measured",
+                    format!("{}, which has no time budget; `--help` shows how to set one", class.name),
+                ),
+                (false, _) => verdict.findings.extend(over),
+            }
             let base = inspection.recipe.as_ref().map(|recipe| recipe.base.clone());
             let path = Receipt::path(&class.name);
             files::write(

@@ -24,6 +24,7 @@ use crate::{json, units};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast fit workstation toolchain browser --write")]
 pub struct Fit {
+    /// The class to build
     class: String,
     /// A group's path, or its name in manifests/groups; the most wanted first
     #[arg(value_name = "CANDIDATE", required = true)]
@@ -59,7 +60,11 @@ impl Fit {
         let project = context.project()?;
         let mut source = project.root.read(project.manifest_path(&self.class)?)?;
         if project.settings.budget(&self.class) == Budget::default() {
-            let hint = format!("give it one under `[classes.{}]` in {}", self.class, ProjectFile::PATH);
+            let hint = format!(
+                "give it one in {}:\n{}",
+                ProjectFile::PATH,
+                ProjectFile::budget_example(&self.class)
+            );
             return Err(Diagnostic::new(Code::Usage, format!("`{}` has no budget to fit", self.class))
                 .hint(hint)
                 .invalid());

@@ -13,8 +13,9 @@ use crate::workflow::{Context, Outcome, measuring};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast report workstation --out workstation.html")]
 pub struct Report {
-    /// An image, or a class for its last build
+    /// An image, a class for its last build, or run:ID for what a run started from
     image: String,
+    /// The page to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Also show the changes since this image or saved report

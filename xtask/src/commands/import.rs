@@ -20,6 +20,7 @@ use crate::workflow::{Context, Outcome, checking, editing};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast import .devcontainer/Dockerfile --class dev --resolve")]
 pub struct Import {
+    /// The Dockerfile; it is left as it is
     file: PathBuf,
     /// The name of the new class
     #[arg(long)]
@@ -52,7 +53,7 @@ impl Import {
         let build_context = OnDisk::new(fs_err::canonicalize(folder)?, &dockerfile)?;
         let imported = import(&source, &build_context)?;
         let copies = self.files_to_copy(&project, &build_context, &imported)?;
-        let Imported { manifest, fates, mut verdict, .. } = imported;
+        let Imported { manifest, fates, mut verdict, files: sources } = imported;
 
         let source = Source::new(format!("manifests/{}.json", self.class), &json::pretty(&manifest));
         let mut file = Editable::of_class(source, project.clone(), &self.class);
@@ -76,6 +77,10 @@ impl Import {
             .iter()
             .map(|fate| [fate.line.to_string(), fate.instruction.clone(), fate.became.join(", ")]);
         let mut text = format!("{}\n", Table::new(&[">line", "instruction", "became"], rows));
+        for (source, original) in &sources {
+            text +=
+                &format!("copied {original} to deploy/{}/{source}; from now on, edit it there\n", self.class);
+        }
         text.extend(written.iter().map(|path| format!("wrote {path}\n")));
         text += &match generated.is_empty() {
             true => format!("not rendered: fill the gaps, then run `sandcast render {}`\n", self.class),

@@ -7,7 +7,7 @@ use crate::workflow::{Context, Outcome};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast inspect docker://ghcr.io/acme/acme-sandbox:1.13.0")]
 pub struct Inspect {
-    /// An image, or a class for its last build
+    /// An image, a class for its last build, or run:ID for what a run started from
     image: String,
     #[command(flatten)]
     options: ImageOptions,

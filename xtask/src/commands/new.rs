@@ -9,10 +9,12 @@ use crate::workflow::{Context, Outcome, checking};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast new sandbox --from ubuntu:24.04 --tail sandbox")]
 pub struct New {
+    /// Its name, which becomes part of the image's
     class: String,
     /// The base image
     #[arg(long, value_name = "IMAGE", default_value = "debian:12-slim")]
     from: String,
+    /// Set it up for one run in each container, or for many threads in one
     #[arg(long, value_parser = ["sandbox", "resident"])]
     tail: Option<String>,
     /// Write the manifest as TOML instead of JSON

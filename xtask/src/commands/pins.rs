@@ -58,9 +58,13 @@ impl Pins {
         let unread = diagnostic::all(failures).err();
         verdict.findings.extend(unread.iter().flat_map(|failure| failure.findings.clone()));
         let outcome = match self.format {
-            Format::Text => {
-                Outcome::judged(verdict, format!("nothing floats in {}", count(files.len(), "file")))
-            }
+            Format::Text => Outcome::judged(
+                verdict,
+                format!(
+                    "nothing floats in {}, apart from base tags and apt versions, which `sandcast lock` pins",
+                    count(files.len(), "file")
+                ),
+            ),
             Format::Sarif => {
                 Outcome::document(json::pretty(&report::diagnostics::sarif(&verdict))).with(verdict)
             }

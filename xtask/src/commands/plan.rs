@@ -2,13 +2,15 @@ use serde_json::json;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::report::Table;
+use crate::settings::profile::EXAMPLE;
 use crate::settings::profile::Mode;
+use crate::workflow::configs;
 use crate::workflow::site::{Site, SiteOptions};
 use crate::workflow::{Context, Outcome, checking};
 
-/// Say whether a deploy may go ahead: is every image that the configs name there?
+/// Say whether a deploy may go ahead: does the registry have every image of the profile?
 #[derive(clap::Args)]
-#[command(after_help = "Example: sandcast plan --profile acme.toml && wrangler deploy")]
+#[command(after_help = format!("Example: sandcast plan --profile acme.toml && wrangler deploy\n\n{EXAMPLE}"))]
 pub struct Plan {
     #[command(flatten)]
     site: SiteOptions,
@@ -28,15 +30,30 @@ impl Plan {
                 Diagnostic::new(Code::MissingImage, format!("the registry does not have {}", step.target));
             problem.hint(format!("run `sandcast images{}`", self.site.flags()))
         }));
+        // Notes and no findings: the configs may be written on another machine, or after this.
+        let init = format!("run `sandcast init{}` before you deploy", self.site.flags());
+        let drift = configs::generated(&site).and_then(|wanted| site.root.drift(&wanted)).unwrap_or_default();
+        let is_stale =
+            |drift: &Diagnostic| drift.location.as_ref().is_some_and(|at| site.root.join(&at.file).exists());
+        let stale: Vec<Diagnostic> = drift
+            .into_iter()
+            .filter(is_stale)
+            .map(|drift| Diagnostic { diff: None, ..drift.hint(&init) })
+            .collect();
+        let all_clear = match (&verdict.findings[..], &stale[..]) {
+            ([], []) => "the deploy may go ahead\n",
+            ([], _) => "the registry has every image, but the configs here are not this profile's\n",
+            _ => "",
+        };
         let rows = steps.iter().map(|step| {
             [
                 step.class.clone(),
                 step.target.to_string(),
-                if step.present { "present" } else { "missing" }.into(),
+                if step.present { "present" } else { "absent" }.into(),
             ]
         });
-        let all_clear = if verdict.findings.is_empty() { "the deploy may go ahead\n" } else { "" };
-        let text = format!("{}{all_clear}", Table::new(&["class", "image", "state"], rows));
-        Ok(Outcome::new(&json!({ "images": steps }), text).with(verdict))
+
+        let text = format!("{}{all_clear}", Table::new(&["class", "target", "state"], rows));
+        Ok(Outcome::new(&json!({ "images": steps }), text).with(verdict).with_notes(stale))
     }
 }

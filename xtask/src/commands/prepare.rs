@@ -37,6 +37,7 @@ const LOCKFILES: [&str; 12] = [
 pub struct Prepare {
     #[command(flatten)]
     subject: Subject,
+    /// The command, after `--`
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<String>,
     /// Copy this folder to /workspace, and start there

@@ -1,3 +1,4 @@
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -8,8 +9,9 @@ use crate::json;
 use crate::oci::{Digest, Reference};
 use crate::record::Record;
 use crate::registry::Repository;
-use crate::report::Table;
+use crate::report;
 use crate::store::{Filter, Store, decode};
+use crate::units::count;
 use crate::workflow::running::kept::list_packages;
 use crate::workflow::{Context, Outcome};
 
@@ -29,12 +31,14 @@ enum Action {
     List {
         #[command(flatten)]
         filter: Filter,
+        /// The most to list
         #[arg(long, default_value_t = 100)]
         limit: u32,
     },
     /// One record, whole
     Show { id: String },
     /// Take runs from elsewhere: an export, the Worker's answers, or pods as JSON
+    #[command(alias = "import")]
     Add {
         /// By default, standard input
         file: Option<PathBuf>,
@@ -42,7 +46,8 @@ enum Action {
         #[arg(long, value_parser = |text: &str| Digest::try_from(text.to_owned()))]
         digest: Option<Digest>,
     },
-    /// Every matching record, as JSON Lines
+    /// Every matching record, always as JSON Lines; snapshots stay behind
+    #[command(after_help = "Example: sandcast records export --since 90d > runs.jsonl")]
     Export {
         #[command(flatten)]
         filter: Filter,
@@ -69,31 +74,15 @@ impl Records {
                 let (verdict, mut records) = (prepare(filter)?, Vec::<Record>::new());
                 store
                     .each(filter, Some(*limit), |record| decode(record).map(|record| records.push(record)))?;
-                let rows = records.iter().map(|record| {
-                    let outcome = record.exit_code.map_or_else(
-                        || json::value(&record.outcome).as_str().unwrap_or_default().to_owned(),
-                        |code| format!("exit {code}"),
-                    );
-                    let digest =
-                        record.digest.as_ref().map(|digest| digest.short().to_owned()).unwrap_or_default();
-                    [
-                        record.id.clone(),
-                        format!("{:.19}", record.started_at),
-                        record.image.clone(),
-                        digest,
-                        outcome,
-                        format!("{:.50}", record.command.join(" ")),
-                    ]
-                });
+                if records.is_empty() {
+                    terminal::progress("Found", report::printable(&store.explain_nothing(filter)?));
+                }
                 let more = if records.len() == *limit as usize {
                     "there may be more: raise `--limit`, or use `records export`\n"
                 } else {
                     ""
                 };
-                let text = format!(
-                    "{}{more}",
-                    Table::new(&["id", "started", "image", "digest", "outcome", "command"], rows)
-                );
+                let text = format!("{}{more}", report::records::table(&records));
                 Ok(Outcome::new(&json!({ "records": records }), text).with(verdict))
             }
         }
@@ -104,6 +93,11 @@ fn add(context: &Context, store: &Store, file: Option<&PathBuf>, digest: Option<
     let bytes = match file {
         Some(file) => {
             files::read_bytes(&context.folder.join(file), &file.to_string_lossy(), MAX_INPUT_BYTES)?
+        }
+        None if std::io::stdin().is_terminal() => {
+            return Err(Diagnostic::new(Code::Usage, "there is nothing to add")
+                .hint("name a file, or pipe one in")
+                .invalid());
         }
         None => files::read_all(std::io::stdin(), "standard input", MAX_INPUT_BYTES)?,
     };
@@ -118,7 +112,9 @@ fn add(context: &Context, store: &Store, file: Option<&PathBuf>, digest: Option<
                 .invalid()
         };
         let document = document.map_err(|error| unreadable(error.to_string()))?;
-        for one in document["items"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice) {
+        let list =
+            [&document, &document["items"], &document["records"]].into_iter().find_map(Value::as_array);
+        for one in list.map_or(std::slice::from_ref(&document), Vec::as_slice) {
             let mut record = Record::from_elsewhere(one).map_err(unreadable)?;
             record.digest =
                 record.digest.or(digest.cloned()).or_else(|| digest_now(&record.image, &mut verdict));
@@ -130,7 +126,8 @@ fn add(context: &Context, store: &Store, file: Option<&PathBuf>, digest: Option<
             records.push(record);
         }
     }
-    store.add(&records)?;
+    let added = store.add(&records)?;
+    terminal::progress("Added", format!("{}; {} known already", count(added, "run"), records.len() - added));
     let ids: Vec<&String> = records.iter().map(|record| &record.id).collect();
     Ok(Outcome::new(&json!({ "ids": ids }), ids.iter().map(|id| format!("{id}\n")).collect()).with(verdict))
 }

@@ -7,7 +7,7 @@ use crate::workflow::{Context, Outcome};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast remove sandbox apt ripgrep")]
 pub struct Remove {
-    /// A class, or the path of an overlay or a group
+    /// A class, or an overlay or a group by its path, which ends in .json or .toml
     #[arg(value_name = "CLASS|FILE")]
     target: String,
     #[arg(value_enum)]

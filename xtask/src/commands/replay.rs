@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
+use crate::diagnostic::Verdict;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::record::Record;
+use crate::report;
 use crate::store::Store;
 use crate::workflow::running::{self, Launch};
 use crate::workflow::{Context, Outcome};
@@ -12,6 +14,7 @@ use crate::workflow::{Context, Outcome};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast replay 3f9c2a61d0be --shell")]
 pub struct Replay {
+    /// The run's id, as `sandcast records list` shows it
     id: String,
     /// Instead of the recorded command
     #[arg(last = true, value_name = "CMD")]
@@ -34,8 +37,10 @@ impl Replay {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let mut lost = Vec::new();
         let outcome = running::outcome(self.attempt(context, &mut lost));
-        let note = |what: &String| Diagnostic::new(Code::NotRestored, format!("not restored: {what}"));
-        Ok(outcome.with_notes(lost.iter().map(note).collect()))
+
+        // A person has read them before the command ran.
+        Ok(outcome
+            .with_notes(lost.iter().filter(|_| context.is_json).map(|what| not_restored(what)).collect()))
     }
 
     /// `lost` gets each condition that cannot be restored.
@@ -67,7 +72,18 @@ impl Replay {
             lost.push("its network and limits, which were not recorded; it gets no network".into());
         }
         let workspace = self.workspace_of(context, &past, lost)?;
-        terminal::progress("Booting", past.digest.as_ref().unwrap_or(&image.id));
+        if !context.is_json {
+            let notes = lost.iter().map(|what| not_restored(what)).collect();
+            report::diagnostics::human(&Verdict { findings: Vec::new(), notes })
+                .iter()
+                .for_each(|text| terminal::diagnostic(text));
+        }
+        let snapshot = record
+            .snapshot
+            .as_ref()
+            .map(|id| format!(", from the snapshot {}", id.short()))
+            .unwrap_or_default();
+        terminal::progress("Booting", format!("{}{snapshot}", past.digest.as_ref().unwrap_or(&image.id)));
         Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: !context.is_json }
             .run(&store)
     }
@@ -122,4 +138,8 @@ fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>)
     places
         .find_map(|reference| engine.obtain(&reference, record.platform.as_deref()).ok())
         .ok_or_else(|| gone(format!("neither the engine nor a registry has {digest}")))
+}
+
+fn not_restored(what: &str) -> Diagnostic {
+    Diagnostic::new(Code::NotRestored, format!("not restored: {what}"))
 }

@@ -13,6 +13,7 @@ const SHOWN_DIFFERENCES: usize = 40;
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast reproduce sandbox --against ghcr.io/acme/acme-sandbox:1.13.0")]
 pub struct Reproduce {
+    /// The class to build
     class: String,
     /// Build once, and compare with this published image
     #[arg(long, value_name = "IMAGE")]

@@ -17,6 +17,7 @@ use crate::workflow::{Context, Outcome};
 pub struct Run {
     #[command(flatten)]
     subject: Subject,
+    /// The command, after `--`
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<String>,
     /// The record's id; by default, a random one
@@ -25,6 +26,7 @@ pub struct Run {
     /// Resume this task's snapshot, if it has one
     #[arg(long)]
     task: Option<String>,
+    /// Whose run, and whose snapshot, it is
     #[arg(long, env = "USER", hide_env_values = true)]
     owner: Option<String>,
     /// Keep the file system afterwards, as the task's snapshot
@@ -119,9 +121,11 @@ impl Run {
         if let Some(snapshot) = &snapshot {
             terminal::progress(
                 "Resuming",
-                format!("{} as it was at {}, workspace included", snapshot.name, snapshot.created_at),
+                format!("{} with its files as they were at {:.19}Z", snapshot.name, snapshot.created_at),
             );
             Hook::Resume.run(snapshot)?;
+        } else if let Some(task) = &self.task {
+            terminal::progress("Starting", format!("{task} afresh: it has no snapshot"));
         }
         let workspace = workspace.filter(|_| snapshot.is_none() || self.mount);
         let launch = Launch {
@@ -131,18 +135,14 @@ impl Run {
             is_mounted: self.mount,
             owns_stdout: !context.is_json,
         };
-        let record = match self.task.as_ref().filter(|_| self.save) {
-            Some(task) => {
-                launch
-                    .run_then(&store, |container, _| {
-                        self.save(task, container, &image, &store, snapshot.is_none())
-                    })?
-                    .0
-            }
-            None => launch.run(&store)?,
-        };
-        terminal::progress("Recorded", &record.id);
-        Ok(record)
+        match self.task.as_ref().filter(|_| self.save) {
+            Some(task) => Ok(launch
+                .run_then(&store, |container, _| {
+                    self.save(task, container, &image, &store, snapshot.is_none())
+                })?
+                .0),
+            None => launch.run(&store),
+        }
     }
 
     fn save(
@@ -153,6 +153,7 @@ impl Run {
         store: &Store,
         is_first: bool,
     ) -> Result<()> {
+        terminal::progress("Saving", task);
         let saved = Frozen {
             name: task.to_owned(),
             owner: self.owner.clone(),

@@ -2,7 +2,8 @@ use serde_json::json;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
-use crate::report::Table;
+use crate::host::terminal;
+use crate::report;
 use crate::store::{Shelf, Store};
 use crate::workflow::running::frozen::{discard, owned};
 use crate::workflow::running::kept::kept_tag;
@@ -18,10 +19,12 @@ pub struct Snapshots {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// Each with its owner, and when it expires
     List,
     /// Delete a task's snapshot, so that its next run starts afresh
     Drop {
         task: String,
+        /// Whose it is
         #[arg(long, env = "USER", hide_env_values = true)]
         owner: Option<String>,
     },
@@ -32,16 +35,10 @@ impl Snapshots {
         let store = Store::open()?;
         let Action::Drop { task, owner } = &self.action else {
             let snapshots = store.all_frozen(Shelf::Snapshots)?;
-            let rows = snapshots.iter().map(|one| {
-                [
-                    one.name.clone(),
-                    one.owner.clone().unwrap_or_default(),
-                    one.id.short().into(),
-                    one.created_at.clone(),
-                    one.expires_at.clone().unwrap_or_default(),
-                ]
-            });
-            let text = Table::new(&["task", "owner", "id", "saved", "expires"], rows).to_string();
+            if snapshots.is_empty() {
+                terminal::progress("Found", "no snapshot; `sandcast run --task T --save` makes one");
+            }
+            let text = report::records::snapshots(&snapshots).to_string();
             let listed = snapshots.iter().map(|one| json!({ "task": one.name, "owner": one.owner, "id": one.id, "imageId": one.image_id, "createdAt": one.created_at, "expiresAt": one.expires_at }));
             return Ok(Outcome::new(&json!({ "snapshots": listed.collect::<Vec<_>>() }), text));
         };

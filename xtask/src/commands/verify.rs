@@ -16,6 +16,7 @@ use crate::workflow::{Context, Outcome};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast verify ./app --image workstation")]
 pub struct Verify {
+    /// The project to test
     #[arg(value_name = "DIR")]
     project: PathBuf,
     /// The image to test in. By default, the project's only class

@@ -13,8 +13,9 @@ use crate::workflow::{Context, Outcome};
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast why workstation libperl5.36")]
 pub struct Why {
-    /// An image, or a class for its last build
+    /// An image, a class for its last build, or run:ID for what a run started from
     image: String,
+    /// An apt, pip or npm package, or a binary
     package: String,
     #[command(flatten)]
     options: ImageOptions,

@@ -104,6 +104,15 @@ impl Exit {
 }
 
 impl Failure {
+    /// With a better hint for findings of this code, from a caller that knows more.
+    pub fn advising(mut self, code: Code, hint: &str) -> Self {
+        self.findings
+            .iter_mut()
+            .filter(|finding| finding.code == code)
+            .for_each(|finding| finding.hint = Some(hint.to_owned()));
+        self
+    }
+
     pub fn is(&self, code: Code) -> bool {
         self.findings.iter().any(|finding| finding.code == code)
     }

@@ -48,11 +48,18 @@ fn keep(node: &mut Node, name: &str, schema: &Value, problems: &mut Vec<Diagnost
         let mut wanted: Vec<&str> =
             forms.iter().flat_map(|form| types_of(form)).filter_map(type_in_words).collect();
         wanted.dedup();
-        return refuse(
-            Code::InvalidValue,
-            format!("{name} must be {}", wanted.join(" or ")),
-            description(schema),
-        );
+        let is_quoted_number = node.as_str().is_some_and(|text| text.parse::<f64>().is_ok());
+        let hint = match node.data {
+            Data::Scalar(Value::Number(_) | Value::Bool(_)) if wanted.contains(&"a string") => {
+                "put it in quotes".into()
+            }
+            _ if is_quoted_number && wanted.iter().any(|kind| kind.ends_with("number")) => {
+                "write it without quotes".into()
+            }
+            Data::Scalar(Value::String(_)) if wanted == ["a list"] => "put it in `[` and `]`".into(),
+            _ => description(schema),
+        };
+        return refuse(Code::InvalidValue, format!("{name} must be {}", wanted.join(" or ")), hint);
     };
     match &mut node.data {
         Data::Scalar(Value::String(text)) => {

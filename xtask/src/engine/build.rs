@@ -118,6 +118,9 @@ fn explain(build: &Build, output: &Output) -> Failure {
         () if cause.contains("127.0.0.1") || cause.contains("localhost") => {
             "a server on this machine needs `--network host`"
         }
+        () if cause.contains("Unable to locate package") => {
+            "check the name in the base's release; `sandcast remove` takes an entry out"
+        }
         () => "the whole output is above",
     };
     Diagnostic::new(Code::BuildFailed, format!("building `{}` failed: {cause}", class.name))

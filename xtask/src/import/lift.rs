@@ -247,7 +247,7 @@ impl Lift {
     pub fn apply(self, draft: &mut Draft) -> bool {
         let kind = match self {
             Self::Implied => {
-                draft.record("implied");
+                draft.record("sandcast's own housekeeping");
                 return true;
             }
             Self::Apt { packages, recommends } if draft.admits(Kind::Apt, &APT_WORDS) => {

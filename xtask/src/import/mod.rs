@@ -101,7 +101,7 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
         importer.scope.apply(instruction);
         importer.scope.within_limit(source, instruction)?;
         let words = format!("{} {}", instruction.keyword, instruction.arguments);
-        let words = format!("{:.60}", words.split_whitespace().collect::<Vec<_>>().join(" "));
+        let words = crate::units::shortened(&words.split_whitespace().collect::<Vec<_>>().join(" "), 60);
         fates.push(Fate {
             line: source.line_of(instruction.span.start),
             instruction: words,

@@ -19,6 +19,7 @@ fn check_runs(commands: &[&str], expected: &str) {
 
 #[test]
 fn dockerfile_syntax() {
+    check("FROM node:22\rRUN npm i -g demo\r", "2:floating-npm");
     check("\u{feff}FROM debian AS one\nFROM one\n", "1:floating-base");
     check("FROM node:22\r\nRUN npm i -g \\ \r\n demo@1.2.3 other\r\n", "3:floating-npm");
     check("FROM node:22\nRUN npm i -g \\\n # it's optional\n\n demo\n", "5:floating-npm");

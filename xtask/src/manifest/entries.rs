@@ -43,7 +43,7 @@ pub struct AptSource {
 pub struct User {
     /// The login name, which is also the name of the user's own group.
     pub name: String,
-    /// By default, the next free one.
+    /// The user's id, as a number. By default, the next free one.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub uid: Option<u32>,

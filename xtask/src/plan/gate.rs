@@ -51,7 +51,10 @@ impl<'a> Gate<'a> {
                 dearest(inventory, Some(ms_per_byte))
             });
         let broken = self.limits(baseline).into_iter().filter(|(_, limit, _)| result.p95_ms as f64 > *limit);
-        let finding = |(key, _, words): (&str, f64, String)| {
+        let finding = |(key, limit, words): (&str, f64, String)| {
+            let too_slow = baseline.filter(|baseline| baseline.p95_ms as f64 > limit).map(|baseline| {
+                format!("; but the baseline alone takes {} ms, so no set of entries fits", baseline.p95_ms)
+            });
             self.over(
                 key,
                 format!(
@@ -59,7 +62,7 @@ impl<'a> Gate<'a> {
                     self.class.name, result.p95_ms
                 ),
             )
-            .hint(&hint)
+            .hint(format!("{hint}{}", too_slow.unwrap_or_default()))
         };
         broken.map(finding).collect()
     }

@@ -6,7 +6,7 @@ use super::overlay::Overlay;
 use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
 use crate::document::did_you_mean;
 use crate::oci::Reference;
-use crate::settings::profile::{Mode, Origin, Overlays, Profile, Target};
+use crate::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Profile, Target};
 use crate::settings::{ProjectFile, is_namespace};
 
 pub const CLOUDFLARE: &str = "cloudflare";
@@ -53,7 +53,7 @@ impl Installation {
                 problems.push(
                     Diagnostic::new(Code::MissingKey, format!("{whose} has no `{key}`"))
                         .at(at)
-                        .hint(format!("add it{flag}")),
+                        .hint(format!("add it, as `{key} = {}`{flag}", example_of(key))),
                 );
             }
             value.unwrap_or_default().trim_end_matches('/').to_owned()
@@ -135,6 +135,11 @@ impl Installation {
         let name = format!("{namespace}/{}-{class}", self.name).trim_start_matches('/').to_owned();
         Reference { name, tag: Some(self.version.clone()), digest: None }
     }
+}
+
+fn example_of(key: &str) -> &'static str {
+    let line = EXAMPLE.lines().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix(" = "));
+    line.and_then(|line| line.split("  ").next()).unwrap_or_default()
 }
 
 /// The highest of `tags` that is a release, and below `version` if one is given.

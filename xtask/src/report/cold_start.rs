@@ -47,11 +47,12 @@ pub fn terminal(results: &[Series]) -> String {
         )
     });
     let axis = format!(
-        "  {:>10} └{}\n  {:>12}{:>width$}   samples ·•●  budget ┃\n",
+        "  {:>10} └{}\n  {:>12}{:>width$}   samples: · one  • a few  ● many{}\n",
         "",
         "─".repeat(PLOT_COLUMNS),
         0,
-        format!("{:.1} s", longest / 1e3),
+        format!("{longest:.0} ms"),
+        if results.iter().any(|series| series.budget_ms.is_some()) { "   budget: ┃" } else { "" },
         width = PLOT_COLUMNS
     );
     format!("{table}\n{}{axis}", super::printable(&strips.collect::<String>()))

@@ -4,6 +4,7 @@ pub mod cold_start;
 pub mod diagnostics;
 pub mod html;
 pub mod image;
+pub mod records;
 mod table;
 
 pub use table::Table;

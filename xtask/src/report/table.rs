@@ -36,7 +36,7 @@ pub fn markdown_text(text: &str) -> String {
     text.chars().flat_map(|c| "\\`*_[]<>|~&!#".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
-/// Prints nothing for a table with no rows.
+/// Prints nothing for a table with no rows, and leaves out a column with nothing in it.
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.rows.is_empty() {
@@ -44,16 +44,23 @@ impl fmt::Display for Table {
         }
         let titles = self.titles();
         let lines = || std::iter::once(&titles).chain(&self.rows);
-        let widest =
-            |column: usize| lines().map(|row| row[column].chars().count()).max().unwrap_or(0).min(100);
+        let is_used = |column: usize| self.rows.iter().any(|row| !row[column].is_empty());
+        let widest = |column: usize| {
+            lines()
+                .filter(|_| is_used(column))
+                .map(|row| row[column].chars().count())
+                .max()
+                .unwrap_or(0)
+                .min(100)
+        };
         let widths: Vec<usize> = (0..titles.len()).map(widest).collect();
         for (index, row) in lines().enumerate() {
-            let cells = row.iter().zip(&widths).zip(self.headings).map(|((cell, width), heading)| {
-                match heading.starts_with('>') {
+            let cells = row.iter().zip(&widths).zip(self.headings).filter(|((_, width), _)| **width > 0).map(
+                |((cell, width), heading)| match heading.starts_with('>') {
                     true => format!("{cell:>width$}"),
                     false => format!("{cell:<width$}"),
-                }
-            });
+                },
+            );
             let style = if index == 0 { anstyle::Style::new().dimmed() } else { anstyle::Style::new() };
             writeln!(f, "  {style}{}{style:#}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }

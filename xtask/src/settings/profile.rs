@@ -10,6 +10,16 @@ use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
 use crate::document::{self, Node};
 use crate::source::Source;
 
+/// For help texts and hints.
+pub const EXAMPLE: &str = r#"A profile is a TOML or JSON file that you write:
+  name = "acme"                            # the project's, as in <published>/<name>-<class>:<version>
+  version = "1.13.0"
+  published = "ghcr.io/acme"               # where the project publishes
+  classes = ["sandbox"]
+  registry = "registry.example.com/team"   # your own, or "cloudflare"
+  targets = ["kubernetes"]                 # optional: wrangler, kubernetes, devcontainer
+  images = { overlay = "overlay.json" }    # optional: `sandcast add overlay.json apt jq` writes one"#;
+
 /// One installation. In a checkout, the project file fills in what is left out.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -90,6 +100,11 @@ impl Profile {
     pub fn parse(source: &Arc<Source>) -> Result<Self> {
         let mut problems = Vec::new();
         let (profile, tree): (Self, _) = document::decode(source, &mut problems)?;
+        for misplaced in problems.iter_mut().filter(|problem| {
+            ["mode", "base", "overlay"].iter().any(|key| problem.message == format!("unknown key `{key}`"))
+        }) {
+            misplaced.hint = Some("it goes in the table `images`".into());
+        }
         super::check_release(&tree, &mut problems);
         for (index, class) in
             profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))

@@ -77,6 +77,14 @@ impl ProjectFile {
         Exit::Invalid.unless_empty(problems).map(|()| Self { tree: Some(tree), ..file })
     }
 
+    /// How a class is given a budget.
+    pub fn budget_example(class: &str) -> String {
+        format!(
+            "[classes.{}]\nbudget = {{ sizeMb = 1000, coldStartP95Ms = 15000, coldStartRatio = 3.0 }}",
+            if class.contains('.') { format!("{class:?}") } else { class.into() }
+        )
+    }
+
     pub fn pair(&self, class: &str) -> Option<&Pair> {
         self.classes.get(class)?.pair.as_ref()
     }

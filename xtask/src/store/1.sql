@@ -5,6 +5,8 @@ CREATE TABLE runs (
   image TEXT NOT NULL,
   class TEXT,
   digest TEXT,
+  -- The files that it started from: its snapshot if it had one, and otherwise its digest.
+  start TEXT,
   owner TEXT,
   task TEXT,
   record TEXT NOT NULL
@@ -13,10 +15,11 @@ CREATE INDEX runs_by_time ON runs (started_at);
 CREATE INDEX runs_by_image ON runs (image, started_at);
 CREATE INDEX runs_by_class ON runs (class, started_at);
 CREATE INDEX runs_by_digest ON runs (digest, started_at);
+CREATE INDEX runs_by_start ON runs (start, started_at);
 CREATE INDEX runs_by_owner ON runs (owner, started_at);
 CREATE INDEX runs_by_task ON runs (task, started_at);
 
--- Each image that a run used, with the first such run.
+-- Each image or snapshot that a run started from, with the first such run.
 CREATE TABLE images (digest TEXT PRIMARY KEY, run TEXT NOT NULL, is_listed INTEGER NOT NULL);
 CREATE TABLE packages (name TEXT, version TEXT, digest TEXT, PRIMARY KEY (name, version, digest)) WITHOUT ROWID;
 

@@ -2,11 +2,12 @@
 
 mod frozen;
 mod live;
+mod search;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
@@ -19,6 +20,7 @@ use crate::requirement::normalize_pip_name;
 
 pub use frozen::Shelf;
 pub use live::Live;
+pub use search::Filter;
 
 /// Only ever appended to. The store's version is how many of them it has had.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
@@ -26,23 +28,6 @@ const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 pub struct Store {
     connection: Connection,
     folder: PathBuf,
-}
-
-#[derive(Default, clap::Args)]
-pub struct Filter {
-    #[arg(long)]
-    owner: Option<String>,
-    #[arg(long)]
-    task: Option<String>,
-    /// A reference as it was given, a class, or a digest
-    #[arg(long)]
-    image: Option<String>,
-    /// Runs whose image had this package: NAME, NAME=VERSION or NAME@VERSION
-    #[arg(long)]
-    pub package: Option<String>,
-    /// Runs that started no longer ago than this, such as 30d
-    #[arg(long, value_parser = humantime::parse_duration)]
-    since: Option<Duration>,
 }
 
 impl Store {
@@ -87,38 +72,32 @@ impl Store {
     }
 
     /// All or none. A record is never replaced; one that is there already in the same form is passed over.
-    pub fn add(&self, records: &[Record]) -> Result<()> {
-        self.connection.execute_batch("BEGIN IMMEDIATE")?;
-        let added = records.iter().try_for_each(|record| {
-            let (id, text) = (&record.id, json::compact(record));
-            let mut insert = self
-                .connection
-                .prepare_cached("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
-            let digest = record.digest.as_ref().map(Digest::as_str);
-            match insert.execute(params![
-                id,
-                record.started_at,
-                record.image,
-                record.class,
-                digest,
-                record.owner,
-                record.task,
-                text
-            ])? {
-                0 if self.get(id)? != *record => {
-                    Err(Diagnostic::new(Code::Conflict, format!("there is a run `{id}` already"))
-                        .hint("choose another id")
-                        .invalid())
-                }
-                _ => Ok(self
-                    .connection
-                    .prepare_cached("INSERT OR IGNORE INTO images SELECT ?1, ?2, 0 WHERE ?1 NOT NULL")?
-                    .execute(params![digest, id])
-                    .map(drop)?),
+    /// Gives how many were new.
+    pub fn add(&self, records: &[Record]) -> Result<usize> {
+        let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+        let mut added = 0;
+        for record in records {
+            let Record { id, started_at, image, class, owner, task, .. } = record;
+            let [digest, start] =
+                [record.digest.as_ref(), record.start()].map(|digest| digest.map(Digest::as_str));
+            let row =
+                params![id, started_at, image, class, digest, start, owner, task, json::compact(record)];
+            let is_new = transaction
+                .prepare_cached("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                .execute(row)?
+                > 0;
+            if !is_new && self.get(id)? != *record {
+                return Err(Diagnostic::new(Code::Conflict, format!("there is a run `{id}` already"))
+                    .hint("choose another id")
+                    .invalid());
             }
-        });
-        self.connection.execute_batch(if added.is_ok() { "COMMIT" } else { "ROLLBACK" })?;
-        added
+            transaction
+                .prepare_cached("INSERT OR IGNORE INTO images SELECT ?1, ?2, 0 WHERE ?1 NOT NULL")?
+                .execute(params![start, id])?;
+            added += usize::from(is_new);
+        }
+        transaction.commit()?;
+        Ok(added)
     }
 
     pub fn complete(&self, record: &Record) -> Result<()> {
@@ -129,6 +108,7 @@ impl Store {
     }
 
     pub fn get(&self, id: &str) -> Result<Record> {
+        let id = id.strip_prefix("run:").unwrap_or(id);
         self.find("SELECT record FROM runs WHERE id = ?", [id])?.ok_or_else(|| {
             Diagnostic::new(Code::NoSuchRun, format!("there is no run `{id}`"))
                 .hint("`sandcast records list` shows them")
@@ -136,58 +116,20 @@ impl Store {
         })
     }
 
-    /// Newest first, one at a time, since there may be millions.
-    pub fn each(
-        &self,
-        filter: &Filter,
-        limit: Option<u32>,
-        mut visit: impl FnMut(&str) -> Result<()>,
-    ) -> Result<()> {
-        let (name, version) = filter.package.as_deref().map(split_package).unzip();
-        let since = filter.since.map(|age| crate::host::time_from_now(age, false));
-        let tests = [
-            ("owner = ?1", filter.owner.is_some()),
-            ("task = ?2", filter.task.is_some()),
-            ("(image = ?3 OR class = ?3 OR digest = ?3)", filter.image.is_some()),
-            (
-                "digest IN (SELECT digest FROM packages WHERE name = ?4 AND (?5 IS NULL OR version = ?5))",
-                name.is_some(),
-            ),
-            ("started_at >= ?6", since.is_some()),
-        ];
-        let tests: String =
-            tests.iter().filter(|(_, applies)| *applies).map(|(test, _)| format!(" AND {test}")).collect();
-        let mut query = self.connection.prepare(&format!(
-            "SELECT record FROM runs WHERE true{tests} ORDER BY started_at DESC LIMIT ?7"
-        ))?;
-        let mut rows = query.query(params![
-            filter.owner,
-            filter.task,
-            filter.image,
-            name,
-            version.flatten(),
-            since,
-            limit.map_or(-1, i64::from)
-        ])?;
-        while let Some(row) = rows.next()? {
-            visit(&row.get::<_, String>(0)?)?;
-        }
-        Ok(())
-    }
-
     /// A run of each image whose packages are not known yet. They are read on demand, to keep `run` quick.
     pub fn unlisted_images(&self) -> Result<Vec<Record>> {
         self.all("SELECT record FROM images JOIN runs ON runs.id = images.run WHERE NOT is_listed", [])
     }
 
-    pub fn list_packages(&self, digest: &Digest, packages: &[Package]) -> Result<()> {
+    /// A list that is not whole is looked for again at the next question.
+    pub fn list_packages(&self, digest: &Digest, packages: &[Package], is_whole: bool) -> Result<()> {
         let rows: Vec<_> =
             packages.iter().map(|package| (normalize_pip_name(&package.name), &package.version)).collect();
         let insert = "INSERT OR IGNORE INTO packages SELECT value ->> 0, value ->> 1, ? FROM json_each(?)";
         self.connection.execute(insert, params![digest.as_str(), json::compact(&rows)])?;
         Ok(self
             .connection
-            .execute("UPDATE images SET is_listed = 1 WHERE digest = ?", [digest.as_str()])
+            .execute("UPDATE images SET is_listed = ? WHERE digest = ?", params![is_whole, digest.as_str()])
             .map(drop)?)
     }
 
@@ -224,14 +166,6 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
         Diagnostic::new(Code::Store, format!("the store holds a damaged entry: {error}")).outside()
     })
-}
-
-fn split_package(text: &str) -> (String, Option<&str>) {
-    let (name, version) =
-        text.split_once('=').map_or(crate::requirement::split_npm(text), |(name, version)| {
-            (name, Some(version.trim_start_matches('=')))
-        });
-    (normalize_pip_name(name), version)
 }
 
 impl From<rusqlite::Error> for Failure {

@@ -1,5 +1,6 @@
 //! What every command starts from: a folder, and from it a project, a home and images.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 
 use super::running::kept;
@@ -20,6 +21,8 @@ pub struct Context {
     pub folder: Folder,
     /// Whether standard output is kept for one JSON document.
     pub is_json: bool,
+    /// About the images that were opened, for whichever command opened them.
+    pub notes: RefCell<Vec<Diagnostic>>,
 }
 
 #[derive(clap::Args, Default)]
@@ -31,7 +34,7 @@ pub struct ImageOptions {
 
 impl Context {
     pub fn new(folder: PathBuf, is_json: bool) -> Self {
-        Self { folder: Folder(folder), is_json }
+        Self { folder: Folder(folder), is_json, notes: RefCell::default() }
     }
 
     pub fn project(&self) -> Result<Project> {
@@ -40,8 +43,10 @@ impl Context {
 
     /// The name of one of the project's classes stands for its last build, and `run:ID` for the image of that run.
     pub fn image(&self, name: &str, options: &ImageOptions) -> Result<Image> {
-        if let Some(id) = name.strip_prefix("run:") {
-            return Ok(Image { name: name.to_owned(), ..kept::image_of(self, &Store::open()?.get(id)?)? });
+        if name.starts_with("run:") {
+            let (image, lost) = kept::image_of(self, &Store::open()?.get(name)?)?;
+            self.notes.borrow_mut().extend(lost);
+            return Ok(image);
         }
         let project =
             if names_class(name) { Project::find_optional(&self.folder.0).ok().flatten() } else { None };

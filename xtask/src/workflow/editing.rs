@@ -44,7 +44,14 @@ impl Editable {
         } else {
             Source::new(target, if document::is_toml(target) { "" } else { "{}\n" })
         };
-        Ok(Self { source, root, classes: None })
+        let file = Self { source, root, classes: None };
+        if file.tree().is_ok_and(|tree| ["registry", "published"].iter().any(|key| tree.get(key).is_some())) {
+            let problem = Diagnostic::new(Code::Usage, format!("{target} is a profile, and has no entries"));
+            return Err(problem
+                .hint("name an overlay, such as overlay.json, here and under the profile's `images`")
+                .invalid());
+        }
+        Ok(file)
     }
 
     pub fn of_class(source: Arc<Source>, project: Project, class: &str) -> Self {
@@ -90,12 +97,21 @@ impl Editable {
             Err(failure) if failure.findings.iter().all(is_gap) => (Vec::new(), failure.findings),
             Err(failure) => return Err(failure),
         };
-        let written =
-            self.root.write(&generated, &[(self.source.name.clone(), self.source.as_saved())], false)?;
+        let is_new_overlay = self.classes.is_none() && !self.root.join(&self.source.name).exists();
+        let is_changed =
+            self.root.read(&self.source.name).map_or(true, |saved| saved.text != self.source.text);
+        let own = Vec::from_iter(is_changed.then(|| (self.source.name.clone(), self.source.as_saved())));
+        let written = self.root.write(&generated, &own, false)?;
         let text: String = said
             .iter()
             .cloned()
             .chain(written.iter().map(|path| format!("wrote {path}")))
+            .chain(is_new_overlay.then(|| {
+                format!(
+                    "next: name it in your profile, with `images = {{ overlay = {:?} }}`",
+                    self.source.name
+                )
+            }))
             .map(|line| line + "\n")
             .collect();
         Ok(Outcome::new(&json!({ "changes": said, "written": written }), text).with_findings(findings))
@@ -145,6 +161,7 @@ pub fn project_for_new_class(context: &Context, class: &str) -> Result<(Project,
         let name = Some(words.join("-")).filter(|name| settings::is_name(name)).unwrap_or("images".into());
         let text =
             format!("name = \"{name}\"\nversion = \"0.1.0\"\n# published = \"registry.example.com/team\"\n");
+        let text = text + "\n# " + &ProjectFile::budget_example(class).replace('\n', "\n# ") + "\n";
         let project_file =
             (!context.folder.join(ProjectFile::PATH).exists()).then(|| (ProjectFile::PATH.to_owned(), text));
         return Ok((Project::empty(context.folder.clone()), Vec::from_iter(project_file)));

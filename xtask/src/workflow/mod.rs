@@ -2,6 +2,7 @@
 
 pub mod building;
 pub mod checking;
+pub mod configs;
 pub mod context;
 pub mod editing;
 pub mod locking;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Context;
+use crate::diagnostic::Failure;
 use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 use crate::folder::Folder;
 use crate::host::{git, parallel};
@@ -16,6 +17,7 @@ use crate::publish::{Destination, Parcel};
 use crate::registry::Repository;
 use crate::render::targets;
 use crate::settings::ProjectFile;
+use crate::settings::profile::EXAMPLE;
 use crate::settings::profile::{Origin, Overlays, Profile, Target};
 use crate::source::Source;
 use crate::{overlay_file, recipe};
@@ -45,8 +47,11 @@ impl Site {
     pub fn load(context: &Context, options: &SiteOptions) -> Result<Self> {
         let here = &context.folder;
         let path = options.profile.as_ref().map(|path| here.show(&here.join(path)));
-        let profile =
-            path.as_ref().map_or(Ok(Profile::release()), |path| Profile::parse(&here.read(path)?))?;
+        let profile = path.as_ref().map_or(Ok(Profile::release()), |path| {
+            Profile::parse(&here.read(path).map_err(|failure| {
+                if here.join(path).exists() { failure } else { failure.advising(Code::Unreadable, EXAMPLE) }
+            })?)
+        })?;
         let project =
             if path.is_none() { Some(context.project()?) } else { Project::find_optional(&here.0)? };
         let checkout = project
@@ -127,7 +132,7 @@ impl Site {
                 let published = Repository::new(&self.installation.published_image(class));
                 let manifest = published
                     .manifest(&self.installation.version)
-                    .map_err(|failure| held.err().unwrap_or(failure))?;
+                    .map_err(|failure| held.err().unwrap_or(unpublished(failure)))?;
                 Parcel::of(&published, manifest)
             }
         };
@@ -185,4 +190,9 @@ impl SiteOptions {
         let profile = self.profile.iter().map(|path| flag("profile", &path.to_string_lossy()));
         profile.chain(self.registry.iter().map(|registry| flag("registry", registry))).collect()
     }
+}
+
+/// For a release that is not where the profile says.
+pub fn unpublished(failure: Failure) -> Failure {
+    failure.advising(Code::NoSuchImage, "a release is at <published>/<name>-<class>:<version>, with the name of the project that publishes it")
 }

@@ -103,7 +103,11 @@ fn an_operator_adds_pdftotext() {
         text(&newer["target"]),
         text(&newer["digest"])
     ));
-    world.run(PLAN).exits(1).says(text(&newer["target"]));
+    world
+        .run(PLAN)
+        .exits(1)
+        .says(text(&newer["target"]))
+        .says("run `sandcast init --profile profile.toml` before you deploy");
     // Another overlay's image under this one's tag.
     world.sh(&format!("crane copy {tag} {}", text(&newer["target"])));
     world.run(IMAGES).exits(1).says("records the overlay hash");
@@ -116,6 +120,7 @@ fn a_release_is_built_only_from_its_commit() {
         &[("sandbox", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))],
     );
     world.write("stray", "");
+    world.run("images --dry-run").exits(0).says("not clean in 1 path, such as stray");
     world.run("images").exits(1).says("not clean");
     commit(&world, "1.1.0");
     world.sh("git tag -f v1.1.0 HEAD~");
@@ -155,6 +160,8 @@ fn a_release_is_built_only_from_its_commit() {
 
     commit(&world, "1.1.0");
     world.run("images").exits(1).says("records the commit");
+    world.sh("git tag -f v1.1.0 HEAD~");
+    world.run("images").exits(0).says("raise `version`");
 }
 
 fn an_overlay_cannot_undo_the_tail() {

@@ -158,6 +158,13 @@ fn a_task_resumes_without_its_secrets() {
         "first\nsecond\n"
     );
     run("--owner b", "true").exits(125).says("another owner");
+    let status =
+        "mkdir -p /var/lib/dpkg && printf \"Package: mine\\nVersion: 1-2\\n\" > /var/lib/dpkg/status";
+    run("--owner a --save", status).exits(0);
+    run("--owner a --id later", "true").exits(0);
+    assert_eq!(world.run("records export --package mine --since 2020-01-01").exits(0).json()["id"], "later");
+    world.run("records list --package mine=1").exits(0).says("runs had mine 1-2");
+    world.run("sbom run:later").exits(0).says("mine@1-2");
     let snapshot = world.run("snapshots list --json").exits(0).json()["snapshots"][0]["id"].take();
     assert_eq!(
         world.sh(&format!(
@@ -184,7 +191,7 @@ fn a_task_resumes_without_its_secrets() {
     run("--owner b", "test ! -e /workspace").exits(0);
     assert_eq!(
         world.read("events").replace(" t\n", " "),
-        "create pause resume pause resume resume pause delete "
+        "create pause resume pause resume pause resume resume resume pause delete "
     );
 }
 
@@ -273,13 +280,17 @@ fn many_writers_lose_nothing() {
     });
     let status = json!({ "name": "c", "imageID": format!("docker-pullable://registry.invalid/a@{digest}"), "state": { "terminated": { "exitCode": 3 } } });
     let pod = json!({ "kind": "Pod", "metadata": { "uid": "pod" }, "spec": { "containers": [{ "name": "c", "image": "registry.invalid/a:1" }] }, "status": { "containerStatuses": [status] } });
-    add(pod).exits(0);
+    add(json!([pod])).exits(0);
     add(json!({ "thread": "no image" })).exits(2);
     assert_eq!(
         (&record(&world, "pod")["digest"], &record(&world, "pod")["exitCode"]),
         (&json!(digest), &json!(3))
     );
 
+    assert_eq!(
+        items(&world.run(&format!("records list --json --image {}", &digest[7..19])).json()["records"]).len(),
+        33
+    );
     let export = world.run("records export").exits(0).stdout;
     assert_eq!(
         (export.lines().count(), world.run("records export --task t7").stdout.lines().count()),

@@ -16,22 +16,26 @@ use crate::publish::{Destination, Parcel};
 use crate::registry::Repository;
 use crate::render::targets;
 use crate::report::Table;
+use crate::settings::profile::EXAMPLE;
 use crate::settings::profile::Target;
 use crate::units::{count, size};
 use crate::workflow::building::BuildOptions;
-use crate::workflow::site::{Site, SiteOptions};
+use crate::workflow::site::{Site, SiteOptions, unpublished};
 use crate::workflow::{Context, Outcome};
 
-/// Make the registry hold every image that the configs name
+const RELEASE: &str = "With no profile, it releases the `version` in deploy/images.toml to `published`. That needs a clean tree at\n\
+    the git tag v<version>, and each class within its budget.";
+
+/// Publish the project's release, or an operator's images: whatever the registry lacks
 #[derive(clap::Args)]
-#[command(after_help = "Example: sandcast images --profile acme.toml --dry-run")]
+#[command(aliases = ["publish", "release"], after_help = format!("Example: sandcast images --profile acme.toml --dry-run\n\n{RELEASE}\n\n{EXAMPLE}"))]
 pub struct Images {
     #[command(flatten)]
     site: SiteOptions,
     /// Print the plan, and do nothing
     #[arg(long)]
     dry_run: bool,
-    /// Publish the project's release without asking
+    /// Do not ask before the project's release. Without a terminal, it never asks
     #[arg(long, short)]
     yes: bool,
     /// Publish each built image as the previous release plus one layer of the differences
@@ -49,16 +53,24 @@ impl Images {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let site = Site::load(context, &self.site)?;
         let (mut steps, mut verdict) = site.survey()?;
+        if steps.iter().any(|step| step.present && step.source == Source::Built) {
+            verdict.notes.extend(release::unreleased_commits(&site));
+        }
         let mut absent: Vec<&mut Step> = steps.iter_mut().filter(|step| !step.present).collect();
         for step in absent.iter().filter(|step| step.source == Source::Derive) {
             derive::vet(&site, &step.class)?;
         }
+        let built: Vec<String> = absent
+            .iter()
+            .filter(|step| step.source == Source::Built)
+            .map(|step| step.class.clone())
+            .collect();
+        if self.dry_run && !built.is_empty() {
+            verdict
+                .notes
+                .extend(release::vet(&site, &built).err().into_iter().flat_map(|refusal| refusal.findings));
+        }
         if !self.dry_run && !absent.is_empty() && verdict.findings.is_empty() {
-            let built: Vec<String> = absent
-                .iter()
-                .filter(|step| step.source == Source::Built)
-                .map(|step| step.class.clone())
-                .collect();
             if !built.is_empty() {
                 release::vet(&site, &built)?;
                 self.confirm(&site, built.len())?;
@@ -78,8 +90,8 @@ impl Images {
             installation.registry
         );
         match installation.is_release && !self.yes && !terminal::agrees(&question)? {
-            true => Err(Diagnostic::new(Code::NotReleasable, "nothing was published")
-                .hint("an operator's images need `--profile`")
+            true => Err(Diagnostic::new(Code::NotReleasable, "cancelled; nothing was published")
+                .hint("with no `--profile`, `images` means the project's own release")
                 .refused()),
             false => Ok(()),
         }
@@ -103,7 +115,8 @@ impl Images {
             let parcel = match step.source {
                 Source::Pull => Parcel::with_attachments(&Repository::new(
                     &site.installation.published_image(&step.class),
-                ))?,
+                ))
+                .map_err(unpublished)?,
                 Source::Built => release::build(context, site, step, &options, self.delta, verdict)?,
                 Source::Derive => derive::build(site, step, base_of_this_call, self.network, verdict)?,
             };
@@ -166,6 +179,7 @@ fn table(steps: &[Step]) -> String {
             Step { is_done: true, parent: Some(parent), .. } => {
                 format!("pushed {} on {}", size(step.pushed_bytes), parent.tag.as_deref().unwrap_or_default())
             }
+            Step { is_done: true, pushed_bytes: 0, .. } => "tagged; its layers were there".to_owned(),
             Step { is_done: true, .. } => format!("pushed {}", size(step.pushed_bytes)),
             _ => "absent".to_owned(),
         };

@@ -44,10 +44,14 @@ pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
         }
         _ => {}
     }
-    if let Some(change) = git::changes(&project.root.0).as_deref().and_then(|changes| changes.lines().next())
-    {
+    let changes = git::changes(&project.root.0).unwrap_or_default();
+    if let Some((_, path)) = changes.trim_start().lines().next().and_then(|change| change.split_once(' ')) {
         refuse(
-            format!("the tree is not clean: {}", change.trim()),
+            format!(
+                "the tree is not clean in {}, such as {}",
+                count(changes.lines().count(), "path"),
+                path.trim()
+            ),
             "commit or stash what `git status` shows".into(),
         );
     }
@@ -60,6 +64,17 @@ pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
         );
     }
     Exit::Refused.unless_empty(findings)
+}
+
+/// For a version that is published already: whoever forgot to raise it would see only "present".
+pub fn unreleased_commits(site: &Site) -> Option<Diagnostic> {
+    let version = &site.installation.version;
+    let note = Diagnostic::new(
+        Code::NotReleasable,
+        format!("{version} is published already, and has nothing that was committed since v{version}"),
+    );
+    (git::commit(&site.root.0, "HEAD")? != site.release_commit()?)
+        .then(|| note.hint("to release that, raise `version`, commit and tag"))
 }
 
 pub fn build(

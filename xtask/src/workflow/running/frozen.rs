@@ -73,7 +73,11 @@ pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Fr
     match store.frozen(Shelf::Snapshots, task)? {
         Some(snapshot) if snapshot.owner.as_deref() != owner => {
             Err(Diagnostic::new(Code::Snapshot, format!("the snapshot of `{task}` belongs to another owner"))
-                .hint("use another task, or the right `--owner`")
+                .hint(if snapshot.owner.is_some() {
+                    "use another task, or the right `--owner`"
+                } else {
+                    "it was saved with no `--owner`, and no USER"
+                })
                 .refused())
         }
         snapshot => Ok(snapshot),

@@ -30,9 +30,15 @@ pub fn keep(engine: &Engine, image: &EngineImage) -> Result<()> {
 pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
     let mut verdict = Verdict::default();
     for record in store.unlisted_images()? {
-        let Some(digest) = &record.digest else { continue };
-        match image_of(context, &record).and_then(|image| image.inspect(&Home::find()?)).ok() {
-            Some(inspection) => store.list_packages(digest, &inspection.inventory.packages)?,
+        let Some(digest) = record.start() else { continue };
+        match image_of(context, &record)
+            .and_then(|(image, lost)| Ok((image.inspect(&Home::find()?)?, lost)))
+            .ok()
+        {
+            Some((inspection, lost)) => {
+                store.list_packages(digest, &inspection.inventory.packages, lost.is_none())?;
+                verdict.notes.extend(lost);
+            }
             None => {
                 let note = Diagnostic::new(
                     Code::NoSuchImage,
@@ -40,26 +46,41 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
                 );
                 verdict
                     .notes
-                    .push(note.hint(format!("`sandcast records list --image {digest}` shows its runs")));
+                    .push(note.hint(format!("`sandcast records show {}` is one of its runs", record.id)));
             }
         }
     }
     Ok(verdict)
 }
 
-/// The image that a run used, by id or by digest and never by tag. It is read where it is, and not pulled.
-pub fn image_of(context: &Context, record: &Record) -> Result<Image> {
-    let in_engine = record.image_id.iter().map(|id| format!("docker-daemon:{id}"));
+/// What a run started from, by id or by digest and never by tag. It is read where it is, and not pulled.
+/// If that was a snapshot which is gone, this gives the image under it, and a note.
+pub fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnostic>)> {
+    let in_engine = record.snapshot.iter().chain(&record.image_id).map(|id| format!("docker-daemon:{id}"));
     let mut places =
         in_engine.chain(record.places(None).into_iter().map(|reference| format!("docker://{reference}")));
     let platform = record.platform.as_deref().and_then(Platform::parse);
-    places.find_map(|name| Image::open(&name, &context.folder.0, platform.as_ref()).ok()).ok_or_else(|| {
-        let problem = Diagnostic::new(
-            Code::NoSuchImage,
-            format!("neither the engine nor a registry has the image of the run `{}`", record.id),
+    let image = places
+        .find_map(|name| Image::open(&name, &context.folder.0, platform.as_ref()).ok())
+        .ok_or_else(|| {
+            let problem = Diagnostic::new(
+                Code::NoSuchImage,
+                format!("neither the engine nor a registry has the image of the run `{}`", record.id),
+            );
+            problem
+                .hint(format!(
+                    "`sandcast records show {}` says where it was; check `docker login`",
+                    record.id
+                ))
+                .outside()
+        })?;
+    let lost = record.snapshot.as_ref().filter(|snapshot| **snapshot != image.id).map(|snapshot| {
+        let message = format!(
+            "the run `{}` started from the snapshot {}, which is not here, so only its image was read",
+            record.id,
+            snapshot.short()
         );
-        problem
-            .hint(format!("`sandcast records show {}` says where it was; check `docker login`", record.id))
-            .outside()
-    })
+        Diagnostic::new(Code::NotRestored, message).hint("a snapshot stays on the machine that saved it")
+    });
+    Ok((Image { name: format!("run:{}", record.id), ..image }, lost))
 }

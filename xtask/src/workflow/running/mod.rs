@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Ended;
 use crate::engine::{Container, Engine, EngineImage};
+use crate::host::terminal;
 use crate::host::{self, git};
 use crate::recipe::{CLASS_LABEL, Recipe};
 use crate::record::{Conditions, Ending, Record, Workspace};
@@ -188,6 +189,7 @@ impl Launch<'_> {
 pub fn outcome(ran: Result<Record>) -> Outcome {
     match ran {
         Ok(record) => {
+            terminal::progress("Recorded", &record.id);
             Outcome::new(&record, String::new()).exiting(record.exit_code.unwrap_or_default() as u8)
         }
         Err(failure) => Outcome::from(failure).exiting(OWN_FAILURE),

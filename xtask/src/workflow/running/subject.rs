@@ -1,5 +1,6 @@
 //! What a command is told to run, and getting that into the engine.
 
+use crate::diagnostic::Code;
 use crate::diagnostic::Result;
 use crate::engine::{Engine, EngineImage, Network};
 use crate::image::has_transport;
@@ -31,11 +32,17 @@ impl Subject {
     pub fn obtain(&self, context: &Context, network: &str) -> Result<(String, EngineImage)> {
         let (engine, name) = (Engine::new(), &self.name);
         if names_class(name) && self.profile.is_some() {
-            let site = Site::load(context, &SiteOptions { profile: self.profile.clone(), registry: None })?;
+            let options = SiteOptions { profile: self.profile.clone(), registry: None };
+            let site = Site::load(context, &options)?;
             let tag = site.installation.deployed_image(name);
             let repository = site.destination.direct(&tag)?;
             let tag = repository.reference.to_string();
-            return engine.obtain(&tag, None).map(|image| (tag, image));
+            let hint =
+                format!("`sandcast images{}` publishes it; if it has, check `docker login`", options.flags());
+            return engine
+                .obtain(&tag, None)
+                .map(|image| (tag, image))
+                .map_err(|failure| failure.advising(Code::Registry, &hint));
         } else if names_class(name) {
             let project = context.project()?;
             let options = BuildOptions {

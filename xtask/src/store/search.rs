@@ -1,0 +1,103 @@
+//! Finding runs. Each filter has an index, so that a million records answer as quickly as ten.
+
+use rusqlite::params;
+
+use super::Store;
+use crate::diagnostic::Result;
+use crate::requirement::{normalize_pip_name, split_npm};
+
+/// Of a digest, so that the name of a class is not taken for one.
+const SHORTEST_PREFIX: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Runs of this owner
+    #[arg(long)]
+    owner: Option<String>,
+    /// Runs of this task
+    #[arg(long)]
+    task: Option<String>,
+    /// A reference as it was given, a class, or the start of a digest
+    #[arg(long)]
+    image: Option<String>,
+    /// Runs that started with this package: NAME, NAME=VERSION or NAME@VERSION, with the whole version
+    #[arg(long, value_parser = parse_package)]
+    pub package: Option<(String, Option<String>)>,
+    /// Runs since a date such as 2026-12-01 (UTC), or of the last while, such as 30d
+    #[arg(long, value_name = "DATE|DURATION", value_parser = parse_since)]
+    since: Option<String>,
+}
+
+impl Store {
+    /// Newest first, one at a time, since there may be millions.
+    pub fn each(
+        &self,
+        filter: &Filter,
+        limit: Option<u32>,
+        mut visit: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        let Filter { owner, task, image, package, since } = filter;
+        let (name, version) = package.clone().unzip();
+        let digest = image.as_ref().map(|text| format!("sha256:{}", text.trim_start_matches("sha256:")));
+        let digest = digest.filter(|digest| digest.len() >= "sha256:".len() + SHORTEST_PREFIX);
+        let tests = [
+            ("owner = ?1", owner.is_some()),
+            ("task = ?2", task.is_some()),
+            ("(image = ?3 OR class = ?3 OR digest BETWEEN ?4 AND ?4 || 'g')", image.is_some()),
+            (
+                "start IN (SELECT digest FROM packages WHERE name = ?5 AND (?6 IS NULL OR version = ?6))",
+                name.is_some(),
+            ),
+            ("started_at >= ?7", since.is_some()),
+        ];
+        let tests: String =
+            tests.iter().filter(|(_, applies)| *applies).map(|(test, _)| format!(" AND {test}")).collect();
+        let mut query = self.connection.prepare(&format!(
+            "SELECT record FROM runs WHERE true{tests} ORDER BY started_at DESC LIMIT ?8"
+        ))?;
+        let mut rows = query.query(params![
+            owner,
+            task,
+            image,
+            digest,
+            name,
+            version.flatten(),
+            since,
+            limit.map_or(-1, i64::from)
+        ])?;
+        while let Some(row) = rows.next()? {
+            visit(&row.get::<_, String>(0)?)?;
+        }
+        Ok(())
+    }
+
+    /// Why nothing matched, as far as that can be told. Silence would read as "no run was affected".
+    pub fn explain_nothing(&self, filter: &Filter) -> Result<String> {
+        let name = filter.package.as_ref().map(|(name, _)| name);
+        let versions: Vec<String> =
+            self.all("SELECT DISTINCT json_quote(version) FROM packages WHERE name = ?", [name])?;
+        Ok(match (self.find::<u8>("SELECT '1' FROM runs LIMIT 1", [])?, name) {
+            (None, _) => "there are no records here; `sandcast records add FILE` takes an export".into(),
+            (_, Some(name)) if !versions.is_empty() => {
+                format!("no run matches; runs had {name} {}", versions.join(", "))
+            }
+            _ => "no run matches".into(),
+        })
+    }
+}
+
+fn parse_package(text: &str) -> Result<(String, Option<String>), &'static str> {
+    let (name, version) = text
+        .split_once('=')
+        .map_or(split_npm(text), |(name, version)| (name, Some(version.trim_start_matches('='))));
+    match text.contains(['*', '?', '<', '>', '^']) {
+        true => Err("it takes one name and one version, and no pattern or range"),
+        false => Ok((normalize_pip_name(name), version.map(str::to_owned))),
+    }
+}
+
+fn parse_since(text: &str) -> Result<String, &'static str> {
+    let by_date = || text.parse::<jiff::civil::Date>().ok().map(|date| date.to_string());
+    let by_age = humantime::parse_duration(text).ok().map(|age| crate::host::time_from_now(age, false));
+    by_age.or_else(by_date).ok_or("write a date such as 2026-12-01, or a duration such as 30d")
+}

@@ -27,8 +27,14 @@ impl Image {
         };
         let names: Vec<String> = (0..stored.layers.len()).map(|index| format!("{index}.tar")).collect();
         for (name, layer) in names.iter().zip(&stored.layers) {
-            // Unpacked here, since older engines cannot read zstd.
-            add(name, &mut decompressed(stored.store.blob(layer)?)?)?;
+            // Older engines cannot read zstd. Any other blob goes in as it is: an engine on containerd does not
+            // fetch a layer that it has unpacked, and can export it later only if it has the registry's own blob.
+            let mut blob = stored.store.blob(layer)?;
+            if layer.media_type.ends_with("gzip") {
+                add(name, &mut blob)?
+            } else {
+                add(name, &mut decompressed(blob)?)?
+            }
         }
         let config = format!("{}.json", self.id.hex());
         add(&config, &mut &stored.raw_config[..])?;

@@ -77,7 +77,8 @@ impl Shared {
 fn answer(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
     let mut request = BufReader::new(connection.take(MAX_REQUEST_BYTES));
     if request.fill_buf()?.first() == Some(&TLS_HANDSHAKE) {
-        return Ok(());
+        // An engine on containerd turns to plain HTTP only if it is answered in it.
+        return connection.write_all(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n");
     }
     let head: Vec<String> =
         request.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -145,11 +146,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tls_greeting_is_hung_up_on() {
+    fn a_tls_greeting_is_answered_in_plain_http() {
         let server = Server::start(None).unwrap();
         let mut connection = TcpStream::connect(&server.host).unwrap();
         connection.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         connection.write_all(&[TLS_HANDSHAKE, 3, 1]).unwrap();
-        assert_eq!(connection.read(&mut [0]).unwrap(), 0);
+        assert!(io::read_to_string(connection).unwrap().starts_with("HTTP/1.1 400"));
     }
 }

@@ -218,13 +218,11 @@ fn npm_scripts_run_only_where_allowed() {
 }
 
 fn text_stays_text() {
-    awkward_text_survives(World::new());
+    let mut world = World::new(); world.use_legacy_builder(); awkward_text_survives(world);
 }
 
 fn text_stays_text_on_buildkit() {
-    let mut world = World::new();
-    world.use_buildx();
-    awkward_text_survives(world);
+    awkward_text_survives(World::new());
 }
 
 fn awkward_text_survives(world: World) {

@@ -1,4 +1,4 @@
-//! The main job, a release, an overlay and a run on other engines than the tests' usual one.
+//! The main job, a release, an overlay and a run on each engine and builder.
 
 use serde_json::json;
 
@@ -9,11 +9,16 @@ use crate::support::{World, text};
 
 crate::tests! {
     with_buildx "docker busybox buildx git docker-registry",
+    with_the_legacy_builder "docker busybox git docker-registry",
     with_podman "docker busybox podman git docker-registry",
 }
 
 fn with_buildx() {
-    everything_works("docker", World::use_buildx);
+    everything_works("docker", |world| world.set("DOCKER_BUILDKIT", "1"));
+}
+
+fn with_the_legacy_builder() {
+    everything_works("docker", World::use_legacy_builder);
 }
 
 fn with_podman() {

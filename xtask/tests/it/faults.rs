@@ -123,7 +123,7 @@ fn ctrl_c_ends_a_build() {
     );
     world.sh("mkdir tmp");
     world.set("TMPDIR", &world.path("tmp").to_string_lossy());
-    world.set("DOCKER_BUILDKIT", "0");
+    world.use_legacy_builder();
     let building = world.command(SANDCAST, "check-image").stderr_null().start().unwrap();
     wait_until("the step runs", || !containers(&world).is_empty());
     world.sh(&format!("kill -INT {}", building.pids()[0]));

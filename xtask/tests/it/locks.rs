@@ -34,7 +34,7 @@ fn a_lock_outlives_its_mirrors() {
     let (url, sha256) = mirror.download("single.deb", mirror.deb("single", "1", ""));
 
     let mut world = World::new();
-    world.use_buildx();
+    
     // The mirrors are the base's settings, so that the manifest and the lock can do without them.
     let settings = format!(
         "FROM {}\nENV npm_config_registry={} PIP_INDEX_URL={}\n",
@@ -94,7 +94,7 @@ fn a_lock_outlives_its_mirrors() {
     let script = "find /usr/local/lib -name 'helper.*.pyc' | xargs sha256sum > /tmp/sums; python3 -c 'import helper'; sha256sum -c --quiet /tmp/sums; single; test ! -e /sandcast-vendor";
     assert_eq!(world.inside(text(&image["image"]), script), "helper 1.0.0\nsingle 1");
 
-    world.set("DOCKER_BUILDKIT", "0");
+    world.use_legacy_builder();
     let rebuilt = world
         .run(&format!("reproduce demo --offline --against {} --json", text(&image["image"])))
         .exits(0)

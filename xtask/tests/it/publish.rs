@@ -196,6 +196,7 @@ fn a_copy_survives_a_bad_network() {
     let flaky = |registry: &Registry| {
         let seen = Mutex::new(std::collections::HashMap::<String, usize>::new());
         proxy::start(&registry.host, move |request| {
+            let request = request.lines().next().unwrap_or_default();
             let kind = request.rsplit_once("digest=").map_or(request, |(_, digest)| digest).to_owned();
             match *seen.lock().unwrap().entry(kind).and_modify(|count| *count += 1).or_default() {
                 _ if request.contains("mount=") => Fault::Answer("401 Unauthorized".into()),
@@ -335,19 +336,22 @@ fn registries_that_bend_the_specification() {
     }
 
     // Its challenge names no scope, and a token that only reads gets a bare 403 for a write.
-    let scopes = Arc::new(Mutex::new(None));
-    let granted = scopes.clone();
-    let tokens = Server::new(move |request| {
-        *granted.lock().unwrap() = Some(request.url().to_owned());
-        reply(200, &[], r#"{ "token": "opaque" }"#)
+    let tokens = Server::new(|request| {
+        reply(
+            200,
+            &[],
+            json!({ "token": if request.url().contains("push") { "writes" } else { "reads" } }).to_string(),
+        )
     });
     let realm = tokens.url("token");
-    let strict = proxy::start(&own.host, move |request| match scopes.lock().unwrap().as_deref() {
-        None => Fault::Answer(format!("401 Unauthorized\r\nWWW-Authenticate: Bearer realm=\"{realm}\"")),
-        Some(scope) if request.starts_with('P') && !scope.contains("push") => {
+    let strict = proxy::start(&own.host, move |request| match request {
+        _ if !request.contains("Bearer") => {
+            Fault::Answer(format!("401 Unauthorized\r\nWWW-Authenticate: Bearer realm=\"{realm}\""))
+        }
+        _ if request.starts_with('P') && request.contains("Bearer reads") => {
             Fault::Answer("403 Forbidden".into())
         }
-        Some(_) => Fault::None,
+        _ => Fault::None,
     });
     assert_eq!(
         operator(&published.host, &format!("{strict}/team"), "classes = ['sandbox']")

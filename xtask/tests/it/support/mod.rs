@@ -74,10 +74,11 @@ impl World {
         for (name, value) in
             [("SANDCAST_HOME", "home"), ("DOCKER_CONFIG", "docker"), ("GITHUB_STEP_SUMMARY", "summary.md")]
         {
-            world.set(name, &world.outside(value).to_string_lossy());
-        }
-        world
-    }
+            world.set(name, &world.outside(value).to_string_lossy()); }
+if let Some(plugin) = which("docker-buildx") {
+fs_err::create_dir_all(world.outside("docker/cli-plugins")).unwrap();
+std::os::unix::fs::symlink(plugin, world.outside("docker/cli-plugins/docker-buildx")).unwrap(); }
+world }
 
     /// A project whose one class, `demo`, is rendered.
     pub fn with_class(manifest: &Value) -> Self {
@@ -101,16 +102,9 @@ impl World {
         self.set("PATH", &format!("{}:{}", self.path(folder).display(), std::env::var("PATH").unwrap()));
     }
 
-    /// Makes `docker build` go through buildx, and so BuildKit.
-    pub fn use_buildx(&mut self) {
-        self.set("DOCKER_BUILDKIT", "1");
-        if let Some(plugin) = which("docker-buildx") {
-            self.sh(&format!(
-                "mkdir -p \"$DOCKER_CONFIG/cli-plugins\" && ln -s '{}' \"$DOCKER_CONFIG/cli-plugins/\"",
-                plugin.display()
-            ));
-        }
-    }
+    /// Builds otherwise go through buildx where there is one. It is quicker, and on the legacy builder one
+/// test's clean-up can remove a cached step that another is building on.
+pub fn use_legacy_builder(&mut self) { self.set("DOCKER_BUILDKIT", "0"); }
 
     pub fn path(&self, path: &str) -> PathBuf {
         self.folder.path().join("work").join(path)

@@ -14,7 +14,7 @@ pub enum Fault {
     Cut,
 }
 
-/// `decide` sees each request's first line. Gives the proxy's host.
+/// `decide` sees each request's line and headers. Gives the proxy's host.
 pub fn start(registry: &str, decide: impl Fn(&str) -> Fault + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (host, shared) =
@@ -36,7 +36,7 @@ fn relay(mut client: TcpStream, registry: &str, decide: impl Fn(&str) -> Fault) 
         head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = Vec::new();
     reader.take(length.unwrap_or(0)).read_to_end(&mut body)?;
-    let share = match head.first().map_or(Fault::Drop, |line| decide(line)) {
+    let share = match decide(&head.join("\n")) {
         Fault::Drop => return Ok(()),
         Fault::Answer(answer) => {
             return write!(client, "HTTP/1.1 {answer}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");

@@ -67,7 +67,7 @@ pub fn diff(old: &Inspection, new: &Inspection) -> Diff {
             size_delta_bytes: bytes(is) - bytes(was),
         });
     }
-    let size_delta_bytes = to_size_bytes as i64 - from_size_bytes as i64;
+    let size_delta_bytes = (to_size_bytes as i64).saturating_sub(from_size_bytes as i64);
     Diff {
         from: old.image.clone(),
         to: new.image.clone(),
@@ -101,7 +101,8 @@ fn installed(inventory: &Inventory) -> BTreeMap<(Kind, &str, &str), Installed<'_
         let entry =
             by_name.entry((package.kind, package.name.as_str(), package.arch.as_str())).or_insert_with(fresh);
         entry.versions.insert(&package.version);
-        entry.bytes += package.size_bytes as i64;
+        // A saved report can claim any size.
+entry.bytes = entry.bytes.saturating_add_unsigned(package.size_bytes);
         entry.origin = entry.origin.min(package.origin);
     }
     by_name

@@ -87,8 +87,10 @@ impl Folder {
         let found = contexts.flat_map(|context| {
             WalkDir::new(self.join(context).join(lock_files::FOLDER)).sort_by_file_name()
         });
+        let files = found.flatten().filter(|entry| entry.file_type().is_file());
+        // As `wanted` spells them, with no link resolved.
         let files =
-            found.flatten().filter(|entry| entry.file_type().is_file()).map(|entry| self.show(entry.path()));
+            files.filter_map(|entry| Some(entry.path().strip_prefix(&self.0).ok()?.to_str()?.to_owned()));
         files.filter(|path| !paths.contains(path) && self.is_generated(path)).collect()
     }
 

@@ -89,25 +89,23 @@ impl Prepare {
                 secrets: self.secret.clone(),
                 ..running::new_record(&name, &image, &self.command, &self.conditions, asked_at)?
             };
-            let (_, id) = Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: false }
-                .run_then(&store, |container, code| match code {
-                    0 => frozen::freeze(container, &image, &self.secret),
+            let shelve = |id| {
+                let (name, image_id) = (key.clone(), image.id.clone());
+                store.shelve(
+                    Shelf::Prepared,
+                    &Frozen { name, owner: None, id, image_id, created_at: host::now(), expires_at: None },
+                )
+            };
+            Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: false }.run_then(
+                &store,
+                |container, code| match code {
+                    0 => frozen::freeze(container, &image, &self.secret, shelve),
                     _ => Err(Diagnostic::new(
                         Code::CheckFailed,
                         format!("the set-up command exited with {code}"),
                     )
                     .hint("if it downloads, it needs `--network bridge`")
                     .refused()),
-                })?;
-            store.shelve(
-                Shelf::Prepared,
-                &Frozen {
-                    name: key.clone(),
-                    owner: None,
-                    id,
-                    image_id: image.id.clone(),
-                    created_at: host::now(),
-                    expires_at: None,
                 },
             )?;
         }

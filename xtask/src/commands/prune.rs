@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 use crate::engine::Engine;
 use crate::host;
 use crate::host::parallel;
@@ -110,11 +110,10 @@ impl Prune {
             let freed_bytes = if image.tags.len() == 1 { image.size_bytes } else { 0 };
             unneeded.push(Unneeded { image: tag, freed_bytes, digest: image.id });
         }
-        unneeded
-            .iter()
-            .filter(|_| self.yes)
-            .try_for_each(|one| engine.read(&["rmi", &one.image]).map(drop))?;
-        Ok(unneeded)
+        // One that a container still uses does not hold up the rest.
+        let refusals = unneeded.iter().filter(|_| self.yes).map(|one| engine.read(&["rmi", &one.image]));
+        let hint = "everything else was deleted; if a container uses the image, `docker rm` that first";
+        diagnostic::all(refusals).map_err(|failure| failure.advising(Code::Engine, hint)).map(|_| unneeded)
     }
 
     fn in_registry(

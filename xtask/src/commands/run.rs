@@ -136,11 +136,9 @@ impl Run {
             owns_stdout: !context.is_json,
         };
         match self.task.as_ref().filter(|_| self.save) {
-            Some(task) => Ok(launch
-                .run_then(&store, |container, _| {
-                    self.save(task, container, &image, &store, snapshot.is_none())
-                })?
-                .0),
+            Some(task) => launch.run_then(&store, |container, _| {
+                self.save(task, container, &image, &store, snapshot.is_none())
+            }),
             None => launch.run(&store),
         }
     }
@@ -154,15 +152,17 @@ impl Run {
         is_first: bool,
     ) -> Result<()> {
         terminal::progress("Saving", task);
-        let saved = Frozen {
-            name: task.to_owned(),
-            owner: self.owner.clone(),
-            id: frozen::freeze(container, image, &self.secret)?,
-            image_id: image.id.clone(),
-            created_at: host::now(),
-            expires_at: Some(host::time_from_now(self.ttl, true)),
-        };
-        store.shelve(Shelf::Snapshots, &saved)?;
+        let saved = frozen::freeze(container, image, &self.secret, |id| {
+            let saved = Frozen {
+                name: task.to_owned(),
+                owner: self.owner.clone(),
+                id,
+                image_id: image.id.clone(),
+                created_at: host::now(),
+                expires_at: Some(host::time_from_now(self.ttl, true)),
+            };
+            store.shelve(Shelf::Snapshots, &saved).map(|()| saved)
+        })?;
         if is_first {
             Hook::Create.run(&saved)?;
         }

@@ -49,7 +49,11 @@ impl Snapshots {
                 .invalid()
         })?;
         discard(&store, Shelf::Snapshots, &snapshot)?;
-        Engine::new().command(["rmi", &kept_tag(&snapshot.id)]).run_quietly();
+        // Two that hold the same files are one image.
+        let others = [store.all_frozen(Shelf::Snapshots)?, store.all_frozen(Shelf::Prepared)?].concat();
+        if others.iter().all(|other| other.id != snapshot.id) {
+            Engine::new().command(["rmi", &kept_tag(&snapshot.id)]).run_quietly();
+        }
         Ok(Outcome::new(&json!({ "dropped": task }), format!("dropped {task}\n")))
     }
 }

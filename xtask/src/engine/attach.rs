@@ -56,13 +56,17 @@ impl Engine {
                 .concat(),
         );
         let noted = id_file.to_owned();
-        let exit_code = self.attend(run, to_stdout, move || noted_id(&noted))?;
+        let mut exit_code = self.attend(run, to_stdout, move || noted_id(&noted))?;
 
         let mut started_at = None;
         while let Ok(line) = events.recv_timeout(PATIENCE) {
-            match read_event(&line) {
-                (action, time) if action == "start" => started_at = time,
-                (action, _) if action == "destroy" || action == "remove" => {
+            let event: Value = serde_json::from_str(&line).unwrap_or_default();
+            // Docker's words come first, and Podman's second.
+            match event["Action"].as_str().or(event["Status"].as_str()) {
+                Some("start") => started_at = time_of(&event),
+                // The client's own is another if it has lost its streams.
+                Some("die" | "died") => exit_code = exit_code_of(&event).unwrap_or(exit_code),
+                Some("destroy" | "remove") => {
                     forget(id_file);
                     return started_at
                         .map(|_| Ended { exit_code, started_at })
@@ -124,14 +128,16 @@ impl Container {
     }
 }
 
-/// What happened, and when. Docker's keys come first, and Podman's second.
-fn read_event(line: &str) -> (String, Option<Timestamp>) {
-    let event: Value = serde_json::from_str(line).unwrap_or_default();
-    let time = event["timeNano"]
+fn time_of(event: &Value) -> Option<Timestamp> {
+    let exact = event["timeNano"]
         .as_i64()
         .and_then(|nanoseconds| Timestamp::from_nanosecond(nanoseconds.into()).ok());
-    let action = event["Action"].as_str().or(event["Status"].as_str()).unwrap_or_default();
-    (action.to_owned(), time.or_else(|| event["Time"].as_str()?.parse().ok()))
+    exact.or_else(|| event["Time"].as_str()?.parse().ok())
+}
+
+fn exit_code_of(event: &Value) -> Option<i32> {
+    let as_text = event["Actor"]["Attributes"]["exitCode"].as_str().and_then(|code| code.parse().ok());
+    as_text.or_else(|| event["ContainerExitCode"].as_i64()?.try_into().ok())
 }
 
 fn not_started(why: &str) -> Failure {

@@ -30,7 +30,7 @@ impl Engine {
     pub fn create_noting_id(&self, arguments: &[&str], id_file: PathBuf) -> Result<Container> {
         let (_remove, option) =
             (self.remove_noted_later(id_file.clone()), format!("--cidfile={}", id_file.display()));
-        let id = self.read(&[&["create", &option], arguments].concat())?;
+        let id = self.command([&["create", &option], arguments].concat()).read_undisturbed(Code::Engine)?;
         Ok(Container { id, engine: self.clone(), id_file, _remove, _scratch: None })
     }
 

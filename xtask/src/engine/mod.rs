@@ -127,6 +127,12 @@ impl Engine {
         (tag.clone(), self.remove_later(&tag))
     }
 
+    /// Makes an image with no tag go when the guard is dropped.
+    pub fn hold(&self, image: &Digest) -> Result<Undo> {
+        let (tag, remove) = self.passing_tag();
+        self.tag(image, &tag).map(|()| remove)
+    }
+
     /// The passing tags that are over a day old, and so were left by a call that was killed.
     pub fn stale_passing_tags(&self) -> Result<Vec<String>> {
         let (name, yesterday) = (format!("{OWN_NAMES}/passing"), jiff::Timestamp::now().as_second() - 86_400);

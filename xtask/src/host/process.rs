@@ -1,4 +1,5 @@
-//! Running other programs. None is given to a shell, and none outlives sandcast.
+//! Running other programs. None is given to a shell, and each is stopped when sandcast ends in any way
+//! but `kill -9`.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use duct::Expression;
 use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::SIGINT;
 use signal_hook::iterator::exfiltrator::origin::Origin;
 
 use super::terminal;
@@ -61,8 +63,7 @@ impl Command {
 
     /// Its standard output, or else a failure with its own last words.
     pub fn read(&self, code: Code) -> Result<String> {
-        let output = self.output()?;
-        if output.succeeded { Ok(output.stdout) } else { Err(output.unexpected(code, &self.program)) }
+        self.output()?.stdout_or_failure(code, &self.program)
     }
 
     /// Shows what it prints as it goes, on standard error.
@@ -117,16 +118,11 @@ impl Command {
     pub fn hand_over(&self, deliver: impl Fn(i32) -> bool + Send + 'static) -> Result<i32> {
         // Only the foreground group may read a terminal. Otherwise a group of its own keeps a signal from coming twice.
         let shares_group = io::stdin().is_terminal();
-        let expression = self.expression.before_spawn(move |command| {
-            if !shares_group {
-                command.process_group(0);
-            }
-            Ok(())
-        });
+        let expression = if shares_group { self.expression.clone() } else { self.in_own_group() };
         let is_over = Arc::new(AtomicBool::new(false));
         let has_ended = is_over.clone();
         let on_signal = move |origin: &Origin| {
-            let came_to_both = shares_group && origin.process.is_none();
+            let came_to_both = shares_group && origin.signal == SIGINT && origin.process.is_none();
             while !came_to_both && !has_ended.load(Ordering::SeqCst) && !deliver(origin.signal) {
                 std::thread::sleep(Duration::from_millis(20));
             }
@@ -140,20 +136,36 @@ impl Command {
         Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
     }
 
-    /// With no guard of its own, so that a clean-up action can call it.
+    /// With no guard of its own, so that a clean-up action can call it, and out of the reach of Ctrl-C.
     pub fn run_quietly(&self) -> Option<Output> {
-        self.expression
-            .stdin_null()
-            .stdout_capture()
-            .stderr_capture()
-            .run()
-            .ok()
-            .map(|output| Output::of(&output))
+        self.capture().ok()
     }
 
     /// Runs it when the guard is dropped.
     pub fn later(self) -> Undo {
         undo::later(move || drop(self.run_quietly()))
+    }
+
+    /// As [`Self::read`], but a signal waits until it has ended, so that a guard finds what it has made.
+    pub fn read_undisturbed(&self, code: Code) -> Result<String> {
+        let output = undo::undisturbed(|| self.capture()).map_err(|error| self.unstarted(&error))?;
+        output.stdout_or_failure(code, &self.program)
+    }
+
+    fn capture(&self) -> io::Result<Output> {
+        self.in_own_group()
+            .stdin_null()
+            .stdout_capture()
+            .stderr_capture()
+            .run()
+            .map(|output| Output::of(&output))
+    }
+
+    fn in_own_group(&self) -> Expression {
+        self.expression.before_spawn(|command| {
+            command.process_group(0);
+            Ok(())
+        })
     }
 
     fn unstarted(&self, error: &io::Error) -> Failure {
@@ -180,6 +192,10 @@ impl Output {
             .or(self.stdout.lines().rfind(is_telling))
             .unwrap_or("it gave no reason")
             .trim()
+    }
+
+    fn stdout_or_failure(self, code: Code, program: &str) -> Result<String> {
+        if self.succeeded { Ok(self.stdout) } else { Err(self.unexpected(code, program)) }
     }
 
     fn unexpected(&self, code: Code, program: &str) -> Failure {

@@ -68,6 +68,12 @@ pub fn diverting<T>(handle: impl Fn(&Origin) + Send + 'static, work: impl FnOnce
     result
 }
 
+/// While `work` runs, a signal waits. It must not make or drop an `Undo`.
+pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
+    let _held = pending();
+    work()
+}
+
 fn pending() -> MutexGuard<'static, BTreeMap<u64, Action>> {
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -102,7 +102,7 @@ fn installed(inventory: &Inventory) -> BTreeMap<(Kind, &str, &str), Installed<'_
             by_name.entry((package.kind, package.name.as_str(), package.arch.as_str())).or_insert_with(fresh);
         entry.versions.insert(&package.version);
         // A saved report can claim any size.
-entry.bytes = entry.bytes.saturating_add_unsigned(package.size_bytes);
+        entry.bytes = entry.bytes.saturating_add_unsigned(package.size_bytes);
         entry.origin = entry.origin.min(package.origin);
     }
     by_name

@@ -101,7 +101,9 @@ impl Session {
             let authorization = login.authorization.filter(|_| is_home);
             let answer = self.exchange(request, &url, authorization.as_deref())?;
             match (answer.status, answer.header("Location")) {
-                (401 | 403, _) if is_home && challenges < MAX_CHALLENGES => {
+                (status @ (401 | 403), _)
+                    if is_home && challenges < if status == 401 { MAX_CHALLENGES } else { 1 } =>
+                {
                     challenges += 1;
                     let challenge = answer.header("WWW-Authenticate").map_or(login.challenge, str::to_owned);
                     let actions = match request.method {

@@ -95,10 +95,10 @@ pub fn build(context: &Context, project: &Project, class: &Class, options: &Buil
     if options.offline {
         // The vendored files went in as a layer, which would count against the size.
         let engine = Engine::new();
-
         let parcel =
             Clean::of(&built.image, built.base.config.rootfs.diff_ids.len())?.full(Packer::new(0)?)?;
         built.image = Image::from_engine(&engine, &class.name, parcel.any_image()?.load_into(&engine)?);
+        built._remove = engine.hold(&built.image.id)?;
     }
     Ok(built)
 }

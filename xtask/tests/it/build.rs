@@ -218,7 +218,10 @@ fn npm_scripts_run_only_where_allowed() {
 }
 
 fn text_stays_text() {
-    let mut world = World::new(); world.use_legacy_builder(); awkward_text_survives(world);
+    let _turn = crate::support::legacy_turn();
+    let mut world = World::new();
+    world.use_legacy_builder();
+    awkward_text_survives(world);
 }
 
 fn text_stays_text_on_buildkit() {

@@ -18,6 +18,7 @@ fn with_buildx() {
 }
 
 fn with_the_legacy_builder() {
+    let _turn = crate::support::legacy_turn();
     everything_works("docker", World::use_legacy_builder);
 }
 

@@ -8,7 +8,7 @@ use crate::support::{Run, SANDCAST, World, items, sha256, text};
 
 crate::tests! {
     a_kill_at_any_call_loses_no_record "docker busybox",
-    an_engine_that_stops_leaves_nothing "docker busybox",
+    an_engine_that_stops_leaves_no_file_and_no_run "docker busybox",
     thirty_two_runs_at_once "docker busybox",
     ctrl_c_ends_a_build "docker busybox",
     a_full_disk_changes_nothing "mount-namespace docker-registry crane",
@@ -44,13 +44,18 @@ fn at_each_call(world: &World, arguments: &str, check: impl Fn(Run, &str)) {
             .stderr_path(world.outside("said"));
         let run = Run::of(&command);
         world.write("../from", "1000");
-        if run.code == 0 {
-            return assert!(call > 1, "{arguments} hardly called the engine");
+        let got_through = run.code == 0;
+        if !got_through {
+            check(Run { stderr: world.read("../said"), ..run }, &id);
         }
-        check(Run { stderr: world.read("../said"), ..run }, &id);
+        // The fault also stops sandcast's own clean-up of images, which only `prune` makes up for.
+        world.sh("grep '^rm ' ../calls | xargs -r -L1 docker || true");
         world.sh(
             "grep -o 'sandcast.local/passing:[-0-9a-f]*' ../calls | sort -u | xargs -r docker rmi || true",
         );
+        if got_through {
+            return assert!(call > 1, "{arguments} hardly called the engine");
+        }
     }
 }
 
@@ -78,7 +83,7 @@ fn a_kill_at_any_call_loses_no_record() {
     }
 }
 
-fn an_engine_that_stops_leaves_nothing() {
+fn an_engine_that_stops_leaves_no_file_and_no_run() {
     let mut world =
         World::with_class(&json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }));
     with_faulty_engine(&mut world, "echo 'Cannot connect to the Docker daemon' >&2; exit 125");
@@ -116,6 +121,7 @@ fn thirty_two_runs_at_once() {
 }
 
 fn ctrl_c_ends_a_build() {
+    let _turn = crate::support::legacy_turn();
     let mut world = World::new();
     world.render(
         "demo",

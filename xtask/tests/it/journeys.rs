@@ -12,7 +12,6 @@ crate::tests! {
 fn the_three_journeys() {
     let registry = Registry::start();
     let follow = |page: &str, world: &mut World| {
-        
         world.write("../bin/sandcast", format!("#!/bin/sh\nexec '{SANDCAST}' \"$@\"\n"));
         world.add_to_path("../bin");
         for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {

@@ -34,7 +34,7 @@ fn a_lock_outlives_its_mirrors() {
     let (url, sha256) = mirror.download("single.deb", mirror.deb("single", "1", ""));
 
     let mut world = World::new();
-    
+
     // The mirrors are the base's settings, so that the manifest and the lock can do without them.
     let settings = format!(
         "FROM {}\nENV npm_config_registry={} PIP_INDEX_URL={}\n",
@@ -108,6 +108,7 @@ fn a_lock_outlives_its_mirrors() {
 
 fn a_lock_is_never_ignored() {
     let world = World::with_class(&json!({ "from": busybox(), "steps": [{ "run": "true" }] }));
+    world.sh("mv deploy elsewhere && ln -s elsewhere deploy");
     world.run("lock").exits(0).says("outside its lock");
     world.run("check-image").exits(0);
     let other = images::build(

@@ -125,8 +125,10 @@ fn replay_boots_the_digest_or_nothing() {
     let lose = || world.sh(&format!("docker rmi --force {}", text(&old["imageId"])));
     lose();
     assert_eq!(world.run("replay old").exits(0).stdout, "Version: 1.0\n");
-    assert_eq!(world.run("prune --json").exits(0).json()["images"], json!([]));
-    assert_eq!(items(&world.run("prune --keep 0s --json").exits(0).json()["images"]).len(), 2);
+    let kept = |flags: &str| {
+        world.run(&format!("prune {flags}")).exits(0).stdout.matches("sandcast.local/kept").count()
+    };
+    assert_eq!([kept(""), kept("--keep 0s")], [0, 2]);
     lose();
     world.sh(&format!("crane delete {tag}@{}", text(&old["digest"])));
     world.run("replay old").exits(125).says("neither the engine nor a registry has");

@@ -13,9 +13,15 @@ use crate::record::Frozen;
 use crate::store::Shelf;
 use crate::store::Store;
 
-/// The container's file system as `image` plus one layer. If that fails, the container stays, since it holds the work.
-pub fn freeze(container: Container, image: &EngineImage, secret_names: &[String]) -> Result<Digest> {
-    frozen_copy(&container, image, secret_names).map_err(|mut failure| {
+/// Makes an image of the container's files, `image` plus one layer, and has `shelve` list it.
+/// If either fails, the container stays, since it holds the work.
+pub fn freeze<T>(
+    container: Container,
+    image: &EngineImage,
+    secret_names: &[String],
+    shelve: impl FnOnce(Digest) -> Result<T>,
+) -> Result<T> {
+    frozen_copy(&container, image, secret_names).and_then(shelve).map_err(|mut failure| {
         let hint = format!("the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`", container.id);
         failure.findings.iter_mut().for_each(|finding| finding.hint = Some(hint.clone()));
         container.abandon();

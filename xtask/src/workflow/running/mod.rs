@@ -88,7 +88,7 @@ impl Launch<'_> {
     /// Writes the record, runs the command to its end, and completes the record.
     pub fn run(mut self, store: &Store) -> Result<Record> {
         if self.copied().is_some() {
-            return self.run_then(store, |_, _| Ok(())).map(|(record, ())| record);
+            return self.run_then(store, |_, _| Ok(()));
         }
         let live = self.begin(store)?;
         let arguments = self.arguments();
@@ -99,19 +99,20 @@ impl Launch<'_> {
     }
 
     /// The same, after which `then` gets the stopped container and the command's exit code.
-    pub fn run_then<T>(
+    pub fn run_then(
         mut self,
         store: &Store,
-        then: impl FnOnce(Container, i32) -> Result<T>,
-    ) -> Result<(Record, T)> {
+        then: impl FnOnce(Container, i32) -> Result<()>,
+    ) -> Result<Record> {
         let live = self.begin(store)?;
         let ran = self
             .create(live.id_file())
             .and_then(|container| Ok((container.run(self.owns_stdout)?, container)));
-        self.complete(store, ran.as_ref().ok().map(|(ended, _)| ended))?;
+        let completed = self.complete(store, ran.as_ref().ok().map(|(ended, _)| ended));
+        // Also when the store has failed: `then` is what keeps the work.
         let result = ran.and_then(|(ended, container)| then(container, ended.exit_code));
-        live.end();
-        result.map(|value| (self.record, value))
+        completed.iter().for_each(|()| live.end());
+        result.and(completed).map(|()| self.record)
     }
 
     fn begin(&mut self, store: &Store) -> Result<Live> {

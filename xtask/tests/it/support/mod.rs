@@ -7,7 +7,7 @@ pub mod release;
 pub mod servers;
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 use sha2::Digest as _;
@@ -50,6 +50,12 @@ pub fn which(program: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
+/// On the legacy builder, one test's clean-up can remove a cached step that another on the same base is using.
+pub fn legacy_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(sha2::Sha256::digest(bytes))
 }
@@ -74,11 +80,14 @@ impl World {
         for (name, value) in
             [("SANDCAST_HOME", "home"), ("DOCKER_CONFIG", "docker"), ("GITHUB_STEP_SUMMARY", "summary.md")]
         {
-            world.set(name, &world.outside(value).to_string_lossy()); }
-if let Some(plugin) = which("docker-buildx") {
-fs_err::create_dir_all(world.outside("docker/cli-plugins")).unwrap();
-std::os::unix::fs::symlink(plugin, world.outside("docker/cli-plugins/docker-buildx")).unwrap(); }
-world }
+            world.set(name, &world.outside(value).to_string_lossy());
+        }
+        if let Some(plugin) = which("docker-buildx") {
+            fs_err::create_dir_all(world.outside("docker/cli-plugins")).unwrap();
+            std::os::unix::fs::symlink(plugin, world.outside("docker/cli-plugins/docker-buildx")).unwrap();
+        }
+        world
+    }
 
     /// A project whose one class, `demo`, is rendered.
     pub fn with_class(manifest: &Value) -> Self {
@@ -102,9 +111,10 @@ world }
         self.set("PATH", &format!("{}:{}", self.path(folder).display(), std::env::var("PATH").unwrap()));
     }
 
-    /// Builds otherwise go through buildx where there is one. It is quicker, and on the legacy builder one
-/// test's clean-up can remove a cached step that another is building on.
-pub fn use_legacy_builder(&mut self) { self.set("DOCKER_BUILDKIT", "0"); }
+    /// Builds otherwise go through buildx, where there is one.
+    pub fn use_legacy_builder(&mut self) {
+        self.set("DOCKER_BUILDKIT", "0");
+    }
 
     pub fn path(&self, path: &str) -> PathBuf {
         self.folder.path().join("work").join(path)

@@ -43,7 +43,7 @@ RUN printf '%s\n' \
  && printf '%s%s] %s\n' 'deb [signed-by=' /etc/apt/keyrings/github-cli.[ag][sp][cg] \
       'https://cli.github.com/packages stable main' > /etc/apt/sources.list.d/github-cli.list \
  && apt-get update \
- && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends -o APT::Cmd::Pattern-Only=true \
       build-essential \
       ca-certificates \
       curl \

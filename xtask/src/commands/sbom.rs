@@ -6,7 +6,7 @@ use crate::{attest, json};
 /// Print an image's bill of materials
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example: sandcast sbom ghcr.io/acme/acme-sandbox:1.13.0 --format spdx > sandbox.spdx.json\n\nIt is the same wherever the image is read from, so it has the image's id and the image's own date, which\nis 2020-01-01 for all that sandcast publishes."
+    after_help = "Example: sandcast sbom ghcr.io/acme/acme-sandbox:1.13.0 --format spdx > sandbox.spdx.json\n\nIt is the same wherever the image is read from, so it has the image's id and the image's own date, which is 2020-01-01 for all that sandcast publishes."
 )]
 pub struct Sbom {
     /// An image, a class for its last build, or run:ID for what a run started from

@@ -12,13 +12,13 @@ use crate::source::Source;
 
 /// For help texts and hints.
 pub const EXAMPLE: &str = r#"A profile is a TOML or JSON file that you write:
-  name = "acme"                            # the project's, as in <published>/<name>-<class>:<version>
+  name = "acme"                            # the project's: its images are <name>-<class>
   version = "1.13.0"
   published = "ghcr.io/acme"               # where the project publishes
   classes = ["sandbox"]
   registry = "registry.example.com/team"   # your own, or "cloudflare"
   targets = ["kubernetes"]                 # optional: wrangler, kubernetes, devcontainer
-  images = { overlay = "overlay.json" }    # optional: `sandcast add overlay.json apt jq` writes one"#;
+  images = { overlay = "overlay.json" }    # optional: see `sandcast add`"#;
 
 /// One installation. In a checkout, the project file fills in what is left out.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

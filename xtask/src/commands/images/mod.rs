@@ -23,7 +23,7 @@ use crate::workflow::building::BuildOptions;
 use crate::workflow::site::{Site, SiteOptions, unpublished};
 use crate::workflow::{Context, Outcome};
 
-const RELEASE: &str = "With no profile, it releases the `version` in deploy/images.toml to `published`. That needs a clean tree at\n\
+const RELEASE: &str = "With no profile, it releases the `version` in deploy/images.toml to `published`. That needs a clean tree at \
     the git tag v<version>, and each class within its budget.";
 
 /// Publish the project's release, or an operator's images: whatever the registry lacks

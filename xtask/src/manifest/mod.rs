@@ -90,7 +90,7 @@ pub struct Manifest {
     /// How a container of the image starts.
     #[serde(skip_serializing_if = "is_default")]
     pub config: Config,
-    /// The gzip level of the published layers, from 0 (none, for fast links) to 9. By default 6.
+    /// The gzip level of the published layers, from 0 (none, for fast links) to 9. By default 5.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(range(max = 9))]
     pub compression: Option<u32>,

@@ -16,7 +16,8 @@ const FINAL_BLOCK: [u8; 2] = [3, 0];
 /// Deflate looks back only 32 kB, so cutting this rarely costs next to nothing.
 const CHUNK_BYTES: u64 = 1 << 20;
 
-pub const DEFAULT_LEVEL: u32 = 6;
+/// Level 6 takes a sixth longer, for 0.3% fewer bytes.
+pub const DEFAULT_LEVEL: u32 = 5;
 
 pub fn level_of(manifest: &Manifest) -> u32 {
     manifest.compression.map_or(DEFAULT_LEVEL, |level| level.min(9))

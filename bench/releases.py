@@ -67,9 +67,23 @@ def bench_delta(work: Path, source: str) -> None:
         samples = cold_starts(f"docker://{image} --upgrade-from {held} --runs 3")[0]["samples"]
         print(f"  upgrade pull of {image}: {statistics.median(sample['pullMs'] for sample in samples)} ms", flush=True)
 
-    full = release(project, f"--registry {host}/full")
-    whole, layered = cold_starts(f"docker://{full['target']} docker://{releases[-1]['target']} --runs 10")
-    print(f"  cold start, p50: the last delta {layered['p50Ms']} ms, the same release in full {whole['p50Ms']} ms", flush=True)
+
+def bench_chain(work: Path, source: str) -> None:
+    """The longest chain of deltas that the limits allow, against the full image that follows it.
+
+    The workstation is the base here and each release changes one file, so that no release runs apt.
+    """
+    host, project = source.split("/")[0], work / "project"
+    sh(f"mkdir -p {project}/manifests && git init -q {project}")
+    releases: list[Any] = []
+    while len(releases) < 2 or "parent" in releases[-1]:
+        manifest = {"from": source, "files": [{"path": "/release", "text": str(len(releases))}]}
+        (project / "manifests/chain.json").write_text(json.dumps(manifest))
+        sh(f"{SANDCAST} -C {project} render")
+        commit(project, f"1.{len(releases)}.0", host)
+        releases.append(release(project, "--delta"))
+    full, chain = cold_starts(f"docker://{releases[-1]['target']} docker://{releases[-2]['target']} --runs 8")
+    print(f"cold start, p50 of 8\n  in full {full['p50Ms']} ms, with {len(releases) - 2} deltas {chain['p50Ms']} ms: {chain['p50Ms'] / full['p50Ms']:.2f}x")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [scale] [delta] [reproduce] [cold-start]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [scale] [delta] [chain] [reproduce] [cold-start]
 """
 
 import json
@@ -26,7 +26,7 @@ from harness import (
     sh,
     timed,
 )
-from releases import bench_delta, bench_reproduce
+from releases import bench_chain, bench_delta, bench_reproduce
 from scale import bench_scale
 
 
@@ -114,13 +114,13 @@ def bench_run(work: Path, _source: str) -> None:
 
 def main() -> None:
     quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "scale": bench_scale}
-    jobs = {**quick, "delta": bench_delta, "reproduce": bench_reproduce, "cold-start": bench_cold_start}
+    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start}
     chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:
         sh(f"cd {ROOT} && cargo build --release --locked")
     with registry() as host:
         source = f"{host}/bench-workstation:1"
-        if {"inspect", "copy"} & set(chosen):
+        if {"inspect", "copy", "chain"} & set(chosen):
             sh(f"{SANDCAST} copy {built(ROOT, 'workstation')['image']} {source}")
         for name in chosen:
             with tempfile.TemporaryDirectory() as work:

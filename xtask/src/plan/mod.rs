@@ -2,6 +2,7 @@
 
 pub mod clean_room;
 pub mod cloudflare;
+pub mod delta;
 pub mod gate;
 pub mod images;
 pub mod installation;

@@ -12,11 +12,7 @@ use crate::image::{Image, Stored, decompressed};
 use crate::layers::{self, Difference, Tree, config};
 use crate::oci::document::{corrupt, parse_json};
 use crate::oci::{Descriptor, Digest};
-use crate::units::size;
-
-/// Past either limit a delta would begin to slow a cold start, and a full image is published.
-const MAX_DELTA_LAYERS: usize = 10;
-const MAX_WASTE_PERCENT: u64 = 5;
+use crate::plan;
 
 pub struct Clean {
     tree: Tree,
@@ -93,8 +89,6 @@ impl Clean {
         let diff_ids = &earlier.config.rootfs.diff_ids;
         if diff_ids.get(..earlier_base_layers) != Some(&self.base_layers[..]) {
             return Ok(Err("the base has changed".into()));
-        } else if diff_ids.len() - earlier_base_layers > MAX_DELTA_LAYERS {
-            return Ok(Err(format!("it would have more than {MAX_DELTA_LAYERS} layers of differences")));
         }
         let stored = earlier.stored(&self.scratch)?;
         let mut old = self.base.clone();
@@ -120,12 +114,11 @@ impl Clean {
         }
         let changed = self.tree.0.iter().filter(|(path, node)| self.base.0.get(*path) != Some(node));
         let whole = Tree(changed.map(|(path, node)| (path.clone(), node.clone())).collect()).size();
-        let wasted = bytes.saturating_sub(whole);
-        if wasted * 100 > (self.base_bytes + whole) * MAX_WASTE_PERCENT {
-            return Ok(Err(format!(
-                "{} would be wasted, over {MAX_WASTE_PERCENT}% of the image",
-                size(wasted)
-            )));
+        // The first layer above the base is the full release's own.
+        let (deltas, wasted_bytes) =
+            ((diff_ids.len() - earlier_base_layers) as u64, bytes.saturating_sub(whole));
+        if let Some(why) = plan::delta::refusal(self.base_bytes + whole, wasted_bytes, deltas) {
+            return Ok(Err(why));
         }
         let deleted = layers::difference(&old, &self.tree)
             .deleted

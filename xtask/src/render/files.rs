@@ -43,17 +43,27 @@ pub fn install(out: &mut Rendered, class: &Class) {
     let manifest = &class.manifest;
     for (at, file) in numbered("files", &manifest.files).filter(|(_, file)| file.source.is_some()) {
         let owner = file.owner.as_ref().map(|owner| format!(" --chown={owner}")).unwrap_or_default();
+        let is_folder = file.source.as_ref().is_some_and(|source| class.folders.contains(source));
+        if let Some(parent) = parent(file).filter(|_| is_folder && file.owner.is_some()) {
+            out.paragraph(format!("RUN mkdir -p {parent}"))
+                .comment("The builders disagree on who owns the parents that COPY makes for a folder.")
+                .blame([at.clone()]);
+        }
         out.paragraph(format!("COPY --from={STAGE}{owner} {}", quote::copy(&format!("/{at}"), &file.path)))
             .blame([at]);
     }
     out.run_entries(numbered("files", &manifest.files).map(|(at, file)| (at, commands(file, class))));
 }
 
+/// The folder that holds an entry, quoted, unless it is the root.
+fn parent(file: &File) -> Option<String> {
+    let parent = Path::new(&file.path).parent()?.to_string_lossy();
+    (parent != "/").then(|| quote::shell(&parent))
+}
+
 fn commands(file: &File, class: &Class) -> Vec<String> {
     let path = quote::shell(&file.path);
-    let parent = Path::new(&file.path).parent().map_or("/".into(), Path::to_string_lossy);
-    let make_parent =
-        if parent == "/" { String::new() } else { format!("mkdir -p {} && ", quote::shell(&parent)) };
+    let make_parent = parent(file).map(|parent| format!("mkdir -p {parent} && ")).unwrap_or_default();
     let mut mode = file.mode_bits();
     let mut commands = match (&file.source, &file.text, &file.link) {
         // COPY brings what is in a folder, but not the folder's own mode and owner.

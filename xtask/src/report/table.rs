@@ -45,15 +45,10 @@ impl fmt::Display for Table {
         let titles = self.titles();
         let lines = || std::iter::once(&titles).chain(&self.rows);
         let is_used = |column: usize| self.rows.iter().any(|row| !row[column].is_empty());
-        let widest = |column: usize| {
-            lines()
-                .filter(|_| is_used(column))
-                .map(|row| row[column].chars().count())
-                .max()
-                .unwrap_or(0)
-                .min(100)
-        };
-        let widths: Vec<usize> = (0..titles.len()).map(widest).collect();
+        let widest =
+            |column: usize| lines().map(|row| row[column].chars().count()).max().unwrap_or(0).min(100);
+        let widths: Vec<usize> =
+            (0..titles.len()).map(|column| if is_used(column) { widest(column) } else { 0 }).collect();
         for (index, row) in lines().enumerate() {
             let cells = row.iter().zip(&widths).zip(self.headings).filter(|((_, width), _)| **width > 0).map(
                 |((cell, width), heading)| match heading.starts_with('>') {

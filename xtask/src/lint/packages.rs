@@ -2,6 +2,7 @@
 
 use super::{Certainty, Observation};
 use crate::diagnostic::Code;
+use crate::dockerfile::arguments::is_among;
 use crate::dockerfile::calls::Call;
 use crate::dockerfile::install::{self, Ecosystem};
 use crate::dockerfile::{Value, Variables, Word};
@@ -18,9 +19,8 @@ pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
         Ecosystem::Npm => (Code::FloatingNpm, "@X.Y.Z", |spec| Requirement::npm(spec)),
         Ecosystem::Pip => (Code::FloatingPip, "==VERSION", |spec| Requirement::pip(spec)),
     };
-    let updates = ["update", "up", "upgrade"]
-        .map(|verb| install.arguments.operands.iter().find(|word| word.text == verb));
-    if let Some(verb) = updates.into_iter().flatten().next().filter(|_| install.specs.is_empty()) {
+    let update = install.arguments.operands.iter().find(|word| is_among(&word.text, "update up upgrade"));
+    if let Some(verb) = update.filter(|_| install.specs.is_empty()) {
         let message = "this moves every global package to its newest version".to_owned();
         return vec![Observation::new(
             rule,

@@ -127,7 +127,7 @@ fn written_paths(class: &Class) -> Vec<Written> {
         written(format!("binaries/{index}"), &binary.path(), binary.is_whole_archive())
     });
     let files = manifest.files.iter().enumerate().map(|(index, file)| {
-        let is_folder = file.source.as_ref().is_some_and(|source| class.folders.contains(source));
+        let is_folder = class.copies_folder(file);
         written(format!("files/{index}"), &file.path, is_folder)
     });
     copies.chain(binaries).chain(files).collect()

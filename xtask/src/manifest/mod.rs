@@ -121,6 +121,11 @@ impl Class {
     pub fn file(&self) -> &str {
         &self.tree.span.source.name
     }
+
+    /// Whether the entry's `source` is a folder.
+    pub fn copies_folder(&self, file: &File) -> bool {
+        file.source.as_ref().is_some_and(|source| self.folders.contains(source))
+    }
 }
 
 impl Manifest {

@@ -38,17 +38,16 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
     let (generous, plain): (Vec<_>, Vec<_>) =
         names.into_iter().partition(|entry| manifest.recommends.iter().any(|name| name == apt_name(entry)));
     // The generous ones first: apt skips what a package recommends if it has that package already.
-    for (install, names) in
+    for (mut install, names) in
         [(INSTALL.replace("--no-install", "--install"), generous), (INSTALL.to_owned(), plain)]
     {
-        let has =
-            |marks: &[char], part: fn(&str) -> &str| names.iter().any(|entry| part(entry).contains(marks));
-        let options = [
-            has(&['='], |entry| entry).then_some(" --allow-downgrades"),
-            // Otherwise apt takes a name that it does not know for a regular expression, and installs every match.
-            has(&['.', '+'], apt_name).then_some(" -o APT::Cmd::Pattern-Only=true"),
-        ];
-        let install = install + &options.into_iter().flatten().collect::<String>();
+        if names.iter().any(|entry| entry.contains('=')) {
+            install += " --allow-downgrades";
+        }
+        // Otherwise apt takes a name that it does not know for a regular expression, and installs every match.
+        if names.iter().any(|entry| apt_name(entry).contains(['.', '+'])) {
+            install += " -o APT::Cmd::Pattern-Only=true";
+        }
         commands.extend(
             (!names.is_empty()).then(|| list(&install, names.into_iter().map(|name| quote::shell(name)))),
         );

@@ -24,10 +24,10 @@ pub fn stage(out: &mut Rendered, class: &Class, from_base: &str) {
     for (at, _, source) in &copied {
         out.line(format!("COPY {}", quote::copy(source, &format!("/{at}")))).blame([at.clone()]);
     }
-    out.run_entries(copied.into_iter().map(|(at, file, source)| {
+    out.run_entries(copied.into_iter().map(|(at, file, _)| {
         let commands = match file.mode_bits() {
             None => vec![format!("chmod -R u=rwX,go=rX /{at}")],
-            Some(mode) if class.folders.contains(source) => {
+            Some(mode) if class.copies_folder(file) => {
                 vec![
                     format!("chmod -R {mode:04o} /{at}"),
                     format!("find /{at} -type d -exec chmod {:04o} {{}} +", searchable(mode)),
@@ -43,8 +43,7 @@ pub fn install(out: &mut Rendered, class: &Class) {
     let manifest = &class.manifest;
     for (at, file) in numbered("files", &manifest.files).filter(|(_, file)| file.source.is_some()) {
         let owner = file.owner.as_ref().map(|owner| format!(" --chown={owner}")).unwrap_or_default();
-        let is_folder = file.source.as_ref().is_some_and(|source| class.folders.contains(source));
-        if let Some(parent) = parent(file).filter(|_| is_folder && file.owner.is_some()) {
+        if let Some(parent) = parent(file).filter(|_| class.copies_folder(file) && file.owner.is_some()) {
             out.paragraph(format!("RUN mkdir -p {parent}"))
                 .comment("The builders disagree on who owns the parents that COPY makes for a folder.")
                 .blame([at.clone()]);
@@ -67,7 +66,7 @@ fn commands(file: &File, class: &Class) -> Vec<String> {
     let mut mode = file.mode_bits();
     let mut commands = match (&file.source, &file.text, &file.link) {
         // COPY brings what is in a folder, but not the folder's own mode and owner.
-        (Some(source), ..) if class.folders.contains(source) => {
+        _ if class.copies_folder(file) => {
             mode = mode.map(searchable);
             Vec::new()
         }

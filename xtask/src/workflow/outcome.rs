@@ -41,9 +41,8 @@ impl Outcome {
     }
 
     /// Fails a command whose answer rests on a list of packages that is not whole.
-    pub fn resting_on(mut self, inspection: &Inspection) -> Self {
-        self.verdict.findings.extend(inspection.inventory.findings());
-        self
+    pub fn resting_on(self, inspection: &Inspection) -> Self {
+        self.with_findings(inspection.inventory.findings())
     }
 
     pub fn with_findings(self, findings: Vec<Diagnostic>) -> Self {

@@ -163,7 +163,7 @@ impl Rules<'_> {
     }
 
     pub(super) fn file(&mut self, at: &str, file: &File) {
-        let is_folder = file.source.as_ref().is_some_and(|source| self.class.folders.contains(source));
+        let is_folder = self.class.copies_folder(file);
         let rule = if is_folder { Self::folder } else { Self::absolute };
         rule(self, &format!("{at}/path"), &file.path);
         let contents = [&file.source, &file.text, &file.link].into_iter().flatten().count();

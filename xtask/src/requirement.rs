@@ -24,6 +24,11 @@ pub enum Requirement<'a> {
 
 impl<'a> Requirement<'a> {
     pub fn npm(spec: &'a str) -> Self {
+        // `name@npm:other@1.0.0` and `name@URL` install something else under the name.
+        Self::npm_or(spec, |target| Self::npm_or(target, |_| Self::Remote { pinned: false }))
+    }
+
+    fn npm_or(spec: &'a str, aliased: impl Fn(&'a str) -> Self) -> Self {
         let is_archive = [".tgz", ".tar.gz", ".tar"].iter().any(|ending| spec.ends_with(ending));
         if spec.starts_with(['.', '/', '~'])
             || ["file:", "link:"].iter().any(|scheme| spec.starts_with(scheme))
@@ -46,7 +51,7 @@ impl<'a> Requirement<'a> {
             None if is_archive => Self::Local,
             None => Self::Floating { name },
             Some(version) if version.contains([':', '/']) => {
-                Self::npm(version.strip_prefix("npm:").unwrap_or(version))
+                aliased(version.strip_prefix("npm:").unwrap_or(version))
             }
             Some(version) => {
                 let version = version.trim_start_matches(['=', 'v']);
@@ -130,14 +135,25 @@ pub fn apt_name(entry: &str) -> &str {
     entry.split([':', '=', '/']).next().unwrap_or(entry)
 }
 
+/// The same with the architecture, which tells two packages of one name apart.
+pub fn apt_package(entry: &str) -> &str {
+    entry.split(['=', '/']).next().unwrap_or(entry)
+}
+
+/// Whether `ADD` takes the source for a git repository.
+pub fn is_git_url(source: &str) -> bool {
+    let address = source.split('#').next().unwrap_or(source);
+    address.starts_with("git@") || (address.contains("://") && address.ends_with(".git"))
+}
+
 /// An abbreviated commit counts, unless it is all digits, as a date used for a tag would be.
+pub fn is_revision(text: &str) -> bool {
+    let is_hex = text.len() >= 7 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_commit(text) || (is_hex && text.bytes().any(|byte| byte.is_ascii_alphabetic()))
+}
+
 fn names_commit(url: &str, marker: char) -> bool {
-    url.split(marker).skip(1).any(|rest| {
-        let revision = rest.split(['#', '&', ':', ' ']).next().unwrap_or(rest);
-        revision.len() >= 7
-            && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
-            && (is_commit(revision) || revision.bytes().any(|byte| byte.is_ascii_alphabetic()))
-    })
+    url.split(marker).skip(1).any(|rest| is_revision(rest.split(['#', '&', ':', ' ']).next().unwrap_or(rest)))
 }
 
 #[cfg(test)]
@@ -156,6 +172,7 @@ mod tests {
             ("a@latest", Floating { name: "a" }),
             ("a@v1.2.3", Exact { name: "a", version: "1.2.3" }),
             ("old@npm:a@1.2.3", Exact { name: "a", version: "1.2.3" }),
+            (&"a@npm:".repeat(50_000), Remote { pinned: false }),
             ("d.tgz", Local),
             ("./tool", Local),
             ("acme/tool", Remote { pinned: false }),

@@ -22,8 +22,11 @@ impl Source {
     /// Drops a byte order mark and turns CRLF or CR into LF, so that no reader meets either.
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
         let had_mark = text.starts_with('\u{feff}');
-        let line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
-        let text = text.trim_start_matches('\u{feff}').replace(line_end, "\n");
+        let found = ["\r\n", "\n", "\r"].into_iter().find(|end| text.contains(end)).unwrap_or("\n");
+        // A file that has both is saved as most of its lines are.
+        let line_end =
+            if text.matches(found).count() * 2 < text.matches('\n').count() { "\n" } else { found };
+        let text = text.trim_start_matches('\u{feff}').replace(found, "\n");
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Arc::new(Self { name: name.into(), text, line_starts, had_mark, line_end })
     }

@@ -36,6 +36,7 @@ codes! {
     IncludeCycle "include-cycle" "A file includes itself, directly or through others.",
     OutsideContext "outside-context" "A file lies outside the build context.",
     TailConflict "tail-conflict" "An entry changes what the tail sets.",
+    LiteralText "literal-text" "A value looks like shell, but is taken as it stands.",
     // Pins
     FloatingBase "floating-base" "An image has no tag, or the tag `latest`.",
     FloatingNpm "floating-npm" "An npm package has no exact version.",
@@ -51,7 +52,7 @@ codes! {
     // Generated files
     Drift "drift" "A generated file is missing, stale or edited.",
     RendererChanged "renderer-changed" "Another release of sandcast rendered the file.",
-    Orphan "orphan" "A rendered file has no manifest or lock any more.",
+    Orphan "orphan" "A rendered file has no manifest, lock or target any more.",
     NotGenerated "not-generated" "A file that sandcast did not write is in the way.",
     PairMismatch "pair-mismatch" "A base's tag differs from the dependency that it is paired with.",
     // Building

@@ -6,6 +6,9 @@ use std::ops::Range;
 use super::word::Lexer;
 use super::{Text, Value, Variables, Word};
 
+/// Of one block, as many as get its redirect. Blocks nest, so without a bound the work would be quadratic.
+const MAX_BLOCK_COMMANDS: usize = 16;
+
 #[derive(Debug, Default)]
 pub struct Script {
     pub commands: Vec<Command>,
@@ -26,6 +29,8 @@ pub struct Command {
     pub joint: Joint,
     /// Whether it stands inside a condition, a loop, a group or a function.
     pub is_nested: bool,
+    /// Whether the output of a block around it goes into a pipe.
+    pub is_piped_with_block: bool,
     /// Its characters in the script.
     pub range: Range<usize>,
 }
@@ -98,11 +103,46 @@ struct Pending {
 struct List {
     done: Vec<Command>,
     current: Command,
-    blocks: Vec<Block>,
+    /// The blocks that are open, each with the index of its first command.
+    blocks: Vec<(Block, usize)>,
+    /// The first command of a block that has just ended.
+    closed: Option<usize>,
     heredocs: Vec<Pending>,
 }
 
-fn ends_word(c: char) -> bool {
+impl List {
+    fn innermost(&self) -> Option<Block> {
+        self.blocks.last().map(|(block, _)| *block)
+    }
+
+    fn open(&mut self, block: Block) {
+        self.blocks.push((block, self.done.len()));
+    }
+
+    fn turn(&mut self, from: Block, to: Block) {
+        self.blocks
+            .last_mut()
+            .filter(|(block, _)| *block == from)
+            .into_iter()
+            .for_each(|(block, _)| *block = to);
+    }
+
+    fn close(&mut self) {
+        self.closed = self.blocks.pop().map(|(_, start)| start);
+    }
+
+    /// A redirect or a pipe after a block is for every command in it that has none of its own.
+    fn pass_to_block(&mut self, output: Option<&Redirect>, joint: Joint) {
+        let Some(start) = self.closed.take() else { return };
+        let inside = self.done[start..].iter_mut().rev().take(MAX_BLOCK_COMMANDS);
+        for command in inside.filter(|command| command.joint != Joint::Pipe && command.output().is_none()) {
+            command.redirects.extend(output.cloned());
+            command.is_piped_with_block |= joint == Joint::Pipe;
+        }
+    }
+}
+
+pub(super) fn ends_word(c: char) -> bool {
     " \t\n;&|<>()".contains(c)
 }
 
@@ -114,7 +154,7 @@ impl Lexer<'_> {
             if list.current.is_empty() {
                 list.current.range = self.position..self.position;
             }
-            let in_pattern = list.blocks.last() == Some(&Block::CasePattern);
+            let in_pattern = list.innermost() == Some(Block::CasePattern);
             match c {
                 ' ' | '\t' => self.position += 1,
                 '\\' if self.eat("\\\n") => {}
@@ -130,15 +170,16 @@ impl Lexer<'_> {
                 '(' | '|' | ')' if in_pattern => {
                     self.position += 1;
                     if c == ')' {
-                        list.blocks.pop();
-                        list.blocks.push(Block::CaseArm);
+                        list.turn(Block::CasePattern, Block::CaseArm);
                     }
                 }
                 '(' => self.open_parenthesis(&mut list),
                 ')' => {
                     self.position += 1;
                     self.finish(&mut list, Joint::Then);
-                    if list.blocks.pop_if(|block| *block == Block::Subshell).is_none() && until_parenthesis {
+                    if list.innermost() == Some(Block::Subshell) {
+                        list.close();
+                    } else if until_parenthesis {
                         break;
                     }
                 }
@@ -159,10 +200,7 @@ impl Lexer<'_> {
     fn operator(&mut self, list: &mut List) {
         if self.eat(";;") {
             self.finish(list, Joint::Then);
-            if list.blocks.pop_if(|block| *block == Block::CaseArm).is_some() {
-                list.blocks.push(Block::CasePattern);
-            }
-            return;
+            return list.turn(Block::CaseArm, Block::CasePattern);
         }
         let joints = [
             ("&&", Joint::And),
@@ -187,7 +225,7 @@ impl Lexer<'_> {
             self.skip_parentheses(1);
             self.assigned.insert(array.text.trim_end_matches('=').to_owned(), Value::Unknown);
         } else if list.current.words.is_empty() && self.peek(0) != Some('(') {
-            list.blocks.push(Block::Subshell);
+            list.open(Block::Subshell);
         } else {
             // `name()` opens a function, whose body follows; `((…))` is arithmetic.
             self.skip_parentheses(1);
@@ -248,16 +286,16 @@ impl Lexer<'_> {
         }
         if current.words.len() == 3 && current.words[0].text == "case" && current.words[2].text == "in" {
             current.words.clear();
-            list.blocks.push(Block::CasePattern);
+            list.open(Block::CasePattern);
         }
     }
 
     fn keyword(&mut self, word: &str, list: &mut List, in_pattern: bool) -> bool {
         match word {
-            "esac" => drop(list.blocks.pop()),
+            "esac" => list.close(),
             _ if in_pattern => return false,
-            "if" | "while" | "until" | "{" => list.blocks.push(Block::Other),
-            "fi" | "done" | "}" => drop(list.blocks.pop()),
+            "if" | "while" | "until" | "{" => list.open(Block::Other),
+            "fi" | "done" | "}" => list.close(),
             "function" => {
                 self.take_while(|c| c == ' ');
                 self.take_while(|c| !ends_word(c));
@@ -271,6 +309,7 @@ impl Lexer<'_> {
 
     fn finish(&mut self, list: &mut List, joint: Joint) {
         let mut command = std::mem::take(&mut list.current);
+        list.pass_to_block(command.output(), joint);
         if command.is_empty() {
             return;
         }
@@ -283,14 +322,14 @@ impl Lexer<'_> {
                 let items: Vec<&str> = rest.skip(1).map(|word| word.text.as_str()).collect();
                 let items = Some(items.join(" ")).filter(|items| items.len() < 4096);
                 self.assigned.insert(name, items.map_or(Value::Unknown, Value::Each));
-                list.blocks.push(Block::Other);
+                list.open(Block::Other);
                 &[]
             }
             Some(_) => &[],
         };
         command.joint = joint;
         command.is_nested = !list.blocks.is_empty();
-        let is_conditional = list.blocks.iter().rev().take(8).any(|block| *block != Block::Subshell)
+        let is_conditional = list.blocks.iter().rev().take(8).any(|(block, _)| *block != Block::Subshell)
             || list.done.last().is_some_and(|previous| previous.joint == Joint::Or);
         for (name, value) in assignments.iter().filter_map(Word::assignment) {
             // Left under its own name, so that two uses of `$(mktemp)` are told apart.

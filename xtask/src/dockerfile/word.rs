@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::shell::Command;
+use super::shell::{Command, ends_word};
 use super::{Text, Value, Variables};
 
 /// Past this a variable counts as unknown, so that `A=$A$A` cannot grow without end.
@@ -85,6 +85,10 @@ struct Fields {
 impl Fields {
     fn open(&mut self) -> &mut (Text, bool) {
         self.current.get_or_insert_default()
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.current.as_ref().is_none_or(|(text, _)| text.0.is_empty())
     }
 
     fn close(&mut self) {
@@ -236,8 +240,15 @@ impl<'a> Lexer<'a> {
         match value {
             Value::Known(text) => fields.push(&text, offset, false, splits && !is_quoted),
             Value::Partial(text) => fields.push(&text, offset, true, splits && !is_quoted),
-            Value::Each(text) => fields.push(&text, offset, text.contains('$'), splits),
-            Value::Unset | Value::Unknown => fields.push(&format!("${{{name}}}"), offset, true, false),
+            // Only a whole word can stand for each item in turn.
+            Value::Each(text)
+                if fields.is_fresh() && self.peek(usize::from(is_quoted)).is_none_or(ends_word) =>
+            {
+                fields.push(&text, offset, text.contains('$'), splits)
+            }
+            Value::Each(_) | Value::Unset | Value::Unknown => {
+                fields.push(&format!("${{{name}}}"), offset, true, false)
+            }
         }
     }
 

@@ -17,6 +17,16 @@ use crate::source::Source;
 pub use parse::{JSON_OPTIONS, is_toml, parse};
 pub use shape::{conform, did_you_mean, schema_of};
 
+/// Of the files that hold manifests, groups and overlays.
+pub const ENDINGS: [&str; 3] = ["json", "jsonc", "toml"];
+
+/// A path without its ending, if that is one of [`ENDINGS`].
+pub fn stem(path: &str) -> Option<&str> {
+    path.rsplit_once('.')
+        .filter(|(_, ending)| ENDINGS.contains(&ending.to_lowercase().as_str()))
+        .map(|(stem, _)| stem)
+}
+
 #[derive(Debug, Clone)]
 pub struct Node {
     pub data: Data,

@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::{Data, Node};
 use crate::diagnostic::{Code, Diagnostic, Exit, Failure, Result};
 
+const WHOLE: &str = "the file";
+
 pub fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<T>().to_value()
@@ -17,7 +19,7 @@ pub fn schema_of<T: JsonSchema>() -> Value {
 
 /// Fails only when nothing of the tree can be kept.
 pub fn conform(tree: &mut Node, schema: &Value, problems: &mut Vec<Diagnostic>) -> Result<()> {
-    if keep(tree, "the file", schema, problems) {
+    if keep(tree, WHOLE, schema, problems) {
         return Ok(());
     }
     Err(Failure { exit: Exit::Invalid, findings: std::mem::take(problems) })
@@ -94,19 +96,31 @@ fn keep(node: &mut Node, name: &str, schema: &Value, problems: &mut Vec<Diagnost
             for key in required.iter().filter(|key| !table.contains_key(**key)) {
                 refuse(Code::MissingKey, format!("{name} has no `{key}`"), description(&properties[key]));
             }
+            let had_keys = !table.is_empty();
             table.retain(|key, (key_span, value)| {
                 let other_keys = Some(&form["additionalProperties"]).filter(|schema| schema.is_object());
                 if let Some(schema) = properties.get(key).or(other_keys) {
                     return keep(value, &format!("`{key}`"), schema, problems);
                 }
-                let known =
-                    properties.as_object().into_iter().flat_map(|known| known.keys().map(String::as_str));
                 let problem = Diagnostic::new(Code::UnknownKey, format!("unknown key `{key}`"));
-                problems.push(problem.at(key_span.locate()).hint(did_you_mean(key, known)));
+                problems.push(problem.at(key_span.locate()).hint(place_for(key, properties)));
                 false
             });
-            required.iter().all(|key| table.contains_key(*key))
+            // One that is left empty would be blamed again, for what it lacks.
+            let is_emptied = had_keys && table.is_empty() && name != WHOLE;
+            !is_emptied && required.iter().all(|key| table.contains_key(*key))
         }
+    }
+}
+
+/// A hint for a key that a table with these `properties` does not have.
+fn place_for(key: &str, properties: &Value) -> String {
+    let known = || properties.as_object().into_iter().flatten();
+    let closest = did_you_mean(key, known().map(|(name, _)| name.as_str()));
+    let has_key = |schema| forms_of(schema).iter().any(|form| form["properties"].get(key).is_some());
+    match known().find(|(_, schema)| has_key(schema)) {
+        Some((table, _)) => format!("the table `{table}` has such a key; here, {closest}"),
+        None => closest,
     }
 }
 

@@ -1,14 +1,16 @@
 //! `COPY` and `ADD`.
 
-use super::{ContextFile, Importer, absolute, downloads};
+use super::{ContextFile, Importer, absolute, downloads, lift};
 use crate::dockerfile::Instruction;
+use crate::dockerfile::arguments::is_among;
 use crate::manifest::{CopiedPath, File, Format, Kind, url_file_name};
 use crate::render::quote;
+use crate::requirement::is_git_url;
 
-/// Where a file waits for its turn, when a step must come before it.
-const STAGING: &str = "/tmp/imported";
+/// Where a file waits for its turn, when a step must come before it. That step may well empty `/tmp`.
+const STAGING: &str = "/imported";
 /// What sandcast itself writes in a class's folder, and what would hide files from the build.
-const RESERVED: [&str; 5] = [".", "Dockerfile", ".dockerignore", ".gitignore", "cold-start.json"];
+const RESERVED: &str = "Dockerfile .dockerignore .gitignore cold-start.json kubernetes.yaml lock overlay.json worker.js wrangler.jsonc";
 
 impl Importer<'_> {
     pub(super) fn copy(&mut self, instruction: &Instruction) {
@@ -40,7 +42,15 @@ impl Importer<'_> {
             destination.ends_with(['/', '.']) || sources.len() > 1 || self.draft.is_folder(&folder);
         let place =
             |name: &str| if is_into_folder { absolute(&folder, url_file_name(name)) } else { folder.clone() };
-        let template = File { mode: mode.map(|mode| format!("{mode:0>4}")), owner, ..File::default() };
+        let octal = mode.as_deref().and_then(lift::octal);
+        if let Some(mode) = mode.filter(|_| octal.is_none()) {
+            self.gap(
+                instruction,
+                format!("a manifest has no mode like `{mode}`"),
+                "write the entry's `mode` in octal",
+            );
+        }
+        let template = File { mode: octal, owner, ..File::default() };
 
         let mut heredocs = instruction.heredocs.iter();
         for source in sources {
@@ -63,10 +73,7 @@ impl Importer<'_> {
                     self.scope.expand_body(&heredoc.body).text
                 };
                 self.place(File { path: place(&heredoc.name), text: Some(text), ..template.clone() }, false);
-            } else if source.starts_with("git@")
-                || source.contains(".git#")
-                || (source.contains("://") && source.ends_with(".git"))
-            {
+            } else if is_git_url(source) {
                 self.gap(
                     instruction,
                     format!("a manifest cannot add the repository {source}"),
@@ -130,7 +137,7 @@ impl Importer<'_> {
             );
         }
         if self.draft.is_touched(Kind::Copies, path.trim_end_matches('/')) {
-            self.leave_out(instruction, "its place after the steps before it; `copies` come earlier");
+            self.move_up(instruction, "`copies` come before steps that name this path");
         }
         self.draft.manifest.copies.push(CopiedPath {
             image,
@@ -146,10 +153,11 @@ impl Importer<'_> {
     }
 
     fn copy_from_context(&mut self, found: &ContextFile, path: String, template: &File, unpacks: bool) {
-        let source = if RESERVED.contains(&found.path.as_str()) {
-            format!("context{}", found.path.trim_end_matches('.'))
-        } else {
-            found.path.clone()
+        let source = match found.path.split('/').next().unwrap_or_default() {
+            "." => "context".to_owned(),
+            // Also what looks renamed already, so that no two get one name.
+            top if is_among(top, RESERVED) || top.starts_with("context") => format!("context-{}", found.path),
+            _ => found.path.clone(),
         };
         self.files.insert(source.clone(), found.path.clone());
         // Git keeps only the executable bit, so any mode but the plainest is written down.
@@ -169,7 +177,7 @@ impl Importer<'_> {
     fn place(&mut self, file: File, is_folder: bool) {
         self.draft.copied_folders.extend(is_folder.then(|| file.path.clone()));
         let is_free = if is_folder {
-            !self.draft.is_touched(Kind::Files, &file.path) && !file.path.starts_with("/etc/apt")
+            !self.draft.may_be_undone(Kind::Files, &file.path) && !file.path.starts_with("/etc/apt")
         } else {
             self.draft.admits_path(Kind::Files, &file.path)
         };

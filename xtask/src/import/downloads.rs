@@ -23,7 +23,9 @@ pub fn binary(draft: &Draft, url: &str, sha256: &str, path: Option<String>) -> B
     while draft.manifest.binaries.iter().any(|other| other.name == name) {
         name += "-2";
     }
-    Binary { name, path, ..plain }
+    // A Dockerfile gets the bytes as they are served, unless a command unpacks them.
+    let format = (Format::of(url) == Format::Compressed).then_some(Format::File);
+    Binary { name, path, format, ..plain }
 }
 
 /// Fetch, perhaps check, and then unpack, install or make executable.
@@ -37,85 +39,94 @@ pub fn download(rest: &[&[Command]], reach: usize, folder: &str, draft: &Draft) 
             Lift::Binary(unpacked(reader, "-", binary(draft, &fetch.url.text, "", None), folder)?),
         ));
     };
-    let file = absolute(folder, &written);
-    let call = |index: usize| {
-        let words = words_of(only(free.get(index)?)?)?;
-        Some((program_of(&words).to_owned(), Arguments::parse(&words[1..], "-m -o -g -d")))
-    };
-    let names_file = |arguments: &Arguments, index: usize| absolute(folder, arguments.operand(index)) == file;
     let sum = free.get(1).and_then(|pipeline| checked_sum(pipeline));
-    let mut binary = binary(draft, &fetch.url.text, sum.as_deref().unwrap_or_default(), Some(file.clone()));
-    let (mut taken, mut is_executable) = (1 + usize::from(sum.is_some()), false);
-    // Whether the file itself is what the image keeps.
-    let mut stays = true;
-    while let Some((program, arguments)) = call(taken) {
-        let (kept, count) = (binary.path(), arguments.operands.len());
-        match program.as_str() {
-            "chmod"
-                if is_among(arguments.operand(0), "+x a+x 755 0755")
-                    && count == 2
-                    && absolute(folder, arguments.operand(1)) == kept =>
-            {
-                is_executable = true
-            }
-            "mv" | "install"
-                if stays
-                    && count == 2
-                    && names_file(&arguments, 0)
-                    && arguments.has_only("-m -o -g -f -v")
-                    && arguments.values("-m -o -g").all(|value| is_among(&value.text, "755 0755 root")) =>
-            {
-                let to = absolute(folder, arguments.operand(1));
-                let path = if arguments.operand(1).ends_with('/') || to.ends_with("/bin") {
-                    absolute(&to, url_file_name(&file))
-                } else {
-                    to
-                };
-                (binary, stays) = (
-                    self::binary(draft, &fetch.url.text, sum.as_deref().unwrap_or_default(), Some(path)),
-                    false,
-                );
-                is_executable |= program == "install";
-            }
-            "dpkg" | "apt-get" | "apt"
-                if stays
-                    && file.ends_with(".deb")
-                    && count <= 2
-                    && names_file(&arguments, count.saturating_sub(1)) =>
-            {
-                let format = (Format::of(&fetch.url.text) != Format::Deb).then_some(Format::Deb);
-                (binary, stays, is_executable) = (
-                    Binary { name: Binary::named_after(&file, "").name, path: None, format, ..binary },
-                    false,
-                    true,
-                );
-            }
-            "tar" | "unzip" if stays => {
-                let archive = Binary { name: Binary::named_after(&fetch.url.text, "").name, ..binary };
-                (binary, stays, is_executable) =
-                    (unpacked(only(free[taken])?, &written, archive, folder)?, false, true);
-            }
-            "mkdir" if stays && count == 1 && call(taken + 1).is_some_and(|(next, _)| next == "tar") => {}
-            "rm" if !stays && count == 1 && names_file(&arguments, 0) => {}
-            _ => break,
-        }
+    let (mut taken, file) = (1 + usize::from(sum.is_some()), absolute(folder, &written));
+    let (url, sum) = (fetch.url.text, sum.unwrap_or_default());
+    let binary = binary(draft, &url, &sum, Some(file.clone()));
+    let mut download =
+        Download { draft, folder, url, sum, written, file, binary, stays: true, is_executable: false };
+    while download.follow(&free[taken..])? {
         taken += 1;
     }
-    let is_used_later = |name: &str| {
-        rest[taken..]
-            .iter()
-            .copied()
-            .flatten()
-            .flat_map(|command| &command.words)
-            .any(|word| word.text.contains(name))
-    };
-    // A script that is run and deleted is no binary, and neither is a file that a later command still wants.
-    let is_whole = if stays {
-        file.contains("/bin/")
-    } else {
-        !is_used_later(url_file_name(&file)) || binary.path().ends_with(url_file_name(&file))
-    };
-    (is_executable && is_whole).then_some((taken, Lift::Binary(binary)))
+    download.is_an_entry(&rest[taken..]).then_some((taken, Lift::Binary(download.binary)))
+}
+
+/// A fetched file, and what the commands after it have made of it so far.
+struct Download<'a> {
+    draft: &'a Draft,
+    folder: &'a str,
+    url: String,
+    sum: String,
+    /// Where it was saved: as the command has it, and as an absolute path.
+    written: String,
+    file: String,
+    binary: Binary,
+    /// Whether the file itself is what the image keeps.
+    stays: bool,
+    is_executable: bool,
+}
+
+impl Download<'_> {
+    /// Whether the first of these commands belongs to the download. `None` if it does, but no entry can say it.
+    fn follow(&mut self, next: &[&[Command]]) -> Option<bool> {
+        let call = |index: usize| {
+            let words = words_of(only(next.get(index)?)?)?;
+            Some((program_of(&words).to_owned(), Arguments::parse(&words[1..], "-m -o -g -d")))
+        };
+        let Some((program, arguments)) = call(0) else { return Some(false) };
+        let (folder, count) = (self.folder, arguments.operands.len());
+        let path = |index: usize| absolute(folder, arguments.operand(index));
+        match (program.as_str(), count) {
+            ("chmod", 2)
+                if is_among(arguments.operand(0), "+x a+x 755 0755") && path(1) == self.binary.path() =>
+            {
+                self.is_executable = true
+            }
+            ("rm", 1) if !self.stays && path(0) == self.file => {}
+            _ if !self.stays => return Some(false),
+            ("mv" | "install", 2) if path(0) == self.file && is_plain_move(&arguments) => {
+                let is_folder = arguments.operand(1).ends_with('/') || path(1).ends_with("/bin");
+                let to = if is_folder { absolute(&path(1), url_file_name(&self.file)) } else { path(1) };
+                self.turn_into(binary(self.draft, &self.url, &self.sum, Some(to)), program == "install");
+            }
+            ("dpkg" | "apt-get" | "apt", 1 | 2)
+                if self.file.ends_with(".deb") && path(count - 1) == self.file =>
+            {
+                let format = (Format::of(&self.url) != Format::Deb).then_some(Format::Deb);
+                let name = Binary::named_after(&self.file, "").name;
+                self.turn_into(Binary { name, path: None, format, ..self.binary.clone() }, true);
+            }
+            ("tar" | "unzip", _) => {
+                let archive = Binary { name: Binary::named_after(&self.url, "").name, ..self.binary.clone() };
+                self.turn_into(unpacked(only(next[0])?, &self.written, archive, folder)?, true);
+            }
+            ("mkdir", 1) if call(1).is_some_and(|(program, _)| program == "tar") => {}
+            _ => return Some(false),
+        }
+        Some(true)
+    }
+
+    fn turn_into(&mut self, binary: Binary, is_executable: bool) {
+        (self.binary, self.stays) = (binary, false);
+        self.is_executable |= is_executable;
+    }
+
+    /// A script that is run and deleted is no binary, and neither is a file that a later command still wants.
+    fn is_an_entry(&self, later: &[&[Command]]) -> bool {
+        let name = url_file_name(&self.file);
+        let mut words = later.iter().copied().flatten().flat_map(|command| &command.words);
+        let is_whole = match self.stays {
+            true => self.file.contains("/bin/"),
+            false => self.binary.path().ends_with(name) || !words.any(|word| word.text.contains(name)),
+        };
+        self.is_executable && is_whole
+    }
+}
+
+/// An entry is root's, with the mode 0755.
+fn is_plain_move(arguments: &Arguments) -> bool {
+    arguments.has_only("-m -o -g -f -v")
+        && arguments.values("-m -o -g").all(|value| is_among(&value.text, "755 0755 root"))
 }
 
 /// The key, then the `deb` line, with the `mkdir` and `chmod` that go with them.

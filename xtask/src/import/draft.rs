@@ -83,7 +83,13 @@ impl Draft {
         let is_taken = self.manifest.entries().iter().any(|(_, name)| name == path)
             || self.manifest.binaries.iter().any(|binary| binary.path() == path);
         let configures_apt = READ_BY_APT.iter().any(|folder| Path::new(path).starts_with(folder));
-        !is_taken && !configures_apt && !self.is_touched(kind, path)
+        !is_taken && !configures_apt && !self.may_be_undone(kind, path)
+    }
+
+    /// A script may install a package, whose own settings and data would then replace what is at `path`.
+    pub fn may_be_undone(&self, kind: Kind, path: &str) -> bool {
+        let is_exposed = ["/etc", "/tmp", "/var"].iter().any(|folder| Path::new(path).starts_with(folder));
+        self.is_touched(kind, path) || (is_exposed && self.has_step_after(kind, &OPAQUE))
     }
 
     /// Whether a step that would follow the kind names the path, a folder above it or something in it.

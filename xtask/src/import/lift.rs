@@ -12,13 +12,13 @@ use crate::dockerfile::shell::Command;
 use crate::manifest::{AptSource, Binary, File, Kind, Npm, User};
 use crate::requirement::{Requirement, apt_name};
 
-const APT_WORDS: [&str; 7] = ["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"];
 const CACHES: [&str; 6] =
     ["/var/lib/apt/lists", "/var/cache/apt", "/root/.npm", "~/.npm", "/root/.cache/pip", "~/.cache/pip"];
 
 pub enum Lift {
-    /// What sandcast does by itself, such as `apt-get update`.
+    /// What sandcast does by itself, such as `apt-get clean`.
     Implied,
+    AptUpdate,
     Apt {
         packages: Vec<String>,
         recommends: bool,
@@ -86,7 +86,8 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
     };
     let is_recursive = arguments.has("-R");
     match (program, arguments.operand(0)) {
-        ("apt-get" | "apt", "update" | "clean" | "autoclean") => Some(Lift::Implied),
+        ("apt-get" | "apt", "update") => Some(Lift::AptUpdate),
+        ("apt-get" | "apt", "clean" | "autoclean") => Some(Lift::Implied),
         ("apt-get" | "apt", "install") => apt(&arguments),
         ("npm" | "pip" | "pip3", "cache") if is_among(arguments.operand(1), "clean purge") => {
             Some(Lift::Implied)
@@ -101,7 +102,7 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
         }
         ("rm", _) if draft.is_untouched() => paths(0).map(Lift::Remove),
         ("mkdir", _) if arguments.has_only("-p -m") => {
-            let mode = arguments.value("-m").map(|mode| format!("{:0>4}", mode.text));
+            let mode = arguments.value("-m").map_or(Some(None), |mode| octal(&mode.text).map(Some))?;
             Some(Lift::Files(
                 paths(0)?
                     .into_iter()
@@ -129,18 +130,17 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
             Some(Lift::Change { paths: paths(1)?, owner: Some(owner), mode: None, is_recursive })
         }
         ("chmod", mode) if arguments.options.is_empty() => {
-            let mode = if is_among(mode, "+x a+x") { "755" } else { mode };
-            u32::from_str_radix(mode, 8).ok()?;
-            Some(Lift::Change {
-                paths: paths(1)?,
-                owner: None,
-                mode: Some(format!("{mode:0>4}")),
-                is_recursive,
-            })
+            Some(Lift::Change { paths: paths(1)?, owner: None, mode: Some(octal(mode)?), is_recursive })
         }
         _ if program.contains('/') => None,
         _ => packages(&words, draft),
     }
+}
+
+/// A mode as an entry has it.
+pub fn octal(mode: &str) -> Option<String> {
+    let digits = if is_among(mode, "+x a+x") { "755" } else { mode };
+    digits.bytes().all(|digit| matches!(digit, b'0'..=b'7')).then(|| format!("{digits:0>4}"))
 }
 
 fn apt(arguments: &Arguments) -> Option<Lift> {
@@ -240,110 +240,4 @@ fn user(free: &[&[Command]]) -> Option<(usize, Lift)> {
         name,
     };
     (is_plain && has_own_group).then(|| (1 + usize::from(group.is_some()), Lift::User(user)))
-}
-
-impl Lift {
-    /// Adds the entry, unless that would move it ahead of a step that it depends on.
-    pub fn apply(self, draft: &mut Draft) -> bool {
-        let kind = match self {
-            Self::Implied => {
-                draft.record("sandcast's own housekeeping");
-                return true;
-            }
-            Self::Apt { packages, recommends } if draft.admits(Kind::Apt, &APT_WORDS) => {
-                draft.manifest.recommends.extend(
-                    packages.iter().filter(|_| recommends).map(|package| apt_name(package).to_owned()),
-                );
-                replace_by(&mut draft.manifest.apt, packages, |package| apt_name(package).to_owned());
-                Kind::Apt
-            }
-            Self::AptSource(source) if draft.admits(Kind::AptSources, &["keyrings", "sources.list"]) => {
-                draft.manifest.apt_sources.push(source);
-                Kind::AptSources
-            }
-            Self::User(user)
-                if draft.admits(
-                    Kind::Users,
-                    &["user", "group", "/etc/skel", "/etc/passwd", "apt", &user.home()],
-                ) =>
-            {
-                draft.manifest.users.push(user);
-                Kind::Users
-            }
-            Self::Binary(binary) if draft.admits_path(Kind::Binaries, &binary.path()) => {
-                draft.manifest.binaries.push(binary);
-                Kind::Binaries
-            }
-            Self::Files(files) if files.iter().all(|file| draft.admits_path(Kind::Files, &file.path)) => {
-                files.into_iter().for_each(|file| draft.add_file(file));
-                Kind::Files
-            }
-            Self::Change { paths, owner, mode, is_recursive }
-                if paths.iter().all(|path| can_change(draft, path, is_recursive)) =>
-            {
-                let is_meant = |file: &&mut File| {
-                    paths.iter().any(|path| {
-                        file.path == *path || (is_recursive && Path::new(&file.path).starts_with(path))
-                    })
-                };
-                for file in draft.manifest.files.iter_mut().filter(is_meant) {
-                    (file.owner, file.mode) =
-                        (owner.clone().or(file.owner.take()), mode.clone().or(file.mode.take()));
-                }
-                Kind::Files
-            }
-            Self::Remove(paths) if draft.is_untouched() => {
-                draft.manifest.remove.extend(paths);
-                Kind::Remove
-            }
-            Self::Npm(entries) if draft.admits(Kind::Npm, &["npm", "node", "apt"]) => {
-                replace_by(&mut draft.manifest.npm, entries, |entry| entry.name().to_owned());
-                Kind::Npm
-            }
-            Self::Pip(specs) if draft.admits(Kind::Pip, &["pip", "python", "venv", "apt"]) => {
-                replace_by(&mut draft.manifest.pip, specs, |spec| {
-                    Requirement::pip(spec).name().unwrap_or(spec).to_lowercase()
-                });
-                Kind::Pip
-            }
-            _ => return false,
-        };
-        draft.reach(kind);
-        true
-    }
-}
-
-/// Only for what one entry made, and nothing else has touched or filled.
-fn can_change(draft: &Draft, path: &str, is_recursive: bool) -> bool {
-    let manifest = &draft.manifest;
-    let inside = manifest.files.iter().filter(|file| Path::new(&file.path).starts_with(path));
-    let is_shallow = inside
-        .clone()
-        .all(|file| file.path == path || Path::new(&file.path).parent() == Some(Path::new(path)));
-    let holds_others = manifest
-        .binaries
-        .iter()
-        .map(Binary::path)
-        .chain(manifest.copies.iter().map(|copy| copy.path.clone()))
-        .any(|other| Path::new(&other).starts_with(path));
-    // Packages fill these, and `chown -R` of an entry's folder would not reach what they put there.
-    let is_shared = is_recursive
-        && (path.starts_with("/usr")
-            || path.starts_with("/var")
-            || manifest.users.iter().any(|user| user.home() == path));
-    inside.clone().any(|file| file.path == path && file.link.is_none())
-        && (!is_recursive || is_shallow)
-        && (is_recursive || !draft.copied_folders.contains(path))
-        && !holds_others
-        && !is_shared
-        && !draft.is_touched(Kind::Env, path)
-        && !draft.has_step_after(Kind::Files, &["useradd", "adduser", "groupadd"])
-}
-
-/// A later install of a package wins over an earlier one.
-fn replace_by<T>(list: &mut Vec<T>, items: Vec<T>, name: impl Fn(&T) -> String) {
-    for item in items {
-        list.retain(|earlier| name(earlier) != name(&item));
-        list.push(item);
-    }
 }

@@ -3,14 +3,16 @@
 //! Instructions are taken in order. Each becomes declared entries where that builds the same
 //! thing, and otherwise a step. [`draft`] knows when an entry may move ahead of earlier steps.
 
+mod apply;
 mod copy;
 mod downloads;
 mod draft;
+mod exports;
 mod lift;
 mod run;
 mod settings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
@@ -58,6 +60,8 @@ struct Importer<'a> {
     source: &'a Source,
     context: &'a dyn BuildContext,
     scope: Scope,
+    /// The variables that the Dockerfile reads anywhere.
+    named: HashSet<String>,
     /// The stages that have ended: by name and by number, the image that each is, if it added nothing.
     stages: BTreeMap<String, Option<String>>,
     draft: Draft,
@@ -82,8 +86,8 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
             .invalid());
     }
     let (stages, draft, files, verdict) = Default::default();
-    let mut importer =
-        Importer { source, context, scope: Scope::new(file.escape), stages, draft, files, verdict };
+    let (scope, named) = (Scope::new(file.escape), exports::names_in(&source.text));
+    let mut importer = Importer { source, context, scope, named, stages, draft, files, verdict };
     let (mut fates, mut stage) = (Vec::new(), None::<usize>);
     for (index, instruction) in file.instructions.iter().enumerate() {
         if instruction.keyword == "FROM" {
@@ -187,19 +191,23 @@ impl Importer<'_> {
     }
 
     fn gap(&mut self, instruction: &Instruction, message: String, hint: &str) {
-        self.draft.record("gap");
-        self.verdict.findings.push(
-            Diagnostic::new(Code::NotImported, message)
-                .at(self.source.locate(instruction.span.clone()))
-                .hint(hint),
-        );
+        let gap = self.remark(instruction, "gap", message);
+        self.verdict.findings.push(gap.hint(hint));
     }
 
     fn leave_out(&mut self, instruction: &Instruction, why: &str) {
-        self.draft.record("left out");
-        let note = Diagnostic::new(Code::NotImported, format!("left out: {why}"))
-            .at(self.source.locate(instruction.span.clone()));
+        let note = self.remark(instruction, "left out", format!("left out: {why}"));
         self.verdict.notes.push(note.hint("check that the image can do without it"));
+    }
+
+    fn move_up(&mut self, instruction: &Instruction, why: &str) {
+        let note = self.remark(instruction, "moved up", format!("moved up: {why}"));
+        self.verdict.notes.push(note.hint("check that the order does not matter"));
+    }
+
+    fn remark(&mut self, instruction: &Instruction, fate: &str, message: String) -> Diagnostic {
+        self.draft.record(fate);
+        Diagnostic::new(Code::NotImported, message).at(self.source.locate(instruction.span.clone()))
     }
 }
 

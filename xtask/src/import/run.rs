@@ -1,17 +1,32 @@
 //! A `RUN`, cut at the commands that can be declared. What lies between them stays as it was written.
 
-use std::collections::BTreeMap;
-
-use super::{Importer, absolute, lift};
+use super::exports::steers_installs;
+use super::lift::{self, Lift};
+use super::{Importer, absolute};
 use crate::dockerfile::arguments::is_among;
 use crate::dockerfile::calls::{self, program_of};
 use crate::dockerfile::shell::{self, Command, Joint};
-use crate::dockerfile::{Instruction, Text, Value};
+use crate::dockerfile::{Instruction, Text, Word};
 use crate::lint::split_exemption;
 use crate::render::quote;
 
-/// Build arguments that act on programs without being named in the command.
-const AMBIENT: [&str; 6] = ["DEBIAN_", "DEBCONF_", "PIP_", "NPM_", "TZ", "HOME"];
+/// Besides apt itself, these need its lists of packages.
+const CALLS_APT: [&str; 3] = ["rosdep ", "mk-build-deps", "gdebi "];
+
+/// For one entry, such as a download with its check, its unpacking and its clean-up.
+const MAX_LIFTED_COMMANDS: usize = 32;
+
+/// The commands since the last that was lifted.
+#[derive(Default)]
+struct Waiting {
+    /// Their first character in the script.
+    start: usize,
+    /// What gives a step the shell that they started in.
+    prelude: Vec<String>,
+    /// Whether any does more than change the shell.
+    has_work: bool,
+    needs_lists: bool,
+}
 
 /// The state of the shell, as far as a later step can be given it again.
 #[derive(Default)]
@@ -20,10 +35,28 @@ struct Shell {
     folder: String,
     /// Set once a command has changed the shell in a way that cannot be repeated.
     is_lost: bool,
+    /// Set once it has a variable that an entry of `pip` or `npm` would not see.
+    steers_installs: bool,
 }
 
 impl Importer<'_> {
     pub(super) fn run(&mut self, run: &Instruction) {
+        self.flags(run);
+        let script = match run.arguments.json_strings() {
+            Some(words) => Text::at(
+                &words.iter().map(|word| quote::shell(&word.to_string())).collect::<Vec<_>>().join(" "),
+                0,
+            ),
+            None => run.script(),
+        };
+        if calls::names_other_interpreter(run) {
+            let program = quote::shell(&script.to_string());
+            return self.keep(run, format!("program=$(mktemp) && printf %s {program} > $program && chmod +x $program && $program && rm $program"), false);
+        }
+        self.cut(run, &script);
+    }
+
+    fn flags(&mut self, run: &Instruction) {
         for (flag, value) in &run.flags {
             match value.to_string() {
                 mount if mount.contains("type=cache") || mount.contains("type=tmpfs") => {
@@ -39,60 +72,65 @@ impl Importer<'_> {
                 ),
             }
         }
-        let script = match run.arguments.json_strings() {
-            Some(words) => Text::at(
-                &words.iter().map(|word| quote::shell(&word.to_string())).collect::<Vec<_>>().join(" "),
-                0,
-            ),
-            None => run.script(),
-        };
-        if calls::names_other_interpreter(run) {
-            let program = quote::shell(&script.to_string());
-            return self.keep(run, &[], &format!("program=$(mktemp) && printf %s {program} > $program && chmod +x $program && $program && rm $program"));
-        }
-        let commands = shell::parse(&script, &self.scope.variables, 0).commands;
+    }
+
+    fn cut(&mut self, run: &Instruction, script: &Text) {
+        let commands = shell::parse(script, &self.scope.variables, 0).commands;
         let pipelines: Vec<&[Command]> =
             commands.split_inclusive(|command| command.joint != Joint::Pipe).collect();
-        let free = unconditional(&pipelines, &script);
+        let free = unconditional(&pipelines, script);
         let mut shell =
             Shell { folder: self.draft.workdir.clone().unwrap_or("/".into()), ..Shell::default() };
-        // The characters of the script since the last command that was lifted, and the shell at their start.
-        let (mut start, mut index, mut has_own_work, mut prelude) = (0, 0, false, Vec::new());
+        // An `apt-get update` with no install beside it is there for some other command.
+        let is_update_for_steps = !installs_with_apt(&script.to_string());
+        let (mut index, mut waiting) = (0, Waiting::default());
         while let Some(pipeline) = pipelines.get(index) {
-            let reach = free[index..].iter().take_while(|is_free| **is_free).count();
-            let lifted = (!shell.is_lost && self.draft.is_root())
-                .then(|| lift::recognize(&pipelines[index..], reach, &shell.folder, &self.draft))
-                .flatten();
-            if let Some((length, lift)) = lifted {
+            if let Some((length, lift)) = self.lift(&pipelines[index..], &free[index..], &shell) {
                 // The commands before it become a step first, since that decides whether it may move.
-                let before = trim_joints(&script.slice(start..pipeline[0].range.start).to_string());
-                if std::mem::take(&mut has_own_work) {
-                    self.keep(run, &prelude, &before);
-                }
-                (start, prelude) = (pipeline[0].range.start, shell.prelude.clone());
+                self.keep_waiting(run, &waiting, &script.slice(waiting.start..pipeline[0].range.start));
+                waiting = Waiting {
+                    start: pipeline[0].range.start,
+                    prelude: shell.prelude.clone(),
+                    has_work: false,
+                    needs_lists: waiting.needs_lists
+                        || (is_update_for_steps && matches!(lift, Lift::AptUpdate)),
+                };
                 if lift.apply(&mut self.draft) {
                     index += length;
-                    start = pipelines[index - 1].last().map_or(start, |last| last.range.end);
+                    waiting.start = pipelines[index - 1].last().map_or(waiting.start, |last| last.range.end);
                     continue;
                 }
             }
-            has_own_work |= !shell.follow(pipeline, free[index], &script);
+            waiting.has_work |= !shell.follow(pipeline, free[index], script);
             index += 1;
         }
-        if has_own_work {
-            self.keep(run, &prelude, &trim_joints(&script.skip(start).to_string()));
+        self.keep_waiting(run, &waiting, &script.skip(waiting.start));
+    }
+
+    /// What the first of these pipelines declare, if an entry would run as they do.
+    fn lift(&self, rest: &[&[Command]], free: &[bool], shell: &Shell) -> Option<(usize, Lift)> {
+        if shell.is_lost || !self.draft.is_root() {
+            return None;
+        }
+        let reach = free.iter().take(MAX_LIFTED_COMMANDS).take_while(|is_free| **is_free).count();
+        lift::recognize(rest, reach, &shell.folder, &self.draft).filter(|(_, lift)| match lift {
+            Lift::Npm(_) | Lift::Pip(_) => !shell.steers_installs && !self.has_own_way_to_install(),
+            _ => true,
+        })
+    }
+
+    fn keep_waiting(&mut self, run: &Instruction, waiting: &Waiting, text: &Text) {
+        if waiting.has_work {
+            let prelude: String = waiting.prelude.iter().map(|command| format!("{command}; ")).collect();
+            self.keep(run, prelude + &trim_joints(&text.to_string()), waiting.needs_lists);
         }
     }
 
-    fn keep(&mut self, run: &Instruction, prelude: &[String], text: &str) {
-        let mut text = prelude.iter().map(|command| format!("{command}; ")).collect::<String>() + text;
+    fn keep(&mut self, run: &Instruction, mut text: String, needs_lists: bool) {
         // Its `apt-get update` may have gone with the packages that were lifted.
-        let installs = ["apt-get", "apt "].iter().any(|apt| {
-            text.split(apt)
-                .skip(1)
-                .any(|rest| ["install", "upgrade", "build-dep"].iter().any(|verb| rest.contains(verb)))
-        });
-        if installs && !text.split([' ', ';', '&']).any(|word| word == "update") {
+        let needs_lists =
+            needs_lists || installs_with_apt(&text) || CALLS_APT.iter().any(|program| text.contains(program));
+        if needs_lists && !text.split([' ', ';', '&']).any(|word| word == "update") {
             let sudo = if self.draft.is_root() { "" } else { "sudo " };
             text = format!("trap '{sudo}rm -rf /var/lib/apt/lists/*' EXIT; {sudo}apt-get update; {text}");
         }
@@ -101,33 +139,8 @@ impl Importer<'_> {
             .iter()
             .filter_map(split_exemption)
             .map(|(code, reason)| (code.to_owned(), reason.to_owned()));
-        let seen = self.variables_seen_by(&text);
+        let seen = self.variables_seen_by(run, &text);
         self.draft.add_step(&text, allow.collect(), seen);
-    }
-
-    fn variables_seen_by(&self, text: &str) -> BTreeMap<String, String> {
-        let is_used = |name: &str| {
-            let is_named_in =
-                |text: &str| text.contains(&format!("${name}")) || text.contains(&format!("${{{name}"));
-            // A variable that the Dockerfile never names is there for a program to read.
-            is_named_in(text)
-                || !is_named_in(&self.source.text)
-                || AMBIENT.iter().any(|prefix| name.starts_with(prefix))
-        };
-        let seen = self.scope.variables.values.iter().filter(|(name, _)| is_used(name)).filter_map(
-            |(name, value)| match (name.as_str(), value) {
-                (_, Value::Known(value)) => Some((name.clone(), quote::shell(value))),
-                ("TARGETARCH" | "BUILDARCH", Value::Unset) => {
-                    Some((name.clone(), "$(dpkg --print-architecture)".into()))
-                }
-                ("TARGETPLATFORM" | "BUILDPLATFORM", Value::Unset) => {
-                    Some((name.clone(), "linux/$(dpkg --print-architecture)".into()))
-                }
-                ("TARGETOS", Value::Unset) => Some((name.clone(), "linux".into())),
-                _ => None,
-            },
-        );
-        seen.collect()
     }
 }
 
@@ -152,6 +165,8 @@ impl Shell {
             || (program == "cd"
                 && command.words.get(1).is_none_or(|to| to.is_partial || to.text.starts_with(['~', '-'])));
         if is_repeatable {
+            let mut assigned = command.assignments.iter().chain(&command.words).filter_map(Word::assignment);
+            self.steers_installs |= assigned.any(|(name, _)| steers_installs(name));
             self.prelude.push(script.slice(command.range.clone()).to_string());
             self.folder = command
                 .words
@@ -161,6 +176,11 @@ impl Shell {
         }
         is_repeatable
     }
+}
+
+fn installs_with_apt(text: &str) -> bool {
+    let mut after_apt = ["apt-get", "apt "].into_iter().flat_map(|apt| text.split(apt).skip(1));
+    after_apt.any(|rest| ["install", "upgrade", "build-dep"].iter().any(|verb| rest.contains(verb)))
 }
 
 /// For each pipeline, whether it always runs, and its failure always counts.

@@ -1,5 +1,6 @@
 //! Instructions that set something and install nothing.
 
+use super::exports::platform_word;
 use super::{Importer, absolute};
 use crate::dockerfile::{Instruction, Value, Word};
 use crate::manifest::{EnvValue, Port};
@@ -107,7 +108,7 @@ impl Importer<'_> {
         if value.is_partial && rest.contains("${") {
             self.gap(
                 instruction,
-                format!("`{name}` is `{text}`, which depends on a variable of the base"),
+                format!("`{name}` is `{text}`, which depends on the base or the platform"),
                 "write the value out in `env`, where text is literal",
             );
         }
@@ -115,19 +116,19 @@ impl Importer<'_> {
             .iter()
             .any(|part| name.to_uppercase().contains(part) && !name.ends_with("_HOME"));
         if acts_on_installs && !self.draft.is_untouched() {
-            self.leave_out(instruction, &format!("the place of `{name}`: `env` comes first, so what was installed before it now sees it too"));
+            self.move_up(
+                instruction,
+                &format!("`env` comes first, so what was installed before `{name}` now sees it too"),
+            );
         }
         self.draft.manifest.env.insert(name, entry);
     }
 
-    /// An argument with no default is empty in a build that is given none.
+    /// An argument with no default is empty in a build that is given none, unless the builder sets it.
     fn without_unset(&self, word: &Word) -> String {
-        let unset = self
-            .scope
-            .variables
-            .values
-            .iter()
-            .filter(|(_, value)| word.is_partial && **value == Value::Unset);
+        let unset = self.scope.variables.values.iter().filter(|(name, value)| {
+            word.is_partial && **value == Value::Unset && platform_word(name).is_none()
+        });
         unset.fold(word.text.clone(), |text, (name, _)| text.replace(&format!("${{{name}}}"), ""))
     }
 }

@@ -64,10 +64,10 @@ fn an_entry_does_not_overtake_a_step_that_it_needs() {
     check(
         "COPY a.txt /a\nRUN rm -rf /etc/b\nCOPY b.txt /etc/b/\nCOPY c.txt /c",
         json!({
-            "files": [{ "source": "a.txt", "path": "/a" }, { "source": "b.txt", "path": "/tmp/imported-1" }, { "source": "c.txt", "path": "/c" }],
+            "files": [{ "source": "a.txt", "path": "/a" }, { "source": "b.txt", "path": "/imported-1" }, { "source": "c.txt", "path": "/c" }],
             "steps": [
                 { "run": "rm -rf /etc/b", "after": "files" },
-                { "run": "mkdir -p \"$(dirname /etc/b/b.txt)\" && mv /tmp/imported-1 /etc/b/b.txt", "after": "files" },
+                { "run": "mkdir -p \"$(dirname /etc/b/b.txt)\" && mv /imported-1 /etc/b/b.txt", "after": "files" },
             ],
         }),
     );
@@ -96,6 +96,86 @@ fn what_only_resembles_an_entry_stays_a_step() {
         let expected = json!({ "files": [{ "source": "d", "path": "/b" }], "steps": [{ "run": run, "after": "files" }] });
         check(&format!("COPY d /b\nRUN {run}"), expected);
     }
+}
+
+#[test]
+fn an_install_keeps_what_steers_it() {
+    let step = |run: &str| json!({ "steps": [{ "run": run, "after": "env" }] });
+    let install = "pip install own==1.0";
+    check(
+        &format!("ARG PIP_INDEX_URL=https://p.test\nRUN {install}"),
+        step(&format!("export PIP_INDEX_URL=https://p.test; {install}")),
+    );
+    for run in [
+        "export npm_config_registry=https://r.test && npm i -g own@1.0.0",
+        "PATH=/venv/bin:$PATH; pip install a==1",
+    ] {
+        check(&format!("RUN {run}"), step(run));
+    }
+    check(
+        &format!("SHELL [\"conda\", \"run\", \"sh\", \"-c\"]\nRUN {install}"),
+        json!({ "steps": [{ "run": install, "after": "env", "shell": ["conda", "run", "sh", "-c"] }] }),
+    );
+    check(
+        &format!(
+            "SHELL [\"/bin/bash\", \"-o\", \"pipefail\", \"-c\"]\nARG PIP_NO_CACHE_DIR=1\nRUN {install}"
+        ),
+        json!({ "pip": ["own==1.0"] }),
+    );
+}
+
+#[test]
+fn a_value_that_only_the_build_knows_is_passed_on_or_is_a_gap() {
+    check(
+        "ARG TARGETARCH\nARG DIR=/opt/${TARGETARCH}/$USER\nRUN use $DIR",
+        json!({ "steps": [{ "run": "export DIR=/opt/$(dpkg --print-architecture)/\"${USER}\"; use $DIR", "after": "env" }] }),
+    );
+    for instructions in [
+        "ARG V=1.2\nARG MINOR=${V%.*}\nRUN use $MINOR",
+        "ARG TARGETARCH\nENV A=/$TARGETARCH",
+        "COPY --chmod=g+w a.txt /a",
+    ] {
+        let imported =
+            import(&Source::new("Dockerfile", &format!("FROM a:1\n{instructions}")), &Anything).unwrap();
+        assert_eq!(imported.verdict.findings.len(), 1, "{instructions}");
+    }
+}
+
+#[test]
+fn nothing_takes_the_place_of_another_entry() {
+    check(
+        "RUN apt-get install --no-install-recommends c c:i386 && pip install a[x]==1 && pip install a[y]==1",
+        json!({ "apt": ["c", "c:i386"], "pip": ["a[x]==1"], "steps": [{ "run": "pip install a[y]==1" }] }),
+    );
+    check(
+        "COPY . /a\nCOPY context /b\nCOPY --chmod=+x worker.js /c",
+        json!({ "files": [
+            { "source": "context", "path": "/a" },
+            { "source": "context-context", "path": "/b" },
+            { "source": "context-worker.js", "path": "/c", "mode": "0755" },
+        ] }),
+    );
+}
+
+#[test]
+fn a_script_may_install_packages() {
+    check(
+        "RUN apt-get update && ./deps.sh && rm -rf /var/lib/apt/lists/*\nCOPY a.conf /etc/a.conf",
+        json!({
+            "files": [{ "source": "a.conf", "path": "/etc/a.conf" }],
+            "steps": [{ "run": "trap 'rm -rf /var/lib/apt/lists/*' EXIT; apt-get update; ./deps.sh", "after": "env" }],
+        }),
+    );
+    check(
+        "COPY a.sh /a.sh\nRUN /a.sh\nCOPY a.conf /etc/a.conf",
+        json!({
+            "files": [{ "source": "a.sh", "path": "/a.sh" }, { "source": "a.conf", "path": "/imported-1" }],
+            "steps": [
+                { "run": "/a.sh", "after": "files" },
+                { "run": "mkdir -p \"$(dirname /etc/a.conf)\" && mv /imported-1 /etc/a.conf", "after": "files" },
+            ],
+        }),
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::dockerfile::scope::Scope;
 use crate::dockerfile::shell::Joint;
 use crate::dockerfile::{Instruction, Word, fetch};
 use crate::manifest::url_file_name;
-use crate::requirement::is_commit;
+use crate::requirement::{is_commit, is_git_url, is_revision};
 
 const HASHERS: &str = "sha256sum sha384sum sha512sum sha224sum b2sum shasum sha3sum";
 /// Programs that can name a file without acting on its content.
@@ -48,7 +48,7 @@ impl Downloads {
         };
         for source in sources {
             let (address, revision) = source.text.split_once('#').unwrap_or((&source.text, ""));
-            if address.starts_with("git@") || (address.contains("://") && address.ends_with(".git")) {
+            if is_git_url(address) {
                 self.seen.extend(
                     (!is_commit(revision.split(':').next().unwrap_or_default()))
                         .then(|| floating_git(source)),
@@ -66,12 +66,25 @@ impl Downloads {
 
     pub fn observe_run(&mut self, calls: &[Call]) {
         let mut pipelines = calls.split_inclusive(|call| call.command.joint != Joint::Pipe).peekable();
+        let compares = calls
+            .iter()
+            .any(|call| is_among(call.program(), "test [ [[ grep cmp diff") || is_sum_check(call));
         while let Some(pipeline) = pipelines.next() {
             let next = pipelines.peek().and_then(|next| next.first());
+            // `test "$(sha256sum f)" = …`, at once or by way of a variable.
+            let is_tested = pipeline[0].is_substituted
+                && next.is_some_and(|consumer| match consumer.program() {
+                    "" | "export" => {
+                        compares || consumer.command.assignments.is_empty() && consumer.arguments().is_empty()
+                    }
+                    program => !is_among(program, "echo printf"),
+                });
             let is_ignored = pipeline.last().is_some_and(|last| last.command.joint == Joint::Or)
                 && next.is_some_and(|next| is_among(next.program(), "true :"));
             let words = words_of(pipeline);
-            if !self.fetches(pipeline, is_ignored) && (is_ignored || !self.verifies(pipeline, next, &words)) {
+            if !self.fetches(pipeline, is_ignored)
+                && (is_ignored || !self.verifies(pipeline, is_tested, &words))
+            {
                 self.uses(pipeline, words);
             }
         }
@@ -101,6 +114,8 @@ impl Downloads {
                     }
                     _ => None,
                 };
+                let is_captured =
+                    call.is_substituted || pipeline[pipeline.len() - 1].command.is_piped_with_block;
                 let is_check = readers.iter().any(is_sum_check);
                 match (fetch.file, saved) {
                     (Some(file), _) => self.wait(&file, download),
@@ -109,7 +124,7 @@ impl Downloads {
                     // A list of sums, fetched for the files that wait.
                     (None, None) if is_check => self.vouch_from_network(),
                     // Only the log sees it, as with a health check.
-                    (None, None) if !call.is_substituted && readers.iter().all(only_prints) => {}
+                    (None, None) if !is_captured && readers.iter().all(only_prints) => {}
                     (None, _) => self.report(download, "is used without a check of its checksum"),
                 }
             }
@@ -118,13 +133,10 @@ impl Downloads {
     }
 
     /// Whether the pipeline checks sums or a signature; if so, what it covers stops waiting.
-    fn verifies(&mut self, pipeline: &[Call], next: Option<&Call>, words: &HashSet<String>) -> bool {
+    fn verifies(&mut self, pipeline: &[Call], is_tested: bool, words: &HashSet<String>) -> bool {
         let is_signature = pipeline.iter().any(is_signature_check);
-        // `test "$(sha256sum f)" = …`, or `sha256sum f | grep …`.
-        let is_kept = pipeline[0].is_substituted
-            && next.is_some_and(|consumer| !is_among(consumer.program(), "echo printf"));
         let is_compared = is_hasher(&pipeline[0])
-            && (is_kept || pipeline.iter().any(|call| is_among(call.program(), "grep cmp diff")));
+            && (is_tested || pipeline.iter().any(|call| is_among(call.program(), "grep cmp diff")));
         let check = pipeline.iter().find(|call| is_sum_check(call));
         if !is_signature && !is_compared && check.is_none() {
             return false;
@@ -186,12 +198,11 @@ impl Downloads {
         let gits: Vec<Arguments> = gits
             .map(|git| Arguments::parse(git.arguments(), "-b --branch --depth -C -c -o --filter -j"))
             .collect();
-        let is_revision = |word: &Word| {
-            word.is_partial || (word.text.len() >= 7 && word.text.bytes().all(|b| b.is_ascii_hexdigit()))
-        };
+        let names_commit = |word: &Word| word.is_partial || is_revision(&word.text);
         let is_pinned = gits.iter().any(|git| {
             git.has("--revision")
-                || (is_among(git.operand(0), "checkout reset switch") && git.operands.iter().any(is_revision))
+                || (is_among(git.operand(0), "checkout reset switch")
+                    && git.operands.iter().any(names_commit))
         });
         let cloned = gits
             .iter()

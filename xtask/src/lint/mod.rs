@@ -4,6 +4,7 @@ pub mod actions;
 mod base;
 mod download;
 mod exemption;
+pub mod literal;
 mod packages;
 pub mod pair;
 

@@ -77,6 +77,7 @@ fn variables() {
         &[
             "npm i -g demo@$(cat version)",
             "xargs npm i -g < list",
+            "for v in 1.0.0 2.0.0; do pip install \"a==$v\"; done",
             "if x; then V=1.0.0; else V=2; fi; npm i -g a@$V",
         ],
         "2:(unknown-pin)",
@@ -159,6 +160,10 @@ fn downloads() {
             "curl -o a https://x.test/a && echo \"$(sha256sum a | cut -c-64)\"",
             "curl -o a https://x.test/a && echo 'S  a' | sha256sum -c || true",
             "curl -o a https://x.test/a && curl -o b https://x.test/b && echo 'S  a' | sha256sum -c",
+            "curl -o a https://x.test/a && H=$(sha256sum a) && sh a",
+            "{ curl https://x.test/a; } > a && sh a",
+            "if true; then curl https://x.test/a; fi > a",
+            "(curl https://x.test/a; echo exit) | sh",
             "curl https://x.test/key | gpg --dearmor -o /k.gpg",
         ],
         "2:unchecked-download",
@@ -170,6 +175,9 @@ fn downloads() {
             "t=$(mktemp) && curl \"$URL\" > \"$t\" && test \"$(sha256sum \"$t\" | cut -c-64)\" = S",
             "curl -O https://x.test/a -O https://x.test/a.asc && gpg --verify a.asc a",
             "curl -O https://x.test/a && sha256sum -c /context/list",
+            "curl -O https://x.test/a && H=$(sha256sum a | cut -c-64) && [ $H = S ] && sh a",
+            "(curl https://x.test/a || wget -O- https://y.test/a) > a && echo 'S  a' | sha256sum -c",
+            "until curl -f http://localhost/health; do sleep 1; done > /dev/null",
             "wget -O a https://x.test/a || wget -O a https://y.test/a; mv a /usr/bin; echo 'S /usr/bin/a' | sha256sum -c",
         ],
         "",
@@ -179,7 +187,10 @@ fn downloads() {
         "FROM a:1\nRUN curl -O https://x.test/key\nRUN curl -O https://x.test/a && sha256sum -c /list\n",
         "2:unchecked-download",
     );
-    check_runs(&["git clone https://x.test/a.git"], "2:(floating-git)");
+    check_runs(
+        &["git clone https://x.test/a.git", "git clone https://x.test/a.git && git checkout 20240101"],
+        "2:(floating-git)",
+    );
     check(
         "FROM a:1\nADD https://x.test/a /a\nADD --checksum=sha256:1 https://x.test/b /b\n",
         "2:unchecked-download",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Class, Format, Tail};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::requirement::{Requirement, apt_name, normalize_pip_name};
+use crate::requirement::{Requirement, apt_name, apt_package, normalize_pip_name};
 
 /// Entries that are alike in every way were folded into one before this.
 pub fn among_entries(class: &Class) -> Vec<Diagnostic> {
@@ -19,10 +19,7 @@ pub fn among_entries(class: &Class) -> Vec<Diagnostic> {
         "aptSources",
         each(&manifest.apt_sources, |source| Some(format!("the apt source `{}`", source.name))),
     );
-    claim(
-        "apt",
-        each(&manifest.apt, |entry| Some(format!("the apt package `{}`", entry.split(['=', '/']).next()?))),
-    );
+    claim("apt", each(&manifest.apt, |entry| Some(format!("the apt package `{}`", apt_package(entry)))));
     claim("users", each(&manifest.users, |user| Some(format!("the user `{}`", user.name))));
     claim("users", each(&manifest.users, |user| Some(format!("uid {}", user.uid?))));
     claim("binaries", each(&manifest.binaries, |binary| Some(format!("the binary `{}`", binary.name))));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jsonc_parser::cst::{CstArray, CstInputValue, CstRootNode};
+use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item};
 
@@ -66,13 +66,32 @@ fn edit_json(text: &str, key: &str, edit: &Edit) -> Option<String> {
         Edit::Replace(index, value) => {
             let old = list.elements().into_iter().nth(*index)?;
             match (old.as_string_lit(), old.as_object()) {
-                (Some(string), _) => string.replace_with(json_input(value)),
-                (_, object) => object?.replace_with(json_input(value)),
-            };
+                (Some(string), _) => drop(string.replace_with(json_input(value))),
+                (_, Some(object)) if value.is_object() => update(&object, value),
+                (_, object) => drop(object?.replace_with(json_input(value))),
+            }
         }
         Edit::Remove(index) => list.elements().into_iter().nth(*index)?.remove(),
     }
     Some(root.to_string())
+}
+
+/// Key by key, which keeps the comments inside it.
+fn update(object: &CstObject, table: &Value) {
+    for property in object.properties() {
+        let name = property.name().and_then(|name| name.decoded_value().ok());
+        if name.is_some_and(|name| table.get(name).is_none()) {
+            property.remove();
+        }
+    }
+    members(table).for_each(|(key, value)| set(object, key, json_input(value)));
+}
+
+pub fn set(object: &CstObject, key: &str, value: CstInputValue) {
+    match object.get(key) {
+        Some(member) => member.set_value(value),
+        None => drop(object.append(key, value)),
+    }
 }
 
 fn json_input(value: &Value) -> CstInputValue {
@@ -134,20 +153,22 @@ fn append_toml(list: &mut Array, value: toml_edit::Value) {
 
 fn remove_toml(list: &mut Array, index: usize) {
     let removed = list.remove(index);
-    let Some((of_previous, _)) = prefix(&removed).split_once('\n') else {
-        return list
-            .get_mut(index)
-            .into_iter()
-            .for_each(|next| next.decor_mut().set_prefix(prefix(&removed)));
+    let before = prefix(&removed);
+    // The comments above it stay. One that ends its line goes with it, unless others share that line.
+    let rejoined = |after: &str| match (before.rsplit_once('\n'), after.split_once('\n')) {
+        (Some((above, _)), Some((_, below))) => format!("{above}\n{below}"),
+        (None, Some(_)) => after.to_owned(),
+        (_, None) => before.to_owned(),
     };
-    let rejoined =
-        |after: &str| format!("{of_previous}\n{}", after.split_once('\n').map_or("", |(_, rest)| rest));
     match list.get_mut(index) {
         Some(next) => {
             let before = rejoined(prefix(next));
             next.decor_mut().set_prefix(before);
         }
-        None => list.set_trailing(rejoined(list.trailing().as_str().unwrap_or_default())),
+        None if before.contains('\n') => {
+            list.set_trailing(rejoined(list.trailing().as_str().unwrap_or_default()))
+        }
+        None => {}
     }
 }
 
@@ -191,6 +212,24 @@ mod tests {
         check("m.toml", three, Edit::Remove(1), "apt = [\n  \"a\", # one\n  \"c\",\n]\n");
         check("m.toml", "apt = [\"a\", \"b\"]\n", Edit::Remove(0), "apt = [\"b\"]\n");
         check(
+            "m.toml",
+            "apt = [\n  # tools\n  \"a\", \"b\",\n]\n",
+            Edit::Remove(0),
+            "apt = [\n  # tools\n  \"b\",\n]\n",
+        );
+        check(
+            "m.toml",
+            "apt = [\n  # tools\n  \"a\",\n  \"b\",\n]\n",
+            Edit::Remove(0),
+            "apt = [\n  # tools\n  \"b\",\n]\n",
+        );
+        check(
+            "m.json",
+            "{\n  \"apt\": [\n    {\n      \"a\": 1, // one\n      \"b\": 2\n    }\n  ]\n}",
+            Edit::Replace(0, serde_json::json!({ "a": 3, "c": 4 })),
+            "{\n  \"apt\": [\n    {\n      \"a\": 3, // one\n      \"c\": 4\n    }\n  ]\n}",
+        );
+        check(
             "m.json",
             "{\n  \"apt\": [\n    \"a\" // one\n  ]\n}",
             Edit::Append("b".into()),
@@ -200,6 +239,7 @@ mod tests {
 
     #[test]
     fn a_windows_file_stays_one() {
+        check("m.toml", "# a\r\n# b\napt = [\"a\"]\n", Edit::Remove(0), "# a\n# b\napt = []\n");
         check(
             "m.toml",
             "\u{feff}apt = [\"a\"]\r\n",

@@ -23,6 +23,22 @@ pub enum EnvValue {
     },
 }
 
+impl EnvValue {
+    /// The value once `later` has been set on top of it.
+    pub fn then(self, later: Self) -> Self {
+        let Self::Extend { prepend: first, append: last } = later else { return later };
+        let joined = |parts: &[Option<String>]| {
+            parts.iter().flatten().cloned().reduce(|list, part| format!("{list}:{part}"))
+        };
+        match self {
+            Self::Literal(text) => Self::Literal(joined(&[first, Some(text), last]).unwrap_or_default()),
+            Self::Extend { prepend, append } => {
+                Self::Extend { prepend: joined(&[first, prepend]), append: joined(&[append, last]) }
+            }
+        }
+    }
+}
+
 /// A table with `name`, `keyring`, `sha256` and `source`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -115,6 +131,7 @@ pub enum ByArch {
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     File,
+    Compressed,
     Tar,
     Zip,
     Deb,
@@ -299,7 +316,9 @@ impl Binary {
         let by_ending = self.url.values().first().map_or(Format::File, |url| Format::of(url));
         match self.format {
             Some(format) => format,
-            None if by_ending == Format::File && self.member.is_some() => Format::Tar,
+            None if matches!(by_ending, Format::File | Format::Compressed) && self.member.is_some() => {
+                Format::Tar
+            }
             None => by_ending,
         }
     }
@@ -354,6 +373,7 @@ impl Format {
             "zip" => Self::Zip,
             "tar" | "tgz" | "txz" | "tbz" | "tbz2" => Self::Tar,
             "gz" | "xz" | "bz2" | "zst" if name.contains(".tar.") => Self::Tar,
+            "gz" | "xz" | "bz2" | "zst" => Self::Compressed,
             _ => Self::File,
         }
     }

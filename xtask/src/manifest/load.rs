@@ -49,7 +49,8 @@ pub fn load(
     source: &Arc<Source>,
     around: &dyn Surroundings,
 ) -> Result<(Class, Value)> {
-    let mut merger = Merger { around, open: Vec::new(), files: 0, bytes: 0, problems: Vec::new() };
+    let mut merger =
+        Merger { around, open: Vec::new(), files: 0, bytes: 0, has_base: false, problems: Vec::new() };
     let merged = merger.expand(source);
     let mut problems = merger.problems;
     let mut tree = merged.map_err(|mut failure| {
@@ -64,6 +65,10 @@ pub fn load(
     let folders: BTreeSet<String> = sources.filter(|source| around.probe(source) == Found::Folder).collect();
     let class = Class { name: name.to_owned(), manifest, tree, folders, lock: None };
 
+    if role == Role::Class && !merger.has_base {
+        let problem = Diagnostic::new(Code::MissingKey, "the manifest has no `from`").at(class.locate(""));
+        problems.push(problem.hint("name the base image, such as `\"from\": \"debian:12-slim\"`"));
+    }
     problems.extend(validate::validate(&class, role, around));
     problems.extend(conflict::among_entries(&class));
     problems.extend(class.manifest.tail().iter().flat_map(|tail| conflict::with_tail(&class, tail)));
@@ -83,6 +88,8 @@ struct Merger<'a> {
     open: Vec<String>,
     files: usize,
     bytes: usize,
+    /// Whether any file has a `from`, sound or not.
+    has_base: bool,
     problems: Vec<Diagnostic>,
 }
 
@@ -98,6 +105,7 @@ impl Merger<'_> {
                 .invalid());
         }
         let mut own = document::parse(source, &mut self.problems)?;
+        self.has_base |= own.get("from").is_some();
         document::conform(&mut own, &SCHEMA, &mut self.problems)?;
         own.take("$schema");
 
@@ -105,7 +113,7 @@ impl Merger<'_> {
         self.open.push(source.name.clone());
         for include in own.take("include").iter().flat_map(Node::items) {
             match self.include(source, include) {
-                Ok(group) => self.merge(&mut merged, group, ""),
+                Ok(group) => self.merge(&mut merged, group, &[]),
                 Err(failure) if failure.is(Code::Limit) => return Err(failure),
                 Err(failure) => {
                     self.problems.extend(failure.findings.into_iter().map(|problem| match problem.location {
@@ -116,7 +124,7 @@ impl Merger<'_> {
             }
         }
         self.open.pop();
-        self.merge(&mut merged, own, "");
+        self.merge(&mut merged, own, &[]);
         Ok(merged)
     }
 
@@ -132,14 +140,28 @@ impl Merger<'_> {
     }
 
     /// Joins lists and merges tables. Nothing overrides: two values for one key are a conflict.
-    fn merge(&mut self, into: &mut Node, later: Node, key: &str) {
-        let is_command_line = matches!(key, "entrypoint" | "cmd");
+    fn merge(&mut self, into: &mut Node, later: Node, path: &[&str]) {
+        let is_command_line = matches!(path, ["config", "entrypoint" | "cmd"]);
         match (&mut into.data, later.data) {
+            // As if each file's `ENV` came after that of the one before.
+            (Data::Scalar(Value::String(list)), Data::Scalar(Value::String(more)))
+                if matches!(path, ["env", _, _]) =>
+            {
+                if !format!(":{list}:").contains(&format!(":{more}:")) {
+                    *list = if path[2] == "prepend" {
+                        format!("{more}:{list}")
+                    } else {
+                        format!("{list}:{more}")
+                    };
+                }
+            }
             (Data::List(items), Data::List(more)) if !is_command_line => items.extend(more),
             (Data::Table(table), Data::Table(more)) => {
                 for (key, (key_span, value)) in more {
                     match table.entry(key.clone()) {
-                        Entry::Occupied(earlier) => self.merge(&mut earlier.into_mut().1, value, &key),
+                        Entry::Occupied(earlier) => {
+                            self.merge(&mut earlier.into_mut().1, value, &[path, &[&key]].concat())
+                        }
                         Entry::Vacant(slot) => drop(slot.insert((key_span, value))),
                     }
                 }
@@ -148,7 +170,8 @@ impl Merger<'_> {
                 let later = Node { data, span: later.span };
                 if into.to_value() != later.to_value() {
                     let hint = format!("{} gives it another value; keep one", into.span.locate());
-                    let problem = Diagnostic::new(Code::Conflict, format!("`{key}` is set twice"));
+                    let problem =
+                        Diagnostic::new(Code::Conflict, format!("`{}` is set twice", path.join(".")));
                     self.problems.push(problem.at(later.span.locate()).hint(hint));
                 }
             }

@@ -54,7 +54,7 @@ pub struct Manifest {
     /// Debian packages, such as `["git"]`. Unpinned by design; `name=version` is allowed.
     #[serde(skip_serializing_if = "is_default")]
     pub apt: Vec<String>,
-    /// apt source lines of an archive snapshot, which the apt layer uses instead of the base's own sources.
+    /// apt source lines of an archive snapshot, which installs use instead of the base's own sources.
     #[serde(skip_serializing_if = "is_default")]
     pub snapshot: Vec<String>,
     /// Those of the `apt` packages that bring what they recommend, as with a plain `apt-get install`.
@@ -165,7 +165,12 @@ impl Manifest {
             more.retain(|item| !list.contains(item));
             list.extend(more);
         }
-        self.env.extend(overlay.env);
+        for (name, value) in overlay.env {
+            let value = self.env.remove(&name).into_iter().fold(value, |later, earlier| earlier.then(later));
+            self.env.insert(name, value);
+        }
+        self.compression = overlay.compression.or(self.compression);
+        join(&mut self.snapshot, overlay.snapshot);
         join(&mut self.remove, overlay.remove);
         join(&mut self.apt_sources, overlay.apt_sources);
         join(&mut self.apt, overlay.apt);

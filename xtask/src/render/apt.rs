@@ -53,8 +53,7 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
         );
     }
     if !commands.is_empty() {
-        commands.extend(manifest.snapshot.first().map(|_| "rm -f /tmp/sandcast-apt.*".to_owned()));
-        commands.push(CLEAN.to_owned());
+        commands.push(clean(manifest));
         out.paragraph(run(&commands))
             .blame(paths_of("apt", &manifest.apt))
             .blame(paths_of("aptSources", sources));
@@ -80,6 +79,11 @@ pub fn update(manifest: &Manifest) -> Vec<String> {
         UPDATE.to_owned(),
     ]);
     commands
+}
+
+/// What ends a `RUN` that began with [`update`].
+pub fn clean(manifest: &Manifest) -> String {
+    format!("{CLEAN}{}", if manifest.snapshot.is_empty() { "" } else { " /tmp/sandcast-apt.*" })
 }
 
 fn add_sources(sources: &[AptSource], locked: Option<Mode>) -> Vec<String> {

@@ -176,8 +176,11 @@ fn env(out: &mut Rendered, manifest: &Manifest) {
 }
 
 fn add_user(user: &User) -> Vec<String> {
-    let mut commands: Vec<String> =
-        user.groups.iter().map(|group| format!("groupadd --force {group}")).collect();
+    let is_own = |group: &&String| **group == user.name;
+    let others = user.groups.iter().filter(|group| !is_own(group) || user.gid.is_none());
+    let mut commands: Vec<String> = others.map(|group| format!("groupadd --force {group}")).collect();
+    // useradd fails if the group that it would make is there already.
+    let has_group = user.gid.is_some() || user.groups.iter().any(|group| is_own(&group));
     commands.extend(user.gid.map(|gid| format!("groupadd --non-unique --gid {gid} {}", user.name)));
     // Without --no-log-init, a high uid makes a sparse log that fills gigabytes of a layer.
     let options = [
@@ -186,7 +189,7 @@ fn add_user(user: &User) -> Vec<String> {
             quote::shell(user.shell.as_deref().unwrap_or("/bin/bash"))
         )),
         user.uid.map(|uid| format!("--uid {uid}")),
-        user.gid.map(|_| format!("--gid {}", user.name)),
+        has_group.then(|| format!("--gid {}", user.name)),
         user.home.as_deref().map(|home| format!("--home-dir {}", quote::shell(home))),
         (!user.groups.is_empty()).then(|| format!("--groups {}", user.groups.join(","))),
     ];

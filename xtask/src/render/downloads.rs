@@ -75,7 +75,7 @@ pub fn install(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
                     vec![
                         format!("{} {FILE}.deb", apt::INSTALL),
                         format!("rm {FILE}.deb"),
-                        apt::CLEAN.to_owned(),
+                        apt::clean(manifest),
                     ],
                 ]
                 .concat()))
@@ -98,15 +98,19 @@ fn tools_for<'a>(urls: impl Iterator<Item = &'a str>) -> BTreeMap<&'static str, 
     for url in urls {
         tools.insert("curl", "command -v curl".to_owned());
         tools.insert("ca-certificates", "test -s /etc/ssl/certs/ca-certificates.crt".to_owned());
-        let unpacker = match url_file_name(url).rsplit('.').next() {
-            Some("xz" | "txz") => Some(("xz-utils", "xz")),
-            Some("bz2" | "tbz" | "tbz2") => Some(("bzip2", "bzip2")),
-            Some("zst") => Some(("zstd", "zstd")),
-            _ => None,
-        };
-        tools.extend(unpacker.map(|(package, program)| (package, format!("command -v {program}"))));
+        tools.extend(unpacker(url).map(|(package, program)| (package, format!("command -v {program}"))));
     }
     tools
+}
+
+/// The package and the program for any compression but gzip, which every base has.
+fn unpacker(url: &str) -> Option<(&'static str, &'static str)> {
+    match url_file_name(url).rsplit('.').next()? {
+        "xz" | "txz" => Some(("xz-utils", "xz")),
+        "bz2" | "tbz" | "tbz2" => Some(("bzip2", "bzip2")),
+        "zst" => Some(("zstd", "zstd")),
+        _ => None,
+    }
 }
 
 fn keyring(source: &AptSource, is_offline: bool) -> Vec<String> {
@@ -166,6 +170,14 @@ fn unpack(binary: &Binary, manifest: &Manifest) -> Vec<String> {
     let extract = match binary.format() {
         Format::Zip => format!("unzip -q {FILE} -d {folder}"),
         Format::Tar => format!("tar -xf {FILE} -C {folder} --no-same-owner{strip}"),
+        Format::Compressed => {
+            let program =
+                binary.url.values().into_iter().find_map(unpacker).map_or("gzip", |(_, program)| program);
+            return vec![
+                format!("{program} -dc < {FILE} > {FILE}.plain"),
+                format!("install -D -m 0755 {FILE}.plain {result}"),
+            ];
+        }
         Format::File | Format::Deb => return vec![format!("install -D -m 0755 {FILE} {result}")],
     };
     let finish = match binary.member.as_ref().map(|member| settled(member, manifest)) {
@@ -181,7 +193,6 @@ fn unpack(binary: &Binary, manifest: &Manifest) -> Vec<String> {
 fn deb(binary: &Binary, manifest: &Manifest) -> Vec<String> {
     let file = format!("{FILE}.deb");
     let borrow = [
-        apt::UPDATE.to_owned(),
         "borrowed=$(for package in ca-certificates curl; do dpkg -s $package >/dev/null 2>&1 || echo $package; done)".to_owned(),
         format!("{} $borrowed", apt::INSTALL),
     ];
@@ -189,7 +200,7 @@ fn deb(binary: &Binary, manifest: &Manifest) -> Vec<String> {
         "{ test -z \"$borrowed\" || apt-get purge -y --auto-remove $borrowed; }".to_owned(),
         format!("{} {file}", apt::INSTALL),
         format!("rm {file}"),
-        apt::CLEAN.to_owned(),
+        apt::clean(manifest),
     ];
-    [&borrow[..], &fetch_binary(binary, manifest, &file, false), &install].concat()
+    [&apt::update(manifest)[..], &borrow, &fetch_binary(binary, manifest, &file, false), &install].concat()
 }

@@ -48,7 +48,8 @@ pub fn pip(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
     let install = "python3 -m pip install --no-cache-dir --disable-pip-version-check";
     let plain = || vec![list(install, specs.iter().map(|spec| quote::shell(spec)))];
     let commands =
-        [python_environment(), locked.map_or_else(plain, |mode| locked::pip(manifest, mode))].concat();
+        [python_environment(manifest), locked.map_or_else(plain, |mode| locked::pip(manifest, mode))]
+            .concat();
     out.paragraph(run(&commands))
         .comment(
             "Where Python is the distribution's, /usr/local becomes a virtual environment on top of it:\n\
@@ -58,7 +59,7 @@ pub fn pip(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
 }
 
 /// The environment borrows the distribution's pip, so it needs no `python3-venv` and no second copy.
-fn python_environment() -> Vec<String> {
+fn python_environment(manifest: &Manifest) -> Vec<String> {
     let make = [
         "python3 -m venv --system-site-packages --without-pip /usr/local",
         "rm -f /usr/local/bin/[Aa]ctivate /usr/local/bin/[Aa]ctivate.* /usr/local/.gitignore",
@@ -68,9 +69,9 @@ fn python_environment() -> Vec<String> {
     vec![
         format!(
             "if ! python3 -m pip --version 2>/dev/null; then \\\n      {} && {} python3-pip \\\n      && {}; \\\n    fi",
-            apt::UPDATE,
+            apt::update(manifest).join(" && "),
             apt::INSTALL,
-            apt::CLEAN,
+            apt::clean(manifest),
         ),
         format!(
             "if python3 -c 'import sys; sys.exit(sys.prefix != \"/usr\")'; then \\\n      {}; \\\n    fi",

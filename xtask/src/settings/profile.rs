@@ -54,6 +54,10 @@ pub enum Target {
     Devcontainer,
 }
 
+impl Target {
+    pub const ALL: [Self; 3] = [Self::Wrangler, Self::Kubernetes, Self::Devcontainer];
+}
+
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 enum ImagesSpec {
@@ -100,11 +104,6 @@ impl Profile {
     pub fn parse(source: &Arc<Source>) -> Result<Self> {
         let mut problems = Vec::new();
         let (profile, tree): (Self, _) = document::decode(source, &mut problems)?;
-        for misplaced in problems.iter_mut().filter(|problem| {
-            ["mode", "base", "overlay"].iter().any(|key| problem.message == format!("unknown key `{key}`"))
-        }) {
-            misplaced.hint = Some("it goes in the table `images`".into());
-        }
         super::check_release(&tree, &mut problems);
         for (index, class) in
             profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))

@@ -33,6 +33,7 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
         notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
     };
     verdict.extend(pins_of(class)?);
+    verdict.notes.extend(lint::literal::notes(class));
     let receipt = measuring::read_receipt(project, &class.name)?;
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
     if let Some(pair) = project.settings.pair(&class.name) {

@@ -41,6 +41,7 @@ fn every_kind_of_entry_on_a_slim_base() {
         gzip(&tar(&[("tool-1.0/bin/tool", "#!/bin/sh\necho tool\n"), ("tool-1.0/README", "hello")]));
     let (archive, bare) =
         (mirror.download("v1.2.3/tool.tar.gz", archive), mirror.download("bare", "#!/bin/sh\necho bare\n"));
+    let packed = mirror.download("packed.gz", gzip(b"#!/bin/sh\necho packed\n"));
     let deb = mirror.download("single.deb", mirror.deb("single", "1.0", ""));
     world.write("deploy/demo/conf/a.txt", "a");
     world.render("demo", &json!({
@@ -49,12 +50,13 @@ fn every_kind_of_entry_on_a_slim_base() {
         "remove": ["/usr/local/bin/stale"],
         "aptSources": [source],
         "apt": ["demo-api", "python3-pip"],
-        "users": [{ "name": "agent", "uid": 1500, "groups": ["extra"] }],
+        "users": [{ "name": "agent", "uid": 1500, "groups": ["extra", "agent"] }],
         "copies": [{ "image": busybox(), "source": "/bin/busybox", "path": "/usr/local/bin/busybox" }],
         "binaries": [
             { "name": "bare", "url": { "amd64": bare.0, "riscv64": "https://example.test/none" }, "sha256": { "amd64": bare.1, "riscv64": bare.1 } },
             { "name": "member", "url": archive.0, "sha256": archive.1, "member": "tool-1.0/bin/tool" },
             { "name": "whole", "url": archive.0, "sha256": archive.1, "strip": 1 },
+            { "name": "packed", "url": packed.0, "sha256": packed.1 },
             { "name": "single", "url": deb.0, "sha256": deb.1 },
         ],
         "files": [
@@ -71,8 +73,8 @@ fn every_kind_of_entry_on_a_slim_base() {
     let inside = |script| world.inside(text(&image["image"]), script);
 
     assert_eq!(
-        inside("demo; bare; member; tool; single; busybox echo copied; cat /tmp/who"),
-        "demo 2:1.4~rc1-3+b1\nbare\ntool\ntool\nsingle 1.0\ncopied\nagent"
+        inside("demo; bare; packed; member; tool; single; busybox echo copied; cat /tmp/who"),
+        "demo 2:1.4~rc1-3+b1\nbare\npacked\ntool\ntool\nsingle 1.0\ncopied\nagent"
     );
     assert_eq!(
         inside("stat -c '%a %U' /etc/demo /etc/demo/a.txt /home/agent/.config"),

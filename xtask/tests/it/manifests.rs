@@ -2,11 +2,14 @@
 
 use serde_json::json;
 
-use crate::support::{World, items, text};
+use crate::support::{World, items, sha256, text};
 
 crate::tests! {
     one_pass_reports_every_problem_with_its_line "",
     groups_cannot_cycle_conflict_or_escape "",
+    groups_extend_one_list_in_order "",
+    one_fault_is_one_finding "",
+    what_looks_like_shell_gets_a_note "",
     no_entry_changes_what_the_tail_sets "",
     the_way_a_file_is_saved_does_not_matter "",
     drift_is_a_diff "",
@@ -50,6 +53,48 @@ fn groups_cannot_cycle_conflict_or_escape() {
         world.run("check --json").exits(2).findings(),
         ["2:unreadable", "3:conflict", "5:outside-context", "1:include-cycle"]
     );
+}
+
+fn groups_extend_one_list_in_order() {
+    let world = World::new();
+    for name in ["a", "b"] {
+        let path = json!({ "prepend": format!("/{name}"), "append": format!("/{name}/last") });
+        world.write(&format!("manifests/groups/{name}.json"), json!({ "env": { "PATH": path } }).to_string());
+    }
+    world.render(
+        "demo",
+        &json!({ "from": "debian:12", "include": ["groups/a.json", "groups/b.json", "groups/a.json"] }),
+    );
+    let rendered = world.read("deploy/demo/Dockerfile");
+    assert!(rendered.contains(r#"PATH="/b:/a${PATH:+:$PATH}:/a/last:/b/last""#), "{rendered}");
+}
+
+fn one_fault_is_one_finding() {
+    let world = World::new();
+    let mixed = json!({ "amd64": "https://x.test/a.zip", "arm64": "https://x.test/a.tgz" });
+    for (manifest, finding, words) in [
+        (json!({ "from": 12 }), "1:invalid-value", "in quotes"),
+        (json!({}), "1:missing-key", "no `from`"),
+        (json!({ "from": "a:1", "env": { "PATH": { "prepend": 5 } } }), "1:invalid-value", "in quotes"),
+        (json!({ "from": "a:1", "workdir": "/a" }), "1:unknown-key", "the table `config` has"),
+        (
+            json!({ "from": "a:1", "binaries": [{ "name": "a", "url": mixed, "sha256": sha256("a") }] }),
+            "1:conflict",
+            "different kinds",
+        ),
+    ] {
+        world.write("manifests/demo.json", manifest.to_string());
+        assert_eq!(world.run("render --json").exits(2).says(words).findings(), [finding]);
+    }
+}
+
+fn what_looks_like_shell_gets_a_note() {
+    let mut world = World::with_class(
+        &json!({ "from": "debian:12", "env": { "PATH": "/a:$PATH" }, "remove": ["/usr/share/doc/*"] }),
+    );
+    world.run("check").exits(0).says("`$PATH` is not expanded").says("no pattern");
+    world.set("SANDCAST_ENGINE", "false");
+    world.run("check-image").exits(3).says("`$PATH` is not expanded");
 }
 
 fn no_entry_changes_what_the_tail_sets() {

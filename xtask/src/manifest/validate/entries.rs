@@ -115,7 +115,7 @@ impl Rules<'_> {
         }
         let format = binary.format();
         for (key, is_idle) in [
-            ("member", binary.member.is_some() && matches!(format, Format::Deb | Format::File)),
+            ("member", binary.member.is_some() && !matches!(format, Format::Tar | Format::Zip)),
             ("strip", binary.strip > 0 && !(format == Format::Tar && binary.is_whole_archive())),
         ] {
             if is_idle {
@@ -127,6 +127,16 @@ impl Rules<'_> {
                     hint,
                 );
             }
+        }
+        if binary.format.is_none()
+            && binary.url.values().windows(2).any(|pair| Format::of(pair[0]) != Format::of(pair[1]))
+        {
+            self.report(
+                Code::Conflict,
+                &format!("{at}/url"),
+                "the URLs are of different kinds".into(),
+                "take the same kind of download for each architecture",
+            );
         }
         self.architectures(at, binary);
     }

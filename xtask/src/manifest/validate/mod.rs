@@ -105,9 +105,6 @@ impl Rules<'_> {
         let manifest = &self.class.manifest;
         if self.class.tree.get("from").is_some() {
             self.image("from", &manifest.from);
-        } else {
-            let hint = "name the base image, such as `\"from\": \"debian:12-slim\"`";
-            self.report(Code::MissingKey, "", "the manifest has no `from`".into(), hint);
         }
         self.platform("platform", manifest.platform.as_deref());
         let Some(spec) = &manifest.tail else { return };

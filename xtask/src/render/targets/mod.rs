@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::generated::{Generated, header};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::document::{self, JSON_OPTIONS};
+use crate::manifest::edit::set;
 use crate::oci::sha256_hex;
 use crate::settings::profile::Target;
 use crate::source::Source;
@@ -36,6 +37,14 @@ pub fn template(target: Target) -> (&'static str, &'static str) {
     }
 }
 
+pub fn config_path(target: Target, class: &str) -> String {
+    match target {
+        Target::Wrangler => format!("deploy/{class}/wrangler.jsonc"),
+        Target::Kubernetes => format!("deploy/{class}/kubernetes.yaml"),
+        Target::Devcontainer => format!(".devcontainer/{class}/devcontainer.json"),
+    }
+}
+
 impl Deployment<'_> {
     pub fn render(&self, target: Target, template: &Arc<Source>) -> Result<Vec<Generated>> {
         let class = self.class;
@@ -44,27 +53,16 @@ impl Deployment<'_> {
             text: format!("{}{}\n", header(comment, self.origin, self.remake), body.trim_end()),
             remake: self.remake.to_owned(),
         };
-        Ok(match target {
-            Target::Wrangler => {
-                let config = file(format!("deploy/{class}/wrangler.jsonc"), "//", &self.wrangler(template)?);
-                let uses_our_worker = json_of(template)?["main"] == WORKER;
-                std::iter::once(config)
-                    .chain(
-                        uses_our_worker.then(|| {
-                            file(format!("deploy/{class}/{WORKER}"), "//", include_str!("worker.js"))
-                        }),
-                    )
-                    .collect()
-            }
-            Target::Kubernetes => {
-                vec![file(format!("deploy/{class}/kubernetes.yaml"), "#", &self.kubernetes(template)?)]
-            }
-            Target::Devcontainer => vec![file(
-                format!(".devcontainer/{class}/devcontainer.json"),
-                "//",
-                &self.devcontainer(template)?,
-            )],
-        })
+        let (comment, body) = match target {
+            Target::Wrangler => ("//", self.wrangler(template)?),
+            Target::Kubernetes => ("#", self.kubernetes(template)?),
+            Target::Devcontainer => ("//", self.devcontainer(template)?),
+        };
+        let mut files = vec![file(config_path(target, class), comment, &body)];
+        if target == Target::Wrangler && json_of(template)?["main"] == WORKER {
+            files.push(file(format!("deploy/{class}/{WORKER}"), "//", include_str!("worker.js")));
+        }
+        Ok(files)
     }
 
     /// Keeps what belongs to one installation out of git, itself included.
@@ -182,13 +180,6 @@ fn editable(template: &Arc<Source>) -> Result<(CstRootNode, CstObject)> {
     let root = CstRootNode::parse(&template.text, &JSON_OPTIONS).ok();
     root.and_then(|root| root.object_value().map(|object| (root, object)))
         .ok_or_else(|| unusable(template, "is not a JSON object", "start it with `{`"))
-}
-
-fn set(object: &CstObject, key: &str, value: CstInputValue) {
-    match object.get(key) {
-        Some(member) => member.set_value(value),
-        None => drop(object.append(key, value)),
-    }
 }
 
 fn unusable(template: &Source, why: &str, hint: &str) -> Failure {

@@ -58,7 +58,9 @@ async function route(request, env) {
   const began = Date.now();
   const isFresh = await start(sandbox, began + START_DEADLINE_MS);
   const { exitCode, stdout, stderr } = await exec(sandbox, command);
-  return answer(200, { thread, command, exitCode, stdout, stderr, coldStartMs: isFresh ? Date.now() - began : undefined });
+  // With these, `sandcast records add` knows an answer that it has seen before.
+  const run = { id: crypto.randomUUID(), startedAt: new Date(began).toISOString() };
+  return answer(200, { ...run, thread, command, exitCode, stdout, stderr, coldStartMs: isFresh ? Date.now() - began : undefined });
 }
 
 /**

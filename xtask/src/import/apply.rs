@@ -1,0 +1,127 @@
+//! Putting what was lifted into the draft, where the order of the Dockerfile allows that.
+
+use std::path::Path;
+
+use super::draft::Draft;
+use super::lift::Lift;
+use crate::manifest::{Binary, File, Kind};
+use crate::requirement::{Requirement, apt_name, apt_package, normalize_pip_name};
+
+const APT_WORDS: [&str; 7] = ["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"];
+
+impl Lift {
+    /// Adds the entry, unless that would move it ahead of a step that it depends on.
+    pub fn apply(self, draft: &mut Draft) -> bool {
+        let kind = match self {
+            Self::Implied | Self::AptUpdate => {
+                draft.record("sandcast's own housekeeping");
+                return true;
+            }
+            Self::Apt { packages, recommends } if draft.admits(Kind::Apt, &APT_WORDS) => {
+                draft.manifest.recommends.extend(
+                    packages.iter().filter(|_| recommends).map(|package| apt_name(package).to_owned()),
+                );
+                replace_by(&mut draft.manifest.apt, packages, |package| apt_package(package).to_owned());
+                Kind::Apt
+            }
+            Self::AptSource(source) if draft.admits(Kind::AptSources, &["keyrings", "sources.list"]) => {
+                draft.manifest.apt_sources.push(source);
+                Kind::AptSources
+            }
+            Self::User(user)
+                if draft.admits(
+                    Kind::Users,
+                    &["user", "group", "/etc/skel", "/etc/passwd", "apt", &user.home()],
+                ) =>
+            {
+                draft.manifest.users.push(user);
+                Kind::Users
+            }
+            Self::Binary(binary) if draft.admits_path(Kind::Binaries, &binary.path()) => {
+                draft.manifest.binaries.push(binary);
+                Kind::Binaries
+            }
+            Self::Files(files) if files.iter().all(|file| draft.admits_path(Kind::Files, &file.path)) => {
+                files.into_iter().for_each(|file| draft.add_file(file));
+                Kind::Files
+            }
+            Self::Change { paths, owner, mode, is_recursive }
+                if paths.iter().all(|path| can_change(draft, path, is_recursive)) =>
+            {
+                let is_meant = |file: &&mut File| {
+                    paths.iter().any(|path| {
+                        file.path == *path || (is_recursive && Path::new(&file.path).starts_with(path))
+                    })
+                };
+                for file in draft.manifest.files.iter_mut().filter(is_meant) {
+                    (file.owner, file.mode) =
+                        (owner.clone().or(file.owner.take()), mode.clone().or(file.mode.take()));
+                }
+                Kind::Files
+            }
+            Self::Remove(paths) if draft.is_untouched() => {
+                draft.manifest.remove.extend(paths);
+                Kind::Remove
+            }
+            Self::Npm(entries) if draft.admits(Kind::Npm, &["npm", "node", "apt"]) => {
+                replace_by(&mut draft.manifest.npm, entries, |entry| entry.name().to_owned());
+                Kind::Npm
+            }
+            Self::Pip(specs)
+                if draft.admits(Kind::Pip, &["pip", "python", "venv", "apt"])
+                    && !drops_extras(draft, &specs) =>
+            {
+                replace_by(&mut draft.manifest.pip, specs, |spec| pip_name(spec));
+                Kind::Pip
+            }
+            _ => return false,
+        };
+        draft.reach(kind);
+        true
+    }
+}
+
+/// Only for what one entry made, and nothing else has touched or filled.
+fn can_change(draft: &Draft, path: &str, is_recursive: bool) -> bool {
+    let manifest = &draft.manifest;
+    let inside = manifest.files.iter().filter(|file| Path::new(&file.path).starts_with(path));
+    let is_shallow = inside
+        .clone()
+        .all(|file| file.path == path || Path::new(&file.path).parent() == Some(Path::new(path)));
+    let holds_others = manifest
+        .binaries
+        .iter()
+        .map(Binary::path)
+        .chain(manifest.copies.iter().map(|copy| copy.path.clone()))
+        .any(|other| Path::new(&other).starts_with(path));
+    // Packages fill these, and `chown -R` of an entry's folder would not reach what they put there.
+    let is_shared = is_recursive
+        && (path.starts_with("/usr")
+            || path.starts_with("/var")
+            || manifest.users.iter().any(|user| user.home() == path));
+    inside.clone().any(|file| file.path == path && file.link.is_none())
+        && (!is_recursive || is_shallow)
+        && (is_recursive || !draft.copied_folders.contains(path))
+        && !holds_others
+        && !is_shared
+        && !draft.is_touched(Kind::Env, path)
+        && !draft.has_step_after(Kind::Files, &["useradd", "adduser", "groupadd"])
+}
+
+/// A second install keeps what the extras of the first brought, which one entry for both would not.
+fn drops_extras(draft: &Draft, specs: &[String]) -> bool {
+    let mut with_extras = draft.manifest.pip.iter().filter(|earlier| earlier.contains('['));
+    with_extras.any(|earlier| specs.iter().any(|spec| spec != earlier && pip_name(spec) == pip_name(earlier)))
+}
+
+fn pip_name(spec: &str) -> String {
+    normalize_pip_name(Requirement::pip(spec).name().unwrap_or(spec))
+}
+
+/// A later install of a package wins over an earlier one.
+fn replace_by<T>(list: &mut Vec<T>, items: Vec<T>, name: impl Fn(&T) -> String) {
+    for item in items {
+        list.retain(|earlier| name(earlier) != name(&item));
+        list.push(item);
+    }
+}

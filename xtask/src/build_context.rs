@@ -17,13 +17,13 @@ const AS_DOCKER: MatchOptions = MatchOptions {
     require_literal_leading_dot: false,
 };
 
-pub struct OnDisk {
+pub struct ContextFolder {
     pub folder: PathBuf,
     /// Each with whether it excludes. The last that matches decides.
     rules: Vec<(Pattern, bool)>,
 }
 
-impl OnDisk {
+impl ContextFolder {
     pub fn new(folder: PathBuf, dockerfile: &Path) -> Result<Self> {
         let candidates = [dockerfile.with_added_extension("dockerignore"), folder.join(".dockerignore")];
         let mut rules = Vec::new();
@@ -67,7 +67,7 @@ impl OnDisk {
     }
 }
 
-impl BuildContext for OnDisk {
+impl BuildContext for ContextFolder {
     fn find(&self, pattern: &str) -> Vec<ContextFile> {
         let whole =
             format!("{}/{}", Pattern::escape(&self.folder.to_string_lossy()), clean_path(pattern.as_bytes()));

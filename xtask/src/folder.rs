@@ -55,7 +55,7 @@ impl Folder {
                 in_the_way.push(
                     problem
                         .at(Location::new(&file.path, 1))
-                        .hint("move it away, or replace it with `--force`"),
+                        .hint(format!("move it away, or replace it: `sandcast {} --force`", file.remake)),
                 );
             } else if file.drift(found.as_deref()).is_some() {
                 stale.push(file);

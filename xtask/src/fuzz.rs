@@ -124,7 +124,7 @@ fn lines(text: &str) {
 fn saved_json(bytes: &[u8]) {
     let _ = RawManifest::parse(bytes.to_vec());
     let Ok(value) = serde_json::from_slice(bytes) else { return };
-    if let Ok(record) = Record::from_elsewhere(&value) {
+    if let Ok(Some(record)) = Record::from_elsewhere(&value) {
         record.places(Some("registry.example.com/demo"));
     }
     if let Ok(saved) = serde_json::from_value::<Inspection>(value) {

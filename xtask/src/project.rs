@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
-use crate::document::did_you_mean;
+use crate::document::{self, did_you_mean};
 use crate::folder::Folder;
 use crate::host::files;
 use crate::lockfile::Lock;
@@ -37,6 +37,14 @@ impl Project {
         Self::root_above(start).map(|root| Self::open(Folder(root.to_owned()))).transpose()
     }
 
+    /// The project, if it has this class. A fault in one that has not is no concern of the caller's.
+    pub fn with_class(start: &Path, class: &str) -> Result<Option<Self>> {
+        let has_class = |root: &&Path| {
+            files::names_in(&root.join("manifests")).iter().any(|file| document::stem(file) == Some(class))
+        };
+        Self::root_above(start).filter(has_class).map(|root| Self::open(Folder(root.to_owned()))).transpose()
+    }
+
     /// A project that is about to get its first class.
     pub fn empty(root: Folder) -> Self {
         Self { root, settings: ProjectFile::default(), manifests: BTreeMap::new() }
@@ -50,11 +58,7 @@ impl Project {
         let (mut manifests, mut problems) = (BTreeMap::new(), Vec::new());
         for file in files::names_in(&root.join("manifests")).into_iter().filter(|file| !file.starts_with('.'))
         {
-            let is_manifest =
-                |ending: &str| ["json", "jsonc", "toml"].contains(&ending.to_lowercase().as_str());
-            let Some((name, _)) = file.rsplit_once('.').filter(|(_, ending)| is_manifest(ending)) else {
-                continue;
-            };
+            let Some(name) = document::stem(&file) else { continue };
             let path = format!("manifests/{file}");
             let problem = |code, message: String, hint: &str| {
                 Diagnostic::new(code, message).at(Location::new(&path, 1)).hint(hint)

@@ -6,6 +6,13 @@ use serde_json::Value;
 use crate::manifest::Agent;
 use crate::oci::{Digest, Reference};
 
+/// Before a run's id, it names the image of that run.
+pub const RUN_PREFIX: &str = "run:";
+
+const NETWORK: &str = "none";
+const MEMORY: &str = "4g";
+const PIDS: u32 = 1024;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
@@ -53,15 +60,15 @@ pub struct Workspace {
 #[command(next_help_heading = "Container options")]
 pub struct Conditions {
     /// none, bridge, host, or a network of the engine's
-    #[arg(long, default_value = "none")]
+    #[arg(long, default_value = NETWORK)]
     pub network: String,
     /// An OCI runtime that the engine knows, such as runsc
     #[arg(long)]
     pub runtime: Option<String>,
-    #[arg(long, default_value = "4g")]
+    #[arg(long, default_value = MEMORY)]
     pub memory: String,
     /// The most processes at once
-    #[arg(long, default_value_t = 1024)]
+    #[arg(long, default_value_t = PIDS)]
     pub pids: u32,
     /// Instead of the image's user
     #[arg(long)]
@@ -115,55 +122,32 @@ impl Record {
             .collect()
     }
 
+    /// Whether both are of one run, which may have ended in between.
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        let at_start = |record: &Self| Self {
+            ended_at: None,
+            cold_start_ms: None,
+            outcome: Ending::Unknown,
+            exit_code: None,
+            ..record.clone()
+        };
+        at_start(self) == at_start(other)
+    }
+
     /// From an export, a pod as `kubectl get -o json` prints it, or the Worker's answer.
-    pub fn from_elsewhere(document: &Value) -> Result<Self, String> {
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        let mut record = if document["kind"] == "Pod" {
-            let (container, status) =
-                (&document["spec"]["containers"][0], &document["status"]["containerStatuses"]);
-            let status = status
-                .as_array()
-                .and_then(|all| all.iter().find(|status| status["name"] == container["name"]))
-                .unwrap_or(&status[0]);
-            // The pod's own word, since a warm pool can hand out an older image than its template names.
-            let pulled =
-                status["imageID"].as_str().and_then(|id| id.rsplit("://").next()).unwrap_or_default();
-            let (ended, words) =
-                (&status["state"]["terminated"], [&container["command"], &container["args"]]);
-            Self {
-                id: text(&document["metadata"]["uid"])
-                    .or(text(&document["metadata"]["name"]))
-                    .unwrap_or_default(),
-                image: text(&container["image"]).or(text(&status["image"])).unwrap_or_default(),
-                digest: pulled.rsplit('@').next().and_then(Digest::parse),
-                pullable: Vec::from_iter(pulled.contains('@').then(|| pulled.to_owned())),
-                command: words.into_iter().filter_map(Value::as_array).flatten().filter_map(text).collect(),
-                conditions: Conditions {
-                    runtime: text(&document["spec"]["runtimeClassName"]),
-                    ..Conditions::default()
-                },
-                started_at: text(&document["status"]["startTime"]).unwrap_or_default(),
-                ended_at: text(&ended["finishedAt"]),
-                exit_code: ended["exitCode"].as_i64().map(|code| code as i32),
-                ..Self::default()
-            }
-        } else {
-            let mut document = document.as_object().cloned().ok_or("it is not a JSON object")?;
-            if let Some(command) = document.get("command").and_then(text) {
-                document.insert("command".into(), ["sh", "-c", &command].to_vec().into());
-            }
-            let thread = document.get("thread").and_then(text);
-            let record: Self = serde_json::from_value(document.into()).map_err(|error| error.to_string())?;
-            Self { task: record.task.clone().or(thread), ..record }
+    /// `None` for a pod that has not started, since it has no image yet.
+    pub fn from_elsewhere(document: &Value) -> Result<Option<Self>, String> {
+        let mut record = match document["kind"] == "Pod" {
+            true if document["status"]["phase"] == "Pending" => return Ok(None),
+            true => Self::of_pod(document),
+            false => Self::of_answer(document)?,
         };
         if record.image.is_empty() {
             return Err("it names no image".into());
         }
         if !record.started_at.is_empty() {
-            record.started_at = format!(
-                "{:.3}",
-                record.started_at.parse::<jiff::Timestamp>().map_err(|error| error.to_string())?
-            );
+            let time = record.started_at.parse::<jiff::Timestamp>().map_err(|error| error.to_string())?;
+            record.started_at = format!("{time:.3}");
         }
         record.digest = record.digest.or_else(|| Reference::parse(&record.image)?.digest);
         record.outcome = match (record.outcome, record.exit_code) {
@@ -171,8 +155,51 @@ impl Record {
             (Ending::Running, None) => Ending::Unknown,
             (outcome, _) => outcome,
         };
-        Ok(record)
+        Ok(Some(record))
     }
+
+    fn of_pod(pod: &Value) -> Self {
+        let (container, statuses) = (&pod["spec"]["containers"][0], &pod["status"]["containerStatuses"]);
+        let status = statuses
+            .as_array()
+            .and_then(|all| all.iter().find(|status| status["name"] == container["name"]))
+            .unwrap_or(&statuses[0]);
+        // The pod's own word, since a warm pool can hand out an older image than its template names.
+        let pulled = status["imageID"].as_str().and_then(|id| id.rsplit("://").next()).unwrap_or_default();
+        let (ended, words) = (&status["state"]["terminated"], [&container["command"], &container["args"]]);
+        Self {
+            id: text(&pod["metadata"]["uid"]).or(text(&pod["metadata"]["name"])).unwrap_or_default(),
+            image: text(&container["image"]).or(text(&status["image"])).unwrap_or_default(),
+            digest: pulled.rsplit('@').next().and_then(Digest::parse),
+            pullable: Vec::from_iter(pulled.contains('@').then(|| pulled.to_owned())),
+            command: words.into_iter().filter_map(Value::as_array).flatten().filter_map(text).collect(),
+            conditions: Conditions {
+                runtime: text(&pod["spec"]["runtimeClassName"]),
+                ..Conditions::default()
+            },
+            started_at: text(&pod["status"]["startTime"]).unwrap_or_default(),
+            ended_at: text(&ended["finishedAt"]),
+            exit_code: ended["exitCode"].as_i64().map(|code| code as i32),
+            ..Self::default()
+        }
+    }
+
+    /// The Worker answers in the keys of an export, but for `thread` and a `command` that is one string.
+    fn of_answer(answer: &Value) -> Result<Self, String> {
+        if let Some(error) = answer["error"].as_str() {
+            return Err(format!("it is the Worker's refusal: {error}"));
+        }
+        let mut fields = answer.as_object().cloned().ok_or("it is not a JSON object")?;
+        if let Some(command) = answer["command"].as_str() {
+            fields.insert("command".into(), ["sh", "-c", command].to_vec().into());
+        }
+        let record: Self = serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
+        Ok(Self { task: record.task.clone().or(text(&answer["thread"])), ..record })
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
 }
 
 impl Conditions {
@@ -181,9 +208,9 @@ impl Conditions {
         let or =
             |value: &str, default: &str| if value.is_empty() { default.to_owned() } else { value.to_owned() };
         let mut flags = vec![
-            format!("--network={}", or(&self.network, "none")),
-            format!("--memory={}", or(&self.memory, "4g")),
-            format!("--pids-limit={}", if self.pids == 0 { 1024 } else { self.pids }),
+            format!("--network={}", or(&self.network, NETWORK)),
+            format!("--memory={}", or(&self.memory, MEMORY)),
+            format!("--pids-limit={}", if self.pids == 0 { PIDS } else { self.pids }),
             if self.privileged { "--privileged" } else { "--security-opt=no-new-privileges" }.to_owned(),
         ];
         flags.extend(self.runtime.iter().map(|runtime| format!("--runtime={runtime}")));

@@ -12,6 +12,7 @@ use crate::host::process::Command;
 use crate::host::terminal;
 use crate::image::{decompressed, parse_reference};
 use crate::manifest::{EnvValue, Format, Manifest};
+use crate::oci::layer::for_each_entry;
 use crate::oci::{Hashing, Platform};
 use crate::registry::{Repository, http};
 use crate::requirement::{Requirement, split_npm};
@@ -96,16 +97,14 @@ pub struct Download {
 
 pub fn download(url: &str) -> Result<Download> {
     let mut body = Hashing::new(open(url)?);
-    let programs = if Format::of(url) == Format::Tar { programs_in(&mut body) } else { Vec::new() };
-    Ok(Download {
-        sha256: body.drain().map_err(|error| unresolved(url, &error.to_string()))?.hex().to_owned(),
-        programs,
-    })
+    let programs =
+        if Format::of(url) == Format::Tar { programs_in(&mut body).unwrap_or_default() } else { Vec::new() };
+    Ok(Download { sha256: body.drain().map_err(|error| unfetched(url, error))?.hex().to_owned(), programs })
 }
 
 pub fn bytes(url: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open(url)?.read_to_end(&mut bytes).map_err(|error| unresolved(url, &error.to_string()))?;
+    open(url)?.read_to_end(&mut bytes).map_err(|error| unfetched(url, error))?;
     Ok(bytes)
 }
 
@@ -118,24 +117,32 @@ fn open(url: &str) -> Result<impl Read> {
             .hint("write one that starts with `https://`")
             .invalid()
     })?;
-    terminal::progress("Fetching", url.split('?').next().unwrap_or(url));
+    terminal::progress("Fetching", without_query(url));
     let response =
         http::agent(&address).get(url).config().max_redirects(10).http_status_as_error(true).build().call();
-    Ok(response.map_err(|error| unresolved(url, &error.to_string()))?.into_body().into_reader())
+    Ok(response.map_err(|error| unfetched(url, error))?.into_body().into_reader())
 }
 
-fn programs_in(archive: impl Read) -> Vec<String> {
-    let Ok(mut archive) = decompressed(archive).map(tar::Archive::new) else { return Vec::new() };
-    let members = archive
-        .entries()
-        .into_iter()
-        .flat_map(|entries| entries.raw(true))
-        .map_while(Result::ok)
-        .take(MAX_LISTED_MEMBERS);
-    let programs = members.filter(|member| {
-        member.header().entry_type().is_file() && member.header().mode().is_ok_and(|mode| mode & 0o100 != 0)
-    });
-    programs.map(|member| String::from_utf8_lossy(&member.path_bytes()).into_owned()).collect()
+fn programs_in(archive: impl Read) -> Result<Vec<String>> {
+    let mut programs = Vec::new();
+    for_each_entry(decompressed(archive)?, |member| {
+        let header = member.header();
+        let is_program = header.entry_type().is_file() && header.mode().is_ok_and(|mode| mode & 0o100 != 0);
+        if is_program && programs.len() < MAX_LISTED_MEMBERS {
+            programs.push(String::from_utf8_lossy(&member.path_bytes()).into_owned());
+        }
+        Ok(())
+    })?;
+    Ok(programs)
+}
+
+/// A query may hold a token.
+fn without_query(url: &str) -> &str {
+    url.split('?').next().unwrap_or(url)
+}
+
+fn unfetched(url: &str, error: impl ToString) -> Failure {
+    unresolved(without_query(url), &error.to_string())
 }
 
 /// The build will use the manifest's own mirrors, so the question goes there too.

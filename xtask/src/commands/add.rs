@@ -115,11 +115,14 @@ impl Entry {
             }
             Self::Binary { url, options } => {
                 let download = resolve::download(url)?;
-                let mut known: Vec<Binary> =
-                    manifest.binaries.into_iter().filter(|binary| binary.url.values() == [url]).collect();
-                known.retain(|binary| options.name.as_ref().is_none_or(|name| *name == binary.name));
-                let binaries =
-                    if known.is_empty() { vec![options.new_binary(url, &download)] } else { known };
+                let is_meant = |binary: &&Binary| {
+                    binary.url.values() == [url]
+                        && options.name.as_ref().is_none_or(|name| *name == binary.name)
+                };
+                let mut binaries: Vec<Binary> = manifest.binaries.iter().filter(is_meant).cloned().collect();
+                if binaries.is_empty() {
+                    binaries.push(upgraded(options.new_binary(url, &download), &manifest.binaries)?);
+                }
                 binaries
                     .into_iter()
                     .map(|binary| {
@@ -170,6 +173,20 @@ impl BinaryOptions {
             (self.member.clone().map(ByArch::Any).or(binary.member), self.path.clone().or(binary.path));
         Binary { sha256: ByArch::Any(download.sha256.clone()), member, path, ..binary }
     }
+}
+
+/// A new download of a binary that is there already goes where the old one went.
+fn upgraded(new: Binary, present: &[Binary]) -> Result<Binary> {
+    let Some(old) = present.iter().find(|old| old.name == new.name).cloned() else { return Ok(new) };
+    if matches!(old.url, ByArch::Table(_)) {
+        let problem = Diagnostic::new(Code::Usage, format!("`{}` has a URL for each architecture", old.name));
+        return Err(problem
+            .hint("change those in the manifest, or give this one another `--name`")
+            .invalid());
+    }
+    // A whole archive stays whole, also if the new one has only one program.
+    let member = old.member.and_then(|member| new.member.clone().or(Some(member)));
+    Ok(Binary { member, strip: old.strip, path: old.path, format: old.format, ..new })
 }
 
 fn put(file: &mut Editable, key: &str, name: &str, entry: Value) -> Result<String> {

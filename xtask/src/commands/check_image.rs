@@ -56,7 +56,11 @@ impl CheckImage {
         let mut images = Vec::new();
         if verdict.findings.is_empty() {
             for class in &classes {
-                images.push(self.check_one(context, &project, class, &mut verdict)?);
+                match self.check_one(context, &project, class, &mut verdict) {
+                    Ok(image) => images.push(image),
+                    // A note may well say why the build failed.
+                    Err(failure) => return Ok(Outcome::from(failure).with(verdict)),
+                }
             }
         }
         let text: Vec<String> = images.iter().map(Checked::text).collect();

@@ -25,7 +25,18 @@ pub struct Copy {
 impl Copy {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let target = parse_reference(self.target.trim_start_matches("docker://"))?;
+        let usage =
+            |message: String, hint: &str| Err(Diagnostic::new(Code::Usage, message).hint(hint).invalid());
+        if target.tag.is_none() && target.digest.is_none() {
+            return usage(format!("{target} has no tag"), "name one, such as :1.0.0; it will never move");
+        }
         let parcel = match self.image.strip_prefix("docker://") {
+            Some(_) if self.options.platform.is_some() => {
+                return usage(
+                    "`docker://` copies every platform".into(),
+                    "leave out `--platform`, or name that platform's digest",
+                );
+            }
             Some(source) => Parcel::with_attachments(&Repository::new(&parse_reference(source)?))?,
             None => Packer::new(gzip::DEFAULT_LEVEL)?.pack(&context.image(&self.image, &self.options)?)?,
         };

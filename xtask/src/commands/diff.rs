@@ -13,14 +13,21 @@ pub struct Diff {
     a: String,
     /// The newer one
     b: String,
+    /// Which class to take from a saved report of several
+    #[arg(long)]
+    class: Option<String>,
     #[command(flatten)]
     options: ImageOptions,
 }
 
 impl Diff {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let new = context.inspect_or_read(&self.b, None, &self.options)?;
-        let old = context.inspect_or_read(&self.a, new.class.as_deref(), &self.options)?;
+        let new = context.inspect_or_read(&self.b, self.class.as_deref(), &self.options)?;
+        let old = context.inspect_or_read(
+            &self.a,
+            self.class.as_deref().or(new.class.as_deref()),
+            &self.options,
+        )?;
         let diff = inventory::diff::diff(&old, &new);
         Ok(Outcome::new(&diff, report::image::diff(&diff)).resting_on(&old).resting_on(&new))
     }

@@ -18,7 +18,7 @@ use crate::settings::{Budget, ProjectFile};
 use crate::source::Source;
 use crate::workflow::building::{self, BuildOptions};
 use crate::workflow::{Context, Outcome, checking, measuring};
-use crate::{json, units};
+use crate::{document, json, units};
 
 /// Admit groups to a class, in order of priority, as far as its budget allows
 #[derive(clap::Args)]
@@ -100,9 +100,14 @@ impl Fit {
         let [admitted, rejected] = [true, false].map(|fits| {
             trials.iter().filter(|trial| trial.fits == fits).map(|trial| &trial.candidate).collect::<Vec<_>>()
         });
+        if self.write && rejected.is_empty() && project.root.is_generated(&self.overlay_path()) {
+            let note =
+                Diagnostic::new(Code::Orphan, format!("{} is from an earlier fit", self.overlay_path()));
+            notes.push(note.hint("delete it, if the class now has all that it holds"));
+        }
         let data =
             json!({ "admitted": admitted, "rejected": rejected, "candidates": trials, "written": written });
-        let text = text(&trials) + &written.iter().map(|path| format!("wrote {path}\n")).collect::<String>();
+        let text = text(&trials) + &report::written(&written);
         Ok(Outcome::new(&data, text).with_notes(notes))
     }
 
@@ -156,6 +161,10 @@ impl Fit {
         })
     }
 
+    fn overlay_path(&self) -> String {
+        format!("deploy/{}/overlay.json", self.class)
+    }
+
     fn write_out(&self, project: &Project, source: &Arc<Source>, trials: &[Trial]) -> Result<Vec<String>> {
         let mut generated = checking::generated(&project.load(&self.class, source)?)?;
         let rejected: Vec<&str> =
@@ -168,7 +177,7 @@ impl Fit {
             let remake = format!("fit {} {} --write", self.class, rejected.join(" "));
             let text =
                 header("//", "the groups that did not fit", &remake) + &json::pretty(&overlay.manifest);
-            generated.push(Generated { path: format!("deploy/{}/overlay.json", self.class), text, remake });
+            generated.push(Generated { path: self.overlay_path(), text, remake });
         }
         let last_admitted = trials.iter().rfind(|trial| trial.fits);
         let mut own = Vec::from_iter(last_admitted.map(|_| (source.name.clone(), source.as_saved())));
@@ -184,9 +193,9 @@ impl Fit {
 /// The path by which a manifest includes the candidate.
 fn locate(context: &Context, project: &Project, candidate: &str) -> Result<String> {
     let manifests = project.root.join("manifests");
-    let in_groups =
-        ["", ".json", ".toml"].map(|ending| manifests.join(format!("groups/{candidate}{ending}")));
-    let places = [context.folder.join(candidate), project.root.join(candidate), manifests.join(candidate)];
+    let in_groups = document::ENDINGS.map(|ending| manifests.join(format!("groups/{candidate}.{ending}")));
+    let places = [&context.folder.0, &project.root.0, &manifests, &manifests.join("groups")]
+        .map(|folder| folder.join(candidate));
     let found = places
         .iter()
         .chain(&in_groups)
@@ -204,7 +213,7 @@ fn locate(context: &Context, project: &Project, candidate: &str) -> Result<Strin
 
 /// The same source, if it includes the group already.
 fn including(source: &Arc<Source>, group: &str) -> Result<Arc<Source>> {
-    let tree = crate::document::parse(source, &mut Vec::new())?;
+    let tree = document::parse(source, &mut Vec::new())?;
     let is_included =
         tree.get("include").is_some_and(|list| list.items().iter().any(|item| item.as_str() == Some(group)));
     if is_included { Ok(source.clone()) } else { edit(source, "include", &Edit::Append(group.into())) }

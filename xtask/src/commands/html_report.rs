@@ -45,10 +45,12 @@ impl Report {
             .against
             .as_ref()
             .map(|name| context.inspect_or_read(name, inspection.class.as_deref(), &self.options));
-        let changes = earlier.transpose()?.map(|earlier| diff(&earlier, &inspection));
+        let earlier = earlier.transpose()?;
+        let changes = earlier.as_ref().map(|earlier| diff(earlier, &inspection));
         let cold_starts = measuring::recall(&inspection, context.project().ok().as_ref())?;
         files::write(&out, html::page(&inspection, changes.as_ref(), &cold_starts))?;
-        Ok(Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()))
-            .resting_on(&inspection))
+        let outcome =
+            Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()));
+        Ok(earlier.iter().chain([&inspection]).fold(outcome, Outcome::resting_on))
     }
 }

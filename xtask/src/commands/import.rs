@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::add::{BinaryOptions, Entry};
-use crate::build_context::OnDisk;
+use crate::build_context::ContextFolder;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::files;
 use crate::import::{Imported, import};
@@ -11,7 +11,7 @@ use crate::json;
 use crate::manifest::{ByArch, Manifest};
 use crate::oci::Reference;
 use crate::project::Project;
-use crate::report::Table;
+use crate::report::{self, Table};
 use crate::source::Source;
 use crate::workflow::editing::Editable;
 use crate::workflow::{Context, Outcome, checking, editing};
@@ -50,7 +50,7 @@ impl Import {
             .context
             .as_ref()
             .map_or_else(|| dockerfile.with_file_name(""), |folder| context.folder.join(folder));
-        let build_context = OnDisk::new(fs_err::canonicalize(folder)?, &dockerfile)?;
+        let build_context = ContextFolder::new(fs_err::canonicalize(folder)?, &dockerfile)?;
         let imported = import(&source, &build_context)?;
         let copies = self.files_to_copy(&project, &build_context, &imported)?;
         let Imported { manifest, fates, mut verdict, files: sources } = imported;
@@ -81,7 +81,7 @@ impl Import {
             text +=
                 &format!("copied {original} to deploy/{}/{source}; from now on, edit it there\n", self.class);
         }
-        text.extend(written.iter().map(|path| format!("wrote {path}\n")));
+        text += &report::written(&written);
         text += &match generated.is_empty() {
             true => format!("not rendered: fill the gaps, then run `sandcast render {}`\n", self.class),
             false => format!("next: `sandcast check-image {}`\n", self.class),
@@ -93,7 +93,7 @@ impl Import {
     fn files_to_copy(
         &self,
         project: &Project,
-        context: &OnDisk,
+        context: &ContextFolder,
         imported: &Imported,
     ) -> Result<Vec<(PathBuf, PathBuf)>> {
         let (folder, mut copies) = (project.context(&self.class), Vec::new());

@@ -28,7 +28,9 @@ impl Init {
                     .unless_empty(project.root.drift(&checking::generated(&project.class(class)?)?)?)?;
             }
         }
-        let wanted = configs::generated(&site)?;
+        let mut wanted = configs::generated(&site)?;
+        // A header must read the same from any folder, but a hint must work from this one.
+        wanted.iter_mut().for_each(|file| file.remake = format!("init{}", self.site.flags()));
         let outcome = match self.check {
             true => Outcome::judged(
                 Verdict { findings: site.root.drift(&wanted)?, notes: Vec::new() },
@@ -36,6 +38,6 @@ impl Init {
             ),
             false => Outcome::written(&wanted, &site.root.write(&wanted, &[], self.force)?),
         };
-        Ok(outcome.with_notes(site.notes))
+        Ok(outcome.with_notes(configs::left_over(&site)).with_notes(site.notes))
     }
 }

@@ -1,17 +1,12 @@
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::diagnostic::Failure;
-use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
-use crate::engine::Engine;
-use crate::engine::EngineImage;
-use crate::host::files;
-use crate::lockfile::{self, Closure, Deb, Lock, Move, PinnedImage, Wheel};
+use crate::diagnostic::{Code, Diagnostic, Exit, Failure, Result, Verdict};
+use crate::engine::{Engine, EngineImage};
+use crate::lockfile::{self, Lock, Move, PinnedImage};
 use crate::manifest::Class;
 use crate::oci::Reference;
-use crate::oci::document::parse_json;
 use crate::project::Project;
 use crate::registry::Repository;
 use crate::render::locked::Mode;
@@ -40,6 +35,8 @@ impl LockCommand {
         let mut classes = project.classes(&self.classes)?;
         classes.retain(|class| class.lock.is_some() || self.update.is_none() || !self.classes.is_empty());
         let (mut text, mut locks, mut verdict) = (String::new(), Vec::new(), Verdict::default());
+        self.refuse_unknown_names(&classes)?;
+        verdict.notes.extend(classes.is_empty().then(locking::none_is_locked));
         for class in classes {
             let lock = self.resolve(context, &project, &class)?;
             let moves = lock.moves_since(class.lock.as_ref());
@@ -60,6 +57,17 @@ impl LockCommand {
             locks.push(json!({ "class": class.name, "lock": path, "moved": moves }));
         }
         Ok(Outcome::new(&json!({ "locks": locks }), text).with(verdict))
+    }
+
+    fn refuse_unknown_names(&self, classes: &[Class]) -> Result<()> {
+        let locks = classes.iter().filter_map(|class| class.lock.as_ref());
+        let held: HashSet<String> =
+            locks.flat_map(|lock| lock.moves_since(None)).map(|one| normalize_pip_name(&one.name)).collect();
+        let unknown = self.update.iter().flatten().filter(|name| !held.contains(&normalize_pip_name(name)));
+        Exit::Invalid.unless_empty(Vec::from_iter(unknown.map(|name| {
+            Diagnostic::new(Code::Usage, format!("no lock holds a package or an image `{name}`"))
+                .hint("write it as the lock does; a class goes before `--update`")
+        })))
     }
 
     fn frees(&self, name: &str) -> bool {
@@ -119,7 +127,7 @@ impl LockCommand {
             Mode::Resolve,
         )?;
 
-        let closure = read_closure(
+        let closure = locking::read_closure(
             class,
             &locking::kept_by(&built.image)?.path,
             &built.image.config.platform.architecture,
@@ -137,7 +145,7 @@ impl LockCommand {
     /// apt takes another version in silence when the mirror has dropped the one that it was asked to prefer.
     fn refuse_surprises(&self, class: &Class, moves: &[Move]) -> Result<()> {
         let is_surprise = |moved: &&Move| {
-            self.update.is_none() && moved.kind == "apt" && !is_pinned_by_manifest(class, &moved.name)
+            moved.kind == "apt" && !self.frees(&moved.name) && !is_pinned_by_manifest(class, &moved.name)
         };
         let surprises = moves.iter().filter(is_surprise).filter_map(|moved| {
             let message = format!(
@@ -147,7 +155,7 @@ impl LockCommand {
                 moved.to.as_ref()?
             );
             Some(Diagnostic::new(Code::StaleLock, message).hint(format!(
-                "the mirror has dropped it: name a `snapshot`, or pass `--update {}`",
+                "the mirror has dropped it: name a `snapshot`, or add `--update {}`",
                 moved.name
             )))
         });
@@ -173,53 +181,4 @@ fn is_pinned_by_manifest(class: &Class, name: &str) -> bool {
             .pip
             .iter()
             .any(|spec| Requirement::pip(spec).name().map(normalize_pip_name).as_deref() == Some(name))
-}
-
-fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Closure> {
-    let read = |name: &str| std::fs::read_to_string(kept.join(name)).unwrap_or_default();
-    let (installed, automatic) = (read("installed"), read("automatic"));
-    let (installed, automatic): (HashSet<&str>, HashSet<&str>) =
-        (installed.lines().collect(), automatic.lines().collect());
-    let own_downloads = class.manifest.downloads(architecture);
-    let mut closure = Closure::default();
-    for line in read("debs").lines() {
-        let [sha256, name, version] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
-        if installed.contains(format!("installed {name} {version}").as_str())
-            && !own_downloads.iter().any(|(_, sum)| sum == sha256)
-        {
-            closure.apt.insert(
-                name.to_owned(),
-                Deb {
-                    version: version.to_owned(),
-                    sha256: sha256.to_owned(),
-                    automatic: automatic.contains(apt_name(name)),
-                },
-            );
-        }
-    }
-    for file in files::names_in(&kept.join("pip")) {
-        let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
-        let sha256 = files::sha256_of(&kept.join("pip").join(&file))?;
-        closure.pip.insert(
-            normalize_pip_name(name),
-            Wheel { version: version.to_owned(), file: file.clone(), sha256 },
-        );
-    }
-    for (index, entry) in class.manifest.npm.iter().enumerate() {
-        let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json")).as_bytes())?;
-        let mut packages: BTreeMap<String, Value> =
-            serde_json::from_value(lock["packages"].clone()).unwrap_or_default();
-        packages.remove("");
-        // A registry's archives are under `/-/`. Without the address, npm asks whichever mirror it has.
-        let is_noise = |key: &str, value: &Value| {
-            ["funding", "deprecated"].contains(&key)
-                || (key == "resolved" && value.as_str().is_some_and(|url| url.contains("/-/")))
-        };
-        packages
-            .values_mut()
-            .filter_map(Value::as_object_mut)
-            .for_each(|package| package.retain(|key, value| !is_noise(key, value)));
-        closure.npm.insert(entry.spec().to_owned(), packages);
-    }
-    Ok(closure)
 }

@@ -1,6 +1,7 @@
 use serde_json::json;
 
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Result};
+use crate::report;
 use crate::source::Source;
 use crate::workflow::editing;
 use crate::workflow::{Context, Outcome, checking};
@@ -42,8 +43,13 @@ impl New {
         let source = Source::new(format!("manifests/{}.{ending}", self.class), &text);
         let generated = checking::generated(&project.load(&self.class, &source)?)?;
         files.push((source.name.clone(), text));
-        let written = project.root.write(&generated, &files, false)?;
-        let text: String = written.iter().map(|path| format!("wrote {path}\n")).collect();
+        let written = project.root.write(&generated, &files, false).map_err(|failure| {
+            failure.advising(
+                Code::NotGenerated,
+                "choose another name, or move that file away and `sandcast import` it",
+            )
+        })?;
+        let text = report::written(&written);
         Ok(Outcome::new(
             &json!({ "written": written }),
             format!(

@@ -2,8 +2,7 @@ use serde_json::json;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::report::Table;
-use crate::settings::profile::EXAMPLE;
-use crate::settings::profile::Mode;
+use crate::settings::profile::{EXAMPLE, Mode};
 use crate::workflow::configs;
 use crate::workflow::site::{Site, SiteOptions};
 use crate::workflow::{Context, Outcome, checking};
@@ -30,19 +29,10 @@ impl Plan {
                 Diagnostic::new(Code::MissingImage, format!("the registry does not have {}", step.target));
             problem.hint(format!("run `sandcast images{}`", self.site.flags()))
         }));
-        // Notes and no findings: the configs may be written on another machine, or after this.
-        let init = format!("run `sandcast init{}` before you deploy", self.site.flags());
-        let drift = configs::generated(&site).and_then(|wanted| site.root.drift(&wanted)).unwrap_or_default();
-        let is_stale =
-            |drift: &Diagnostic| drift.location.as_ref().is_some_and(|at| site.root.join(&at.file).exists());
-        let stale: Vec<Diagnostic> = drift
-            .into_iter()
-            .filter(is_stale)
-            .map(|drift| Diagnostic { diff: None, ..drift.hint(&init) })
-            .collect();
+        let stale = self.stale_configs(&site);
         let all_clear = match (&verdict.findings[..], &stale[..]) {
             ([], []) => "the deploy may go ahead\n",
-            ([], _) => "the registry has every image, but the configs here are not this profile's\n",
+            ([], _) => "the registry has every image, but the configs here may not be this profile's\n",
             _ => "",
         };
         let rows = steps.iter().map(|step| {
@@ -55,5 +45,20 @@ impl Plan {
 
         let text = format!("{}{all_clear}", Table::new(&["class", "target", "state"], rows));
         Ok(Outcome::new(&json!({ "images": steps }), text).with(verdict).with_notes(stale))
+    }
+
+    /// Notes and no findings: the configs may be written on another machine, or after this.
+    fn stale_configs(&self, site: &Site) -> Vec<Diagnostic> {
+        let init = format!("run `sandcast init{}` before you deploy", self.site.flags());
+        let is_here =
+            |drift: &Diagnostic| drift.location.as_ref().is_some_and(|at| site.root.join(&at.file).exists());
+        match configs::generated(site).and_then(|wanted| site.root.drift(&wanted)) {
+            Ok(drifts) => drifts
+                .into_iter()
+                .filter(is_here)
+                .map(|drift| Diagnostic { diff: None, ..drift.hint(&init) })
+                .collect(),
+            Err(failure) => failure.findings,
+        }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::Engine;
+use crate::folder::Folder;
 use crate::host::{self, files};
 use crate::oci::sha256_hex;
 use crate::record::{Conditions, Frozen, Record};
@@ -14,7 +15,7 @@ use crate::workflow::running::frozen;
 use crate::workflow::running::{self, Launch, Subject};
 use crate::workflow::{Context, Outcome};
 
-const LOCKFILES: [&str; 12] = [
+const LOCKFILES: [&str; 14] = [
     "Cargo.lock",
     "Gemfile.lock",
     "bun.lock",
@@ -24,6 +25,8 @@ const LOCKFILES: [&str; 12] = [
     "pnpm-lock.yaml",
     "poetry.lock",
     "pyproject.toml",
+    "requirements-dev.txt",
+    "requirements-test.txt",
     "requirements.txt",
     "uv.lock",
     "yarn.lock",
@@ -69,8 +72,10 @@ impl Prepare {
             .filter(|_| self.lockfile.is_empty())
             .flat_map(|folder| LOCKFILES.map(|name| (name.to_owned(), folder.join(name))))
             .filter(|(_, path)| path.is_file());
+        // One file gives one key, however its path is spelt.
+        let root = workspace.clone().map_or(context.folder.clone(), Folder);
         let given =
-            self.lockfile.iter().map(|path| (path.to_string_lossy().into_owned(), context.folder.join(path)));
+            self.lockfile.iter().map(|path| context.folder.join(path)).map(|path| (root.show(&path), path));
         let sums = usual
             .chain(given)
             .map(|(name, path)| Ok((name, files::sha256_of(&path)?)))

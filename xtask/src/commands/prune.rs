@@ -105,7 +105,7 @@ impl Prune {
             engine.tags_in(KEPT)?.into_iter().filter_map(|tag| Digest::parse(&format!("sha256:{tag}")));
         let tags = kept.filter(|id| own.contains(id) && !needed.contains(id)).map(|id| kept_tag(&id));
         let mut unneeded = Vec::new();
-        for tag in tags.chain(engine.stale_passing_tags()?) {
+        for tag in tags.chain(engine.stale_passing_names()?) {
             let image = engine.image(&tag)?;
             let freed_bytes = if image.tags.len() == 1 { image.size_bytes } else { 0 };
             unneeded.push(Unneeded { image: tag, freed_bytes, digest: image.id });

@@ -31,11 +31,9 @@ impl Vendor {
         let (project, engine) = (context.project()?, Engine::new());
         let folder = project.root.join(VENDOR_FOLDER);
         let mut total = 0;
-        for class in project
-            .classes(&self.classes)?
-            .iter()
-            .filter(|class| class.lock.is_some() || !self.classes.is_empty())
-        {
+        let mut classes = project.classes(&self.classes)?;
+        classes.retain(|class| class.lock.is_some() || !self.classes.is_empty());
+        for class in &classes {
             locking::current(class)?;
             let platform = building::base_image(context, &engine, class, &self.build)?.1.config.platform;
             let wanted = lock_files::vendored(
@@ -88,6 +86,7 @@ impl Vendor {
         Ok(Outcome::new(
             &json!({ "folder": VENDOR_FOLDER, "files": total }),
             format!("{VENDOR_FOLDER} holds all {}\n", count(total, "file")),
-        ))
+        )
+        .with_notes(Vec::from_iter(classes.is_empty().then(locking::none_is_locked))))
     }
 }

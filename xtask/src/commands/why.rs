@@ -47,17 +47,15 @@ impl Why {
             let hint = hint
                 .filter(|hint| hint.starts_with("did"))
                 .unwrap_or("`sandcast inspect` lists what it has".into());
-            return Err(Diagnostic::new(
+            let absent = Diagnostic::new(
                 Code::NoSuchPackage,
                 format!("{} has no package `{}`", self.image, self.package),
-            )
-            .hint(hint)
-            .refused());
+            );
+            return Ok(Outcome::from(absent.hint(hint).refused()).resting_on(&inspection));
         }
-        Ok(Outcome::new(
-            &json!({ "image": self.image, "packages": explained }),
-            explained.iter().map(text).collect(),
-        ))
+        let text = explained.iter().map(text).collect();
+        Ok(Outcome::new(&json!({ "image": self.image, "packages": explained }), text)
+            .with_notes(inspection.inventory.findings()))
     }
 }
 

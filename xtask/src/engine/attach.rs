@@ -29,7 +29,7 @@ pub struct Ended {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct State {
+pub struct State {
     exit_code: i32,
     started_at: String,
     running: bool,
@@ -114,17 +114,20 @@ impl Container {
     pub fn run(&self, to_stdout: bool) -> Result<Ended> {
         let (engine, id) = (&self.engine, self.id.clone());
         engine.attend(self.attached(), to_stdout, move || Some(id.clone()))?;
-        let ask = || engine.state_of(&self.id)?.ok_or_else(|| not_started("something else removed it"));
-        let mut state = ask()?;
+        let mut state = self.state()?;
         // The client has lost its streams, as when its output goes to `head`.
         if state.running {
             engine.read(&["stop", "-t0", &self.id])?;
-            state = ask()?;
+            state = self.state()?;
         }
         match state.error.is_empty() {
             true => Ok(Ended { exit_code: state.exit_code, started_at: state.started_at.parse().ok() }),
             false => Err(not_started(&state.error)),
         }
+    }
+
+    pub fn state(&self) -> Result<State> {
+        self.engine.state_of(&self.id)?.ok_or_else(|| not_started("something else removed it"))
     }
 }
 

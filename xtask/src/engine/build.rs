@@ -51,7 +51,7 @@ impl Engine {
         }
         let scratch = Scratch::new()?;
         // Not --iidfile: on containerd, buildx before 0.36 writes an id there that the engine does not know.
-        let (dockerfile, (tag, remove)) = (scratch.path.join("Dockerfile"), self.passing_tag());
+        let (dockerfile, (tag, remove)) = (scratch.path.join("Dockerfile"), self.passing_name());
         files::write(&dockerfile, build.rendered.text())?;
 
         // Without --force-rm, a failed legacy build leaves a container that keeps its layers alive.

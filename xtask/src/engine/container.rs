@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{Engine, EngineImage};
+use super::{Engine, EngineImage, Lease};
 use crate::diagnostic::{Code, Result};
 use crate::host::files::Scratch;
 use crate::host::process::Command;
@@ -14,16 +14,16 @@ pub struct Container {
     pub(super) engine: Engine,
     id_file: PathBuf,
     _remove: Undo,
-    _scratch: Option<Scratch>,
+    _end_lease: Option<Undo>,
 }
 
 impl Engine {
-    /// `arguments` are those of `docker create`.
+    /// A container that no record knows of. `arguments` are those of `docker create`.
     pub fn create(&self, arguments: &[&str]) -> Result<Container> {
-        let scratch = Scratch::new()?;
-        let mut container = self.create_noting_id(arguments, scratch.path.join("id"))?;
-        container._scratch = Some(scratch);
-        Ok(container)
+        self.reclaim_unrecorded()?;
+        let lease = Lease::take(None)?;
+        let (id_file, end_lease) = (lease.id_file(), undo::later(move || lease.end()));
+        Ok(Container { _end_lease: Some(end_lease), ..self.create_noting_id(arguments, id_file)? })
     }
 
     /// The engine writes the id to a file, so that it is known even if a signal comes during `create`.
@@ -31,7 +31,7 @@ impl Engine {
         let (_remove, option) =
             (self.remove_noted_later(id_file.clone()), format!("--cidfile={}", id_file.display()));
         let id = self.command([&["create", &option], arguments].concat()).read_undisturbed(Code::Engine)?;
-        Ok(Container { id, engine: self.clone(), id_file, _remove, _scratch: None })
+        Ok(Container { id, engine: self.clone(), id_file, _remove, _end_lease: None })
     }
 
     pub(super) fn remove_noted_later(&self, id_file: PathBuf) -> Undo {
@@ -40,7 +40,7 @@ impl Engine {
     }
 
     /// The file goes with the container, and stays if the engine has stopped.
-    pub fn remove_noted(&self, id_file: &Path) {
+    pub(super) fn remove_noted(&self, id_file: &Path) {
         let output =
             noted_id(id_file).and_then(|id| self.command(["rm", "--force", "--volumes", &id]).run_quietly());
         if output.is_some_and(|output| output.succeeded || says_gone(&output.stderr)) {
@@ -88,7 +88,7 @@ impl Container {
 
     /// An image of it with these Dockerfile instructions applied, until the guard is dropped.
     pub fn commit(&self, changes: &[String]) -> Result<(EngineImage, Undo)> {
-        let (tag, remove) = self.engine.passing_tag();
+        let (tag, remove) = self.engine.passing_name();
         let changes = changes.iter().flat_map(|change| ["--change", change]);
         self.engine
             .read(&["commit"].into_iter().chain(changes).chain([&*self.id, &tag]).collect::<Vec<_>>())?;
@@ -119,7 +119,7 @@ impl Container {
 }
 
 /// The id in a `--cidfile`, once the engine's client has written it.
-pub fn noted_id(id_file: &Path) -> Option<String> {
+pub(super) fn noted_id(id_file: &Path) -> Option<String> {
     std::fs::read_to_string(id_file).ok().map(|id| id.trim().to_owned()).filter(|id| !id.is_empty())
 }
 

@@ -4,6 +4,8 @@ mod attach;
 pub mod bootstrap;
 mod build;
 mod container;
+mod lease;
+pub mod passing;
 
 use std::ffi::OsStr;
 
@@ -19,7 +21,8 @@ use crate::oci::{Digest, ImageConfig, Platform, Reference};
 
 pub use attach::Ended;
 pub use build::{Build, Network};
-pub use container::{Container, noted_id};
+pub use container::Container;
+pub use lease::Lease;
 
 #[derive(Debug, Clone)]
 pub struct Engine {
@@ -115,34 +118,6 @@ impl Engine {
     /// For an image that was made only to be read. The engine keeps one that has another tag or is in use.
     pub fn remove_later(&self, image: &str) -> Undo {
         self.command(["rmi", image]).later()
-    }
-
-    /// A name for an image that is about to be made. With the guard the image goes too, unless it has another.
-    fn passing_tag(&self) -> (String, Undo) {
-        let tag = format!(
-            "{OWN_NAMES}/passing:{}-{}",
-            jiff::Timestamp::now().as_second(),
-            crate::host::unique_id()
-        );
-        (tag.clone(), self.remove_later(&tag))
-    }
-
-    /// Makes an image with no tag go when the guard is dropped.
-    pub fn hold(&self, image: &Digest) -> Result<Undo> {
-        let (tag, remove) = self.passing_tag();
-        self.tag(image, &tag).map(|()| remove)
-    }
-
-    /// The passing tags that are over a day old, and so were left by a call that was killed.
-    pub fn stale_passing_tags(&self) -> Result<Vec<String>> {
-        let (name, yesterday) = (format!("{OWN_NAMES}/passing"), jiff::Timestamp::now().as_second() - 86_400);
-        let is_stale = |tag: &String| {
-            tag.split('-')
-                .next()
-                .and_then(|made| made.parse::<i64>().ok())
-                .is_some_and(|made| made < yesterday)
-        };
-        Ok(self.tags_in(&name)?.into_iter().filter(is_stale).map(|tag| format!("{name}:{tag}")).collect())
     }
 
     pub fn tags_in(&self, repository: &str) -> Result<Vec<String>> {

@@ -36,6 +36,11 @@ impl Home {
         })
     }
 
+    /// The locks of what is going on now.
+    pub fn running(&self) -> PathBuf {
+        self.state.join("running")
+    }
+
     /// The value kept under `key`, or else a new one. A cache that is damaged or cannot be written
     /// only costs time.
     pub fn cached<T: Serialize + DeserializeOwned>(

@@ -43,18 +43,18 @@ pub enum Place {
 /// An image whose layers can be read one by one.
 #[derive(Clone)]
 pub struct Stored {
-    pub store: Arc<dyn Store>,
+    pub store: Arc<dyn Blobs>,
     pub raw_config: Vec<u8>,
     pub layers: Vec<Descriptor>,
 }
 
 /// Content by digest. What comes out has been checked against it by the time it ends.
-pub trait Store: Send + Sync {
+pub trait Blobs: Send + Sync {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest>;
     fn blob(&self, blob: &Descriptor) -> Result<Blob>;
 }
 
-impl Store for Repository {
+impl Blobs for Repository {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
         Repository::manifest(self, digest.as_str())
     }
@@ -68,6 +68,7 @@ impl Image {
     /// Takes the spellings of skopeo. Paths are relative to `folder`.
     pub fn open(name: &str, folder: &Path, platform: Option<&Platform>) -> Result<Self> {
         let engine = Engine::new();
+        let fits = |config: &ImageConfig| platform.is_none_or(|wanted| wanted.accepts(&config.platform));
         let from_registry = |text: &str| {
             let reference = parse_reference(text)?;
             Self::from_registry(&Repository::new(&reference), reference.selector(), platform)
@@ -77,11 +78,23 @@ impl Image {
             Some(("docker-daemon", rest)) => Ok(Self::from_engine(&engine, rest, engine.image(rest)?)),
             Some(("docker-archive" | "oci" | "oci-archive", rest)) => on_disk::open(folder, rest, platform),
             _ => match engine.find_image(name) {
-                Ok(Some(image)) => Ok(Self::from_engine(&engine, name, image)),
-                Ok(None) | Err(_) => from_registry(name),
+                Ok(Some(image)) if fits(&image.config) => Ok(Self::from_engine(&engine, name, image)),
+                Ok(_) => from_registry(name),
+                // An operator may have no engine, so its failure counts only if the registry cannot help.
+                Err(engine) => from_registry(name).map_err(|mut failure| {
+                    failure.findings.extend(engine.findings);
+                    failure
+                }),
             },
-        };
-        Ok(Self { name: name.to_owned(), ..image? })
+        }?;
+        if let Some(wanted) = platform.filter(|_| !fits(&image.config)) {
+            let problem = Diagnostic::new(
+                Code::NoSuchImage,
+                format!("{name} is for {}, not {wanted}", image.config.platform),
+            );
+            return Err(problem.hint("name an image or an index that has that platform").invalid());
+        }
+        Ok(Self { name: name.to_owned(), ..image })
     }
 
     pub fn from_engine(engine: &Engine, name: &str, image: EngineImage) -> Self {
@@ -106,7 +119,7 @@ impl Image {
 
     /// Follows an index down to one platform's image.
     pub fn from_manifest(
-        store: Arc<dyn Store>,
+        store: Arc<dyn Blobs>,
         mut manifest: RawManifest,
         platform: Option<&Platform>,
     ) -> Result<Self> {

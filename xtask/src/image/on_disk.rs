@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Blob, Image, Store, Stored, read_document, verified};
+use super::{Blob, Blobs, Image, Stored, read_document, verified};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::oci::document::{corrupt, null_as_default, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest};
@@ -78,7 +78,7 @@ impl Files {
     }
 }
 
-impl Store for Files {
+impl Blobs for Files {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
         RawManifest::parse(self.document(&blob_path(digest))?)
     }

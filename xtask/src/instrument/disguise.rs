@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 
 use crate::diagnostic::Result;
 use crate::host::parallel;
-use crate::image::{Blob, Store};
+use crate::image::{Blob, Blobs};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
 use crate::publish::Parcel;
 
 struct Disguised {
-    original: Arc<dyn Store>,
+    original: Arc<dyn Blobs>,
     /// Each blob is some bytes of its own, and then perhaps one of the original's.
     blobs: HashMap<Digest, (Vec<u8>, Option<Descriptor>)>,
 }
@@ -84,7 +84,7 @@ impl Disguised {
     }
 }
 
-impl Store for Disguised {
+impl Blobs for Disguised {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
         self.original.manifest(digest)
     }

@@ -8,9 +8,10 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::engine::Engine;
+use crate::engine::passing::{self, SAMPLES};
+use crate::engine::{Container, Engine};
 use crate::host::undo::{self, Undo};
-use crate::host::{parallel, terminal, unique_id};
+use crate::host::{parallel, terminal};
 use crate::image::parse_reference;
 use crate::measurement::{Sample, Series};
 use crate::oci::Reference;
@@ -19,7 +20,6 @@ use crate::registry::Repository;
 use crate::units::{self, count};
 use server::Server;
 
-const REPOSITORY: &str = "sandcast-cold-start";
 const PULL_ATTEMPTS: usize = 3;
 
 #[derive(clap::Args, Clone)]
@@ -53,6 +53,8 @@ impl Instrument {
     /// `held` is what the node holds before each sample.
     pub fn measure(&self, subjects: &[&Subject], held: Option<&Parcel>) -> Result<Vec<Series>> {
         let (engine, server) = (Engine::new(), Server::start(self.bandwidth)?);
+        // Now, or it would count against the first sample.
+        engine.reclaim_unrecorded()?;
         let mut samples = vec![Vec::new(); subjects.len()];
         for run in 1..=self.runs {
             for (subject, samples) in subjects.iter().zip(&mut samples) {
@@ -97,7 +99,7 @@ impl Instrument {
         parcel: &Parcel,
         held: Option<&Parcel>,
     ) -> Result<Sample> {
-        let nonce = unique_id();
+        let nonce = passing::fresh_tag();
         let (held, fresh) = (
             held.map(|held| disguise::disguise(held, &nonce)).transpose()?,
             disguise::disguise(parcel, &nonce)?,
@@ -116,7 +118,7 @@ impl Instrument {
         let container = engine.create(&["--interactive", "--entrypoint=sh", &name.to_string()])?;
         engine.read(&["start", &container.id])?;
         let started = began.elapsed();
-        self.first_command(engine, &container.id)?;
+        self.first_command(engine, &container)?;
         let answered = began.elapsed();
 
         let had: HashSet<_> =
@@ -158,7 +160,7 @@ impl Instrument {
         tag: &str,
     ) -> Result<(Reference, Vec<Undo>)> {
         let name = parse_reference(&format!(
-            "{}/{REPOSITORY}:{tag}",
+            "{}/{SAMPLES}:{tag}",
             self.registry.as_deref().unwrap_or(&server.host).trim_end_matches('/')
         ))?;
         let mut cleanup = vec![engine.remove_later(&name.to_string())];
@@ -191,13 +193,15 @@ impl Instrument {
         }
     }
 
-    fn first_command(&self, engine: &Engine, container: &str) -> Result<()> {
+    fn first_command(&self, engine: &Engine, container: &Container) -> Result<()> {
         let began = Instant::now();
         loop {
-            let output = engine.command(["exec", container, "sh", "-c", &self.command]).output()?;
+            let output = engine.command(["exec", &container.id, "sh", "-c", &self.command]).output()?;
             if output.succeeded {
                 return Ok(());
             } else if began.elapsed() > self.timeout {
+                // An engine that has stopped is not the command's fault.
+                container.state()?;
                 return Err(output
                     .failure(Code::CheckFailed, "the first command")
                     .hint("check `--command`, or raise `--timeout`")

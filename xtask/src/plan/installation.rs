@@ -81,7 +81,7 @@ impl Installation {
                 .or(own_classes.clone())
                 .unwrap_or_else(|| vec![needed("classes", None, true)]),
             targets: profile.targets.clone().unwrap_or_else(|| {
-                [Target::Wrangler, Target::Kubernetes, Target::Devcontainer]
+                Target::ALL
                     .into_iter()
                     .filter(|target| uses_registry || *target != Target::Kubernetes)
                     .collect()

@@ -104,10 +104,9 @@ impl Cloudflare {
                 continue;
             };
             let manifests = parallel::map(&tags, 8, |tag| {
-                let Some(top) = repository.find_manifest(tag)? else { return Ok(Vec::new()) };
-                let children =
-                    top.parsed.children().iter().map(|child| repository.manifest(child.digest.as_str()));
-                children.chain([Ok(top.clone())]).collect()
+                repository
+                    .find_manifest(tag)?
+                    .map_or(Ok(Vec::new()), |top| Parcel::of(&repository, top).manifests())
             })?;
             sizes.extend(
                 manifests

@@ -10,7 +10,7 @@ mod send;
 use std::sync::Arc;
 
 use crate::diagnostic::Result;
-use crate::image::{Image, Store};
+use crate::image::{Blobs, Image};
 use crate::oci::{Platform, RawManifest};
 use crate::registry::{Repository, fallback_tag};
 
@@ -25,7 +25,7 @@ const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];
 /// A manifest with all that it needs and all that is attached to it, ready to be sent.
 #[derive(Clone)]
 pub struct Parcel {
-    pub store: Arc<dyn Store>,
+    pub store: Arc<dyn Blobs>,
     pub manifest: RawManifest,
     /// A repository that has its blobs, from which the same registry can mount them.
     pub neighbour: Option<Repository>,

@@ -8,7 +8,7 @@ use super::{Parcel, gzip};
 use crate::diagnostic::Result;
 use crate::host::files::Scratch;
 use crate::host::terminal;
-use crate::image::{Blob, Image, Place, Store, Stored, decompressed};
+use crate::image::{Blob, Blobs, Image, Place, Stored, decompressed};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
 
@@ -19,7 +19,7 @@ pub struct Packer {
     level: u32,
     scratch: Scratch,
     /// Blobs that are compressed already, each with the store that has it.
-    borrowed: HashMap<Digest, Arc<dyn Store>>,
+    borrowed: HashMap<Digest, Arc<dyn Blobs>>,
     /// What each layer became, by the digest of its content.
     layers: HashMap<Digest, Descriptor>,
 }
@@ -117,7 +117,7 @@ impl Packer {
     }
 }
 
-impl Store for Packer {
+impl Blobs for Packer {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
         Err(corrupt(format!("a packed image is no index, so it cannot list {digest}")))
     }

@@ -99,11 +99,12 @@ fn changes(diff: &Diff) -> Table {
             change.kind.name().into(),
             change.name.clone(),
             change.versions(),
+            change.arch.clone(),
             size_change(change.size_delta_bytes),
             change.origin.name().into(),
         ]
     });
-    Table::new(&["change", "kind", "name", "version", ">size", "origin"], rows)
+    Table::new(&["change", "kind", "name", "version", "arch", ">size", "origin"], rows)
 }
 
 pub fn diff_totals(diff: &Diff) -> String {

@@ -18,3 +18,7 @@ pub fn heading(text: &str) -> String {
     let bold = anstyle::Style::new().bold();
     format!("{bold}{}{bold:#}\n", printable(text))
 }
+
+pub fn written(paths: &[String]) -> String {
+    paths.iter().map(|path| format!("wrote {path}\n")).collect()
+}

@@ -4,7 +4,6 @@ mod frozen;
 mod live;
 mod search;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
@@ -15,11 +14,10 @@ use crate::host::home::Home;
 use crate::inventory::Package;
 use crate::json;
 use crate::oci::Digest;
-use crate::record::Record;
+use crate::record::{Ending, RUN_PREFIX, Record};
 use crate::requirement::normalize_pip_name;
 
 pub use frozen::Shelf;
-pub use live::Live;
 pub use search::Filter;
 
 /// Only ever appended to. The store's version is how many of them it has had.
@@ -27,17 +25,17 @@ const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 
 pub struct Store {
     connection: Connection,
-    folder: PathBuf,
+    home: Home,
 }
 
 impl Store {
     /// Also settles what a call that was killed left behind.
     pub fn open() -> Result<Self> {
-        let folder = Home::find()?.state;
-        fs_err::create_dir_all(folder.join("running"))?;
-        let connection = Connection::open(folder.join("records.sqlite"))?;
+        let home = Home::find()?;
+        fs_err::create_dir_all(home.running())?;
+        let connection = Connection::open(home.state.join("records.sqlite"))?;
         connection.busy_timeout(Duration::from_secs(120))?;
-        let store = Self { connection, folder };
+        let store = Self { connection, home };
         if store.version()? != MIGRATIONS.len() {
             store.migrate()?;
         }
@@ -51,7 +49,7 @@ impl Store {
 
     fn migrate(&self) -> Result<()> {
         // Changing the journal does not wait for other callers as a transaction does.
-        let turn = fs_err::File::create(self.folder.join("records.lock"))?;
+        let turn = fs_err::File::create(self.home.state.join("records.lock"))?;
         turn.file().lock()?;
         let version = self.version()?;
         if version > MIGRATIONS.len() {
@@ -71,8 +69,7 @@ impl Store {
         Ok(())
     }
 
-    /// All or none. A record is never replaced; one that is there already in the same form is passed over.
-    /// Gives how many were new.
+    /// All or none. Gives how many were new.
     pub fn add(&self, records: &[Record]) -> Result<usize> {
         let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
         let mut added = 0;
@@ -86,10 +83,8 @@ impl Store {
                 .prepare_cached("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
                 .execute(row)?
                 > 0;
-            if !is_new && self.get(id)? != *record {
-                return Err(Diagnostic::new(Code::Conflict, format!("there is a run `{id}` already"))
-                    .hint("choose another id")
-                    .invalid());
+            if !is_new {
+                self.add_again(record)?;
             }
             transaction
                 .prepare_cached("INSERT OR IGNORE INTO images SELECT ?1, ?2, 0 WHERE ?1 NOT NULL")?
@@ -100,6 +95,21 @@ impl Store {
         Ok(added)
     }
 
+    /// A record never changes, except that a run from elsewhere may get its ending later.
+    fn add_again(&self, record: &Record) -> Result<()> {
+        let known = self.get(&record.id)?;
+        match (known.outcome, record.outcome) {
+            _ if known == *record => Ok(()),
+            (_, Ending::Unknown) if known.is_same_run(record) => Ok(()),
+            (Ending::Unknown, ending) if ending != Ending::Running && known.is_same_run(record) => {
+                self.complete(record)
+            }
+            _ => Err(Diagnostic::new(Code::Conflict, format!("there is a run `{}` already", record.id))
+                .hint("choose another id")
+                .invalid()),
+        }
+    }
+
     pub fn complete(&self, record: &Record) -> Result<()> {
         Ok(self
             .connection
@@ -108,7 +118,7 @@ impl Store {
     }
 
     pub fn get(&self, id: &str) -> Result<Record> {
-        let id = id.strip_prefix("run:").unwrap_or(id);
+        let id = id.strip_prefix(RUN_PREFIX).unwrap_or(id);
         self.find("SELECT record FROM runs WHERE id = ?", [id])?.ok_or_else(|| {
             Diagnostic::new(Code::NoSuchRun, format!("there is no run `{id}`"))
                 .hint("`sandcast records list` shows them")

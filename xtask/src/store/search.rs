@@ -23,7 +23,7 @@ pub struct Filter {
     /// Runs that started with this package: NAME, NAME=VERSION or NAME@VERSION, with the whole version
     #[arg(long, value_parser = parse_package)]
     pub package: Option<(String, Option<String>)>,
-    /// Runs since a date such as 2026-12-01 (UTC), or of the last while, such as 30d
+    /// Runs since a time such as 2026-12-01 or 2026-12-01T15:00 (UTC), or of the last while, such as 30d
     #[arg(long, value_name = "DATE|DURATION", value_parser = parse_since)]
     since: Option<String>,
 }
@@ -37,7 +37,8 @@ impl Store {
         mut visit: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
         let Filter { owner, task, image, package, since } = filter;
-        let (name, version) = package.clone().unzip();
+        let (name, version) =
+            package.clone().map(|(name, version)| (normalize_pip_name(&name), version)).unzip();
         let digest = image.as_ref().map(|text| format!("sha256:{}", text.trim_start_matches("sha256:")));
         let digest = digest.filter(|digest| digest.len() >= "sha256:".len() + SHORTEST_PREFIX);
         let tests = [
@@ -74,8 +75,10 @@ impl Store {
     /// Why nothing matched, as far as that can be told. Silence would read as "no run was affected".
     pub fn explain_nothing(&self, filter: &Filter) -> Result<String> {
         let name = filter.package.as_ref().map(|(name, _)| name);
-        let versions: Vec<String> =
-            self.all("SELECT DISTINCT json_quote(version) FROM packages WHERE name = ?", [name])?;
+        let versions: Vec<String> = self.all(
+            "SELECT DISTINCT json_quote(version) FROM packages WHERE name = ?",
+            [name.map(|name| normalize_pip_name(name))],
+        )?;
         Ok(match (self.find::<u8>("SELECT '1' FROM runs LIMIT 1", [])?, name) {
             (None, _) => "there are no records here; `sandcast records add FILE` takes an export".into(),
             (_, Some(name)) if !versions.is_empty() => {
@@ -92,12 +95,13 @@ fn parse_package(text: &str) -> Result<(String, Option<String>), &'static str> {
         .map_or(split_npm(text), |(name, version)| (name, Some(version.trim_start_matches('='))));
     match text.contains(['*', '?', '<', '>', '^']) {
         true => Err("it takes one name and one version, and no pattern or range"),
-        false => Ok((normalize_pip_name(name), version.map(str::to_owned))),
+        false => Ok((name.to_owned(), version.map(str::to_owned))),
     }
 }
 
 fn parse_since(text: &str) -> Result<String, &'static str> {
-    let by_date = || text.parse::<jiff::civil::Date>().ok().map(|date| date.to_string());
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let by_date = || text.parse().ok().or_else(in_utc).map(|time: jiff::Timestamp| format!("{time:.3}"));
     let by_age = humantime::parse_duration(text).ok().map(|age| crate::host::time_from_now(age, false));
     by_age.or_else(by_date).ok_or("write a date such as 2026-12-01, or a duration such as 30d")
 }

@@ -1,11 +1,11 @@
 //! The deploy configs of an installation, as `init` writes them and `plan` expects them.
 
 use super::site::Site;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Location, Result};
 use crate::plan::installation::CLOUDFLARE;
 use crate::publish::cloudflare;
-use crate::render::generated::{Generated, version_of};
-use crate::render::targets::Deployment;
+use crate::render::generated::Generated;
+use crate::render::targets::{Deployment, config_path};
 use crate::settings::profile::{Mode, Target};
 
 pub fn generated(site: &Site) -> Result<Vec<Generated>> {
@@ -40,11 +40,25 @@ pub fn generated(site: &Site) -> Result<Vec<Generated>> {
             files.extend(deployment(image).render(*target, &site.template(class, *target)?)?);
         }
         let gitignore = deployment(String::new()).gitignore();
-        let is_users_own = std::fs::read_to_string(site.root.join(&gitignore.path))
-            .is_ok_and(|text| version_of(&text).is_none());
+        let is_users_own =
+            site.root.join(&gitignore.path).exists() && !site.root.is_generated(&gitignore.path);
         if !is_users_own && installation.targets.iter().any(|target| *target != Target::Devcontainer) {
             files.push(gitignore);
         }
     }
     Ok(files)
+}
+
+/// Notes on configs for a target that the profile does not name. Nothing renews the image that they deploy.
+pub fn left_over(site: &Site) -> Vec<Diagnostic> {
+    let installation = &site.installation;
+    let dropped = Target::ALL.into_iter().filter(|target| !installation.targets.contains(target));
+    let paths =
+        dropped.flat_map(|target| installation.classes.iter().map(move |class| config_path(target, class)));
+    let note = |path: String| {
+        Diagnostic::new(Code::Orphan, format!("{path} is for a target that {} does not name", site.origin))
+            .at(Location::new(path, 1))
+            .hint("it keeps its old image: delete it, or add its target to `targets`")
+    };
+    paths.filter(|path| site.root.is_generated(path)).map(note).collect()
 }

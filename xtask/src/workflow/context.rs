@@ -12,6 +12,7 @@ use crate::image::Image;
 use crate::inventory::Inspection;
 use crate::oci::Platform;
 use crate::project::Project;
+use crate::record::RUN_PREFIX;
 use crate::report;
 use crate::store::Store;
 
@@ -43,14 +44,12 @@ impl Context {
 
     /// The name of one of the project's classes stands for its last build, and `run:ID` for the image of that run.
     pub fn image(&self, name: &str, options: &ImageOptions) -> Result<Image> {
-        if name.starts_with("run:") {
+        if name.starts_with(RUN_PREFIX) {
             let (image, lost) = kept::image_of(self, &Store::open()?.get(name)?)?;
             self.notes.borrow_mut().extend(lost);
             return Ok(image);
         }
-        let project =
-            if names_class(name) { Project::find_optional(&self.folder.0).ok().flatten() } else { None };
-        let Some(project) = project.filter(|project| project.manifest_path(name).is_ok()) else {
+        let Some(project) = Project::with_class(&self.folder.0, name)? else {
             return Image::open(name, &self.folder.0, options.platform.as_ref());
         };
         let (engine, tag) = (crate::engine::Engine::new(), project.tag_of(name));
@@ -84,6 +83,12 @@ impl Context {
         let saved: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
         let images = saved["images"].as_array().map_or(std::slice::from_ref(&saved), Vec::as_slice);
         let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);
+        if chosen.is_none() && images.len() > 1 {
+            let classes: Vec<&str> = images.iter().filter_map(|image| image["class"].as_str()).collect();
+            let problem =
+                Diagnostic::new(Code::Usage, format!("{name} has the classes {}", classes.join(", ")));
+            return Err(problem.hint("compare one of those; `diff` takes `--class`").invalid());
+        }
         let inspection: Option<Inspection> =
             chosen.and_then(|image| serde_json::from_value(image.clone()).ok());
         inspection.map(|inspection| Inspection { image: name.to_owned(), ..inspection }).ok_or_else(|| {

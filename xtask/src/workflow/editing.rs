@@ -9,11 +9,11 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::document::{self, Node};
 use crate::folder::Folder;
 use crate::manifest::{Manifest, url_file_name};
-use crate::overlay_file;
 use crate::project::Project;
-use crate::requirement::{Requirement, normalize_pip_name, split_npm};
+use crate::requirement::{Requirement, apt_package, normalize_pip_name, split_npm};
 use crate::settings::{self, ProjectFile};
 use crate::source::Source;
+use crate::{overlay_file, report};
 
 pub struct Editable {
     pub source: Arc<Source>,
@@ -25,9 +25,7 @@ pub struct Editable {
 impl Editable {
     /// A word that looks like a path is an overlay, which need not exist yet.
     pub fn open(context: &Context, target: &str) -> Result<Self> {
-        if !target.contains('/')
-            && ![".json", ".jsonc", ".toml"].iter().any(|ending| target.ends_with(ending))
-        {
+        if !target.contains('/') && document::stem(target).is_none() {
             let project = context.project()?;
             return Ok(Self::of_class(project.root.read(project.manifest_path(target)?)?, project, target));
         }
@@ -77,7 +75,19 @@ impl Editable {
         let wanted = identity(key, &name.into());
         let is_meant =
             |entry: &Value| identity(key, entry) == wanted || entry["url"] == name || entry["name"] == name;
-        Ok(entries.into_iter().enumerate().find(|(_, entry)| is_meant(entry)))
+        let mut found: Vec<_> =
+            entries.into_iter().enumerate().filter(|(_, entry)| is_meant(entry)).collect();
+        if key == "include" && name.contains('/') {
+            let path = name.trim_start_matches("./").trim_start_matches("manifests/");
+            found.retain(|(_, entry)| {
+                entry.as_str().is_some_and(|entry| entry.trim_start_matches("./") == path)
+            });
+        } else if key == "include" && found.len() > 1 {
+            let problem =
+                Diagnostic::new(Code::Usage, format!("`{name}` could be {} or {}", found[0].1, found[1].1));
+            return Err(problem.hint("give the whole path").invalid());
+        }
+        Ok(found.into_iter().next())
     }
 
     /// Writes the file and renders it. With gaps still open it is written but not rendered, so that
@@ -105,14 +115,14 @@ impl Editable {
         let text: String = said
             .iter()
             .cloned()
-            .chain(written.iter().map(|path| format!("wrote {path}")))
+            .map(|line| line + "\n")
+            .chain([report::written(&written)])
             .chain(is_new_overlay.then(|| {
                 format!(
-                    "next: name it in your profile, with `images = {{ overlay = {:?} }}`",
+                    "next: name it in your profile, with `images = {{ overlay = {:?} }}`\n",
                     self.source.name
                 )
             }))
-            .map(|line| line + "\n")
             .collect();
         Ok(Outcome::new(&json!({ "changes": said, "written": written }), text).with_findings(findings))
     }
@@ -137,10 +147,10 @@ fn identity(key: &str, entry: &Value) -> String {
         .find_map(Value::as_str)
         .unwrap_or_default();
     match key {
-        "apt" => text.split(['=', '/']).next().unwrap_or(text).to_owned(),
+        "apt" => apt_package(text).to_owned(),
         "npm" => split_npm(text).0.to_owned(),
         "pip" => normalize_pip_name(Requirement::pip(text).name().unwrap_or(text)),
-        "include" => url_file_name(text).trim_end_matches(".json").trim_end_matches(".toml").to_owned(),
+        "include" => url_file_name(document::stem(text).unwrap_or(text)).to_owned(),
         _ => text.to_owned(),
     }
 }

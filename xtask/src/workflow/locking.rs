@@ -1,16 +1,21 @@
 //! What `lock`, `vendor` and every build of a locked class share.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
+
+use serde_json::Value;
 
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::host::files::{self, Scratch};
-use crate::lockfile::{Closure, Lock, PinnedImage};
+use crate::lockfile::{Closure, Deb, Lock, PinnedImage, Wheel};
 use crate::manifest::Class;
 use crate::oci::Platform;
+use crate::oci::document::parse_json;
 use crate::project::Project;
 use crate::render::lock_files;
 use crate::render::locked::{self, Mode};
+use crate::requirement::{apt_name, normalize_pip_name};
 
 pub const VENDOR_FOLDER: &str = "vendor/sandcast";
 
@@ -22,6 +27,11 @@ pub fn current(class: &Class) -> Result<Option<&Lock>> {
         }
         lock => Ok(lock.as_ref()),
     }
+}
+
+pub fn none_is_locked() -> Diagnostic {
+    Diagnostic::new(Code::OutsideLock, "no class has a lock, so there was nothing to do")
+        .hint("`sandcast lock CLASS` makes one")
 }
 
 pub fn stale(class: &Class, message: String) -> Diagnostic {
@@ -121,4 +131,54 @@ pub fn kept_by(image: &crate::image::Image) -> Result<Scratch> {
     let container = engine.create(&["--entrypoint=true", image.id.as_str()])?;
     engine.read(&["cp", &format!("{}:{}/.", container.id, locked::KEPT), &scratch.path.to_string_lossy()])?;
     Ok(scratch)
+}
+
+/// What a build in [`Mode::Resolve`] installed, from the folder that it kept.
+pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Closure> {
+    let read = |name: &str| std::fs::read_to_string(kept.join(name)).unwrap_or_default();
+    let (installed, automatic) = (read("installed"), read("automatic"));
+    let (installed, automatic): (HashSet<&str>, HashSet<&str>) =
+        (installed.lines().collect(), automatic.lines().collect());
+    let own_downloads = class.manifest.downloads(architecture);
+    let mut closure = Closure::default();
+    for line in read("debs").lines() {
+        let [sha256, name, version] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
+        if installed.contains(format!("installed {name} {version}").as_str())
+            && !own_downloads.iter().any(|(_, sum)| sum == sha256)
+        {
+            closure.apt.insert(
+                name.to_owned(),
+                Deb {
+                    version: version.to_owned(),
+                    sha256: sha256.to_owned(),
+                    automatic: automatic.contains(apt_name(name)),
+                },
+            );
+        }
+    }
+    for file in files::names_in(&kept.join("pip")) {
+        let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
+        let sha256 = files::sha256_of(&kept.join("pip").join(&file))?;
+        closure.pip.insert(
+            normalize_pip_name(name),
+            Wheel { version: version.to_owned(), file: file.clone(), sha256 },
+        );
+    }
+    for (index, entry) in class.manifest.npm.iter().enumerate() {
+        let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json")).as_bytes())?;
+        let mut packages: BTreeMap<String, Value> =
+            serde_json::from_value(lock["packages"].clone()).unwrap_or_default();
+        packages.remove("");
+        // A registry's archives are under `/-/`. Without the address, npm asks whichever mirror it has.
+        let is_noise = |key: &str, value: &Value| {
+            ["funding", "deprecated"].contains(&key)
+                || (key == "resolved" && value.as_str().is_some_and(|url| url.contains("/-/")))
+        };
+        packages
+            .values_mut()
+            .filter_map(Value::as_object_mut)
+            .for_each(|package| package.retain(|key, value| !is_noise(key, value)));
+        closure.npm.insert(entry.spec().to_owned(), packages);
+    }
+    Ok(closure)
 }

@@ -11,6 +11,7 @@ crate::tests! {
     gaps_are_listed_and_filled_one_by_one "npm python3",
     import_overwrites_nothing "",
     new_add_and_remove_keep_the_file "",
+    an_edit_touches_only_what_it_names "",
     import_leaves_what_docker_ignores "docker busybox",
 }
 
@@ -193,6 +194,29 @@ fn new_add_and_remove_keep_the_file() {
         serde_json::from_str::<Value>(&world.read("overlay.json")).unwrap(),
         json!({ "apt": ["poppler-utils"] })
     );
+}
+
+fn an_edit_touches_only_what_it_names() {
+    let (mirror, world) = (Mirror::new(), World::new());
+    world.write("manifests/a/tools.json", "{}");
+    world.write("manifests/b/tools.jsonc", "{}");
+    world.render("demo", &json!({ "from": "debian:12", "include": ["a/tools.json", "b/tools.jsonc"] }));
+    world.run("remove demo include tools").exits(2).says("give the whole path");
+    world.run("remove demo include a/tools.json").exits(0);
+    world.run("remove demo include tools").exits(0);
+
+    let member = |version: &str| format!("{}/{version}/tool", "long".repeat(30));
+    let [old, new] = ["1.0", "2.0"].map(|version| {
+        mirror.download(&format!("tool-{version}.tgz"), gzip(&tar(&[(&member(version), version)])))
+    });
+    world.run(&format!("add demo binary {} --path /opt/tool", old.0)).exits(0);
+    world.run(&format!("add demo binary {}", new.0)).exits(0).says("updated tool");
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.read("manifests/demo.json")).unwrap()["binaries"],
+        json!([{ "name": "tool", "url": new.0, "sha256": new.1, "member": member("2.0"), "path": "/opt/tool" }])
+    );
+    let failed = world.run(&format!("add demo binary {}?token=secret", mirror.server.url("none"))).exits(3);
+    assert!(!failed.stderr.contains("secret"), "{}", failed.stderr);
 }
 
 fn import_leaves_what_docker_ignores() {

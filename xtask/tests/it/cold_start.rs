@@ -151,13 +151,15 @@ fn ctrl_c_leaves_nothing_behind() {
         .stderr_null()
         .start()
         .unwrap();
-    wait_until("a container exists", || !world.sh("cat tmp/*/id 2> /dev/null || true").is_empty());
-    let container = world.sh("cat tmp/*/id");
+    wait_until("a container exists", || {
+        !world.sh("cat ../home/state/running/*.id 2> /dev/null || true").is_empty()
+    });
+    let container = world.sh("cat ../home/state/running/*.id");
     let image = world.sh(&format!("docker inspect -f '{{{{.Image}}}}' {container}"));
     world.sh(&format!("kill -INT {}", measuring.pids()[0]));
     assert_eq!(measuring.wait().unwrap().status.code(), Some(130));
     assert_eq!(
-        world.sh(&format!("docker inspect -f found {container} {image} 2> /dev/null | grep found || ls tmp")),
+        world.sh(&format!("docker inspect -f found {container} {image} 2> /dev/null | grep found || find tmp ../home/state/running -mindepth 1")),
         ""
     );
 }
@@ -214,6 +216,8 @@ fn a_worker_is_measured() {
             && second.get("coldStartMs").is_none(),
         "{first} {second}"
     );
+    world.write("answers.json", format!("{first} {second} {first}"));
+    world.run("records add answers.json").exits(0).says("2 runs; 1 known already");
     assert_eq!(exec(newer, "secret")["stdout"], "hello\n");
     for port in [open, newer] {
         call(port, r#"/exec -X DELETE -H 'Authorization: Bearer secret' -d '{"thread": "WWW-"}'"#);

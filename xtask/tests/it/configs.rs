@@ -41,12 +41,18 @@ fn the_overlay_hash_never_changes() {
         ),
         (
             "o.json",
+            r#"{ "include": ["path.json"], "env": { "PATH": { "prepend": "/b" } } }"#,
+            r#"{"env":{"PATH":{"prepend":"/b:/a"}}}"#,
+        ),
+        (
+            "o.json",
             r#"{ "files": [{ "source": "d/a", "path": "/a" }, { "source": "d", "path": "/d" }] }"#,
             &files,
         ),
     ] {
         let world = offline_operator(&format!("images = {{ overlay = {{ sandbox = 'own/{name}' }} }}"));
         world.sh("mkdir -p own/d/s own/d/empty && cd own/d && printf a > a && printf b > s/b && chmod +x s/b && ln -s a l");
+        world.write("own/path.json", r#"{ "env": { "PATH": { "prepend": "/a" } } }"#);
         world.write("own/group.toml", "apt = ['z']\nenv = { Z = '2' }");
         world.write(&format!("own/{name}"), overlay);
         world.run("init --profile profile.toml").exits(0);
@@ -77,7 +83,13 @@ fn a_template_keeps_its_comments() {
     assert!(!world.path("deploy/sandbox/worker.js").exists());
     world.run("-C deploy init --profile ../profile.toml --check").exits(0);
     world.edit("deploy/sandbox/wrangler.jsonc", "mine", "edited");
-    world.run("init --profile profile.toml --check").exits(1).says("-  // edited");
+    world
+        .run("-C deploy init --profile ../profile.toml --check")
+        .exits(1)
+        .says("-  // edited")
+        .says("run `sandcast init --profile ../profile.toml`");
+    world.edit("profile.toml", "'wrangler'", "'kubernetes'");
+    world.run("init --profile profile.toml").exits(0).says("wrangler.jsonc is for a target that");
 }
 
 fn build_mode_names_the_dockerfile() {
@@ -93,7 +105,9 @@ fn build_mode_names_the_dockerfile() {
     let schema = schemas().join("devcontainer/devContainer.base.schema.json");
     world.sh(&format!("grep -v ^// .devcontainer/demo/devcontainer.json > d.json && check-jsonschema --schemafile '{}' d.json", schema.display()));
     world.run("images --profile profile.json").exits(0).says("nothing to do");
-    world.run("plan --profile profile.json").exits(0);
+    world.run("plan --profile profile.json").exits(0).says("may go ahead");
+    world.write("deploy/demo/wrangler.template.jsonc", "{}");
+    world.run("plan --profile profile.json").exits(0).says("has no `containers` entry");
 
     world.edit("manifests/demo.json", "12", "13");
     world.run("init --profile profile.json").exits(1).says("sandcast render demo");

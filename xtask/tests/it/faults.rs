@@ -9,6 +9,7 @@ use crate::support::{Run, SANDCAST, World, items, sha256, text};
 crate::tests! {
     a_kill_at_any_call_loses_no_record "docker busybox",
     an_engine_that_stops_leaves_no_file_and_no_run "docker busybox",
+    a_cold_start_that_is_cut_short_is_cleaned_up_by_the_next "docker busybox",
     thirty_two_runs_at_once "docker busybox",
     ctrl_c_ends_a_build "docker busybox",
     a_full_disk_changes_nothing "mount-namespace docker-registry crane",
@@ -48,8 +49,11 @@ fn at_each_call(world: &World, arguments: &str, check: impl Fn(Run, &str)) {
         if !got_through {
             check(Run { stderr: world.read("../said"), ..run }, &id);
         }
+        world.run("records list").exits(0);
+        let left =
+            world.sh("docker ps -aq --no-trunc > ../all; grep '^rm ' ../calls | grep -Ff ../all || true");
+        assert_eq!(left, "", "{arguments} {id}");
         // The fault also stops sandcast's own clean-up of images, which only `prune` makes up for.
-        world.sh("grep '^rm ' ../calls | xargs -r -L1 docker || true");
         world.sh(
             "grep -o 'sandcast.local/passing:[-0-9a-f]*' ../calls | sort -u | xargs -r docker rmi || true",
         );
@@ -99,6 +103,24 @@ fn an_engine_that_stops_leaves_no_file_and_no_run() {
             assert_eq!((files(), containers(&world)), (before.clone(), String::new()), "{arguments} {id}");
         });
     }
+}
+
+fn a_cold_start_that_is_cut_short_is_cleaned_up_by_the_next() {
+    let mut world = World::new();
+    let fault = r#"test "$1" != exec || echo "$2" > ../container; test ! -e ../container || . ../fault"#;
+    with_faulty_engine(&mut world, fault);
+    let arguments = format!("cold-start {} --runs 1 --timeout 1s", busybox());
+    for (fault, code) in [("kill -9 $PPID; exit", -1), ("echo 'Cannot connect' >&2; exit 1", 3)] {
+        world.write("../fault", fault);
+        world.sh("rm -f ../container; echo 1 > ../from");
+        world.run(&arguments).exits(code);
+        let sample = world.sh("docker inspect -f '{{.Config.Image}}' $(cat ../container)");
+        world.write("../from", "1000");
+        world.run(&arguments).exits(0);
+        world.sh("! docker inspect $(cat ../container)");
+        world.sh(&format!("docker rmi {sample}"));
+    }
+    assert_eq!(world.sh("ls ../home/state/running"), "");
 }
 
 fn thirty_two_runs_at_once() {

@@ -63,6 +63,10 @@ fn damage_is_an_error() {
     world.run("inspect oci:image").exits(0);
     layout.finish(layout.image("amd64", &[tar(&[("lib/apk/db/installed", "P:musl\n")])], Value::Null, gzip));
     assert_eq!(world.run("inspect oci:image --json").exits(1).findings(), ["null:unreadable-database"]);
+    world.run("why oci:image musl").exits(1).says("incomplete");
+    Layout(&world, "sound").of_packages(&["a=1"]);
+    world.run("report oci:sound --against oci:image --out r.html").exits(1).says("incomplete");
+    world.run("inspect oci:sound --platform linux/arm64").exits(2).says("is for linux/amd64");
 }
 
 fn every_source_gives_the_same_bill() {
@@ -171,6 +175,14 @@ fn diff_lists_what_moved() {
             .map(|list| items(&diff[list]).iter().map(|change| text(&change["name"])).collect::<Vec<_>>());
         assert_eq!(moved, [["come"], ["gone"], ["moved"]]);
     }
+    let saved = ["old", "new"].map(|name| {
+        let mut inspection = world.run(&format!("inspect oci:{name} --json")).json();
+        inspection["class"] = name.into();
+        inspection
+    });
+    world.write("both.json", json!({ "images": saved }).to_string());
+    world.run("diff both.json oci:new").exits(2).says("has the classes old, new");
+    world.run("diff both.json oci:new --class old").exits(0).says("1 added, 1 removed, 1 changed");
 }
 
 fn bills_are_valid_and_stable() {

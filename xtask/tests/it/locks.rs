@@ -9,7 +9,7 @@ use crate::support::servers::Registry;
 use crate::support::{World, find, items, text};
 
 crate::tests! {
-    a_lock_outlives_its_mirrors "docker apt-get gpg dpkg-scanpackages node22 python3 buildx",
+    a_lock_outlives_its_mirrors "docker busybox apt-get gpg dpkg-scanpackages node22 python3 buildx",
     a_lock_is_never_ignored "docker busybox",
     reproduce_names_what_differs "docker busybox",
     a_delta_ships_only_what_changed "docker busybox git docker-registry crane",
@@ -80,8 +80,11 @@ fn a_lock_outlives_its_mirrors() {
         ),
         "library 1.0.0\nlibrary\n1.0.0\nhelper 1.0.0"
     );
-    let online = world.run(&format!("reproduce demo --network host --against {base} --json")).exits(1).json()
-        ["digests"][0]
+    // Against any image, for the digest of one build.
+    let online = world
+        .run(&format!("reproduce demo --network host --against {} --json", busybox()))
+        .exits(1)
+        .json()["digests"][0]
         .take();
 
     // Every mirror moves on. The same bytes still come out, of a CRLF checkout, on both builders.
@@ -109,7 +112,9 @@ fn a_lock_outlives_its_mirrors() {
 fn a_lock_is_never_ignored() {
     let world = World::with_class(&json!({ "from": busybox(), "steps": [{ "run": "true" }] }));
     world.sh("mv deploy elsewhere && ln -s elsewhere deploy");
+    world.run("lock --update").exits(0).says("no class has a lock");
     world.run("lock").exits(0).says("outside its lock");
+    world.run("lock --update demo").exits(2).says("no lock holds");
     world.run("check-image").exits(0);
     let other = images::build(
         "sandcast-test/other:1",

@@ -12,6 +12,7 @@ mod limits;
 mod locks;
 mod manifests;
 mod publish;
+mod records;
 mod runs;
 mod support;
 mod tidy;
@@ -46,6 +47,7 @@ fn main() {
         runs::TESTS,
         cold_start::TESTS,
         inspect::TESTS,
+        records::TESTS,
         configs::TESTS,
         limits::TESTS,
         manifests::TESTS,

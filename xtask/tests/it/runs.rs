@@ -1,4 +1,4 @@
-//! `run`, `records`, `replay`, snapshots, `prepare`, `verify` and `prune`.
+//! `run`, `replay`, snapshots, `prepare`, `verify` and `prune`.
 
 use serde_json::{Value, json};
 
@@ -6,7 +6,7 @@ use crate::support::images::{self, busybox, with_python};
 use crate::support::packages::Mirror;
 use crate::support::release::{operator, publish_by_hand};
 use crate::support::servers::{Registry, wait_until};
-use crate::support::{Run, SANDCAST, World, items, sha256, text};
+use crate::support::{Run, SANDCAST, World, items, text};
 
 crate::tests! {
     a_run_is_confined_and_recorded "docker busybox git",
@@ -15,13 +15,12 @@ crate::tests! {
     a_task_resumes_without_its_secrets "docker busybox",
     a_prepared_start_is_keyed_on_its_image "docker busybox",
     verify_installs_only_what_is_declared "docker apt-get node22 python3 git",
-    many_writers_lose_nothing "python3",
     prune_spares_what_records_need "docker-registry crane",
     a_terminal_is_passed_through "docker busybox script",
     a_signal_to_the_group_comes_once "docker busybox setsid",
 }
 
-fn record(world: &World, id: &str) -> Value {
+pub fn record(world: &World, id: &str) -> Value {
     world.run(&format!("records show {id} --json")).exits(0).json()
 }
 
@@ -132,7 +131,14 @@ fn replay_boots_the_digest_or_nothing() {
     lose();
     world.sh(&format!("crane delete {tag}@{}", text(&old["digest"])));
     world.run("replay old").exits(125).says("neither the engine nor a registry has");
+    // What a killed call left goes once it is a day old. The last is a user's own.
+    let left = "sandcast.local/passing:1-a 127.0.0.1:1/sandcast-cold-start:1-a sandcast.local/passing:9999999999-a sandcast-test/passing:1-a";
+    world.sh(&format!("for name in {left}; do docker tag {tag} $name; done"));
     world.run("prune --keep 0s --yes").exits(0);
+    assert_eq!(
+        world.sh(&format!("docker rmi {left} || true")),
+        "Untagged: sandcast.local/passing:9999999999-a\nUntagged: sandcast-test/passing:1-a"
+    );
     assert_eq!(
         world.sh(&format!(
             "docker rmi {tag} > /dev/null; docker images -q --no-trunc | grep -c {} || true",
@@ -225,6 +231,7 @@ fn a_prepared_start_is_keyed_on_its_image() {
         .exits(125)
         .says("nothing was prepared");
     assert_ne!(prepare(other, "--key-only")["key"], first["key"]);
+    assert_eq!(prepare(busybox(), "--key-only --lockfile ./app/package-lock.json")["key"], first["key"]);
     world.write("app/package-lock.json", "2");
     assert_ne!(prepare(busybox(), "--key-only")["key"], first["key"]);
 }
@@ -264,45 +271,6 @@ fn verify_installs_only_what_is_declared() {
         verify("js").exits(1).findings(),
         ["1:floating-npm", "null:undeclared-import", "null:check-failed"]
     );
-}
-
-fn many_writers_lose_nothing() {
-    let (world, digest) = (World::new(), format!("sha256:{}", sha256("image")));
-    let add = |document: Value| {
-        Run::of(
-            &world
-                .command(SANDCAST, &format!("records add --digest {digest}"))
-                .stdin_bytes(document.to_string()),
-        )
-    };
-    std::thread::scope(|scope| {
-        for writer in 0..32 {
-            scope.spawn(move || add(json!({ "image": "acme-sandbox:1", "thread": format!("t{writer}"), "command": "ls", "exitCode": 0, "coldStartMs": 900 })).exits(0));
-        }
-    });
-    let status = json!({ "name": "c", "imageID": format!("docker-pullable://registry.invalid/a@{digest}"), "state": { "terminated": { "exitCode": 3 } } });
-    let pod = json!({ "kind": "Pod", "metadata": { "uid": "pod" }, "spec": { "containers": [{ "name": "c", "image": "registry.invalid/a:1" }] }, "status": { "containerStatuses": [status] } });
-    add(json!([pod])).exits(0);
-    add(json!({ "thread": "no image" })).exits(2);
-    assert_eq!(
-        (&record(&world, "pod")["digest"], &record(&world, "pod")["exitCode"]),
-        (&json!(digest), &json!(3))
-    );
-
-    assert_eq!(
-        items(&world.run(&format!("records list --json --image {}", &digest[7..19])).json()["records"]).len(),
-        33
-    );
-    let export = world.run("records export").exits(0).stdout;
-    assert_eq!(
-        (export.lines().count(), world.run("records export --task t7").stdout.lines().count()),
-        (33, 1)
-    );
-    let other = World::new();
-    Run::of(&other.command(SANDCAST, "records add").stdin_bytes(export)).exits(0);
-    assert_eq!(record(&other, "pod"), record(&world, "pod"));
-    other.sh("python3 -c \"import sqlite3; sqlite3.connect('../home/state/records.sqlite').execute('PRAGMA user_version = 99')\"");
-    other.run("records list").exits(2).says("a newer sandcast wrote it");
 }
 
 fn prune_spares_what_records_need() {

@@ -74,7 +74,7 @@ pub fn build(
 
     step.size_bytes = Some(built.size_bytes);
 
-    let mut packer = Packer::new(gzip::level_of(&overlay.entries.manifest))?;
+    let mut packer = Packer::new(gzip::level_of(&recipe.manifest))?;
     packer.reuse(&base);
     Clean::of(
         &Image::from_engine(&engine, &step.target.to_string(), built),

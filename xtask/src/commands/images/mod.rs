@@ -167,7 +167,11 @@ fn publish(site: &Site, absent: &mut [&mut Step], parcels: &[Parcel], verdict: &
         step.is_done = true;
     }
     if let Destination::Cloudflare(account) = &site.destination {
-        verdict.notes.extend(cloudflare::storage_warning(account.stored_bytes()?));
+        // The images are published, whether or not their sum can be had.
+        match account.stored_bytes() {
+            Ok(bytes) => verdict.notes.extend(cloudflare::storage_warning(bytes)),
+            Err(failure) => verdict.notes.extend(failure.findings),
+        }
     }
     Ok(())
 }

@@ -136,9 +136,10 @@ fn changes(diff: &Diff) -> String {
             what.into(),
             change.versions(),
             change.kind.name().into(),
+            change.arch.clone(),
         ]
     });
-    let table = table("changes", &["Name", "Size", "Change", "Version", "Kind"], rows);
+    let table = table("changes", &["Name", "Size", "Change", "Version", "Kind", "Architecture"], rows);
     format!(
         "<h2>Changes since {}</h2>\n<p>{}</p>\n{table}",
         escape(&diff.from),

@@ -1,13 +1,12 @@
 //! The images that records and snapshots need, and what is in them.
 
-use crate::diagnostic::Verdict;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::engine::{Engine, EngineImage};
 use crate::host::home::Home;
 use crate::image::Image;
 use crate::oci::Digest;
 use crate::oci::Platform;
-use crate::record::Record;
+use crate::record::{RUN_PREFIX, Record};
 use crate::store::Store;
 use crate::workflow::Context;
 
@@ -36,8 +35,11 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
             .ok()
         {
             Some((inspection, lost)) => {
-                store.list_packages(digest, &inspection.inventory.packages, lost.is_none())?;
-                verdict.notes.extend(lost);
+                let hint = format!("runs of {} may have had packages that are not listed", record.image);
+                let unread = inspection.inventory.findings().into_iter().map(|finding| finding.hint(&hint));
+                let gaps: Vec<Diagnostic> = unread.chain(lost).collect();
+                store.list_packages(digest, &inspection.inventory.packages, gaps.is_empty())?;
+                verdict.notes.extend(gaps);
             }
             None => {
                 let note = Diagnostic::new(
@@ -82,5 +84,5 @@ pub fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Dia
         );
         Diagnostic::new(Code::NotRestored, message).hint("a snapshot stays on the machine that saved it")
     });
-    Ok((Image { name: format!("run:{}", record.id), ..image }, lost))
+    Ok((Image { name: format!("{RUN_PREFIX}{}", record.id), ..image }, lost))
 }

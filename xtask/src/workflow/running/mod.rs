@@ -8,13 +8,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::engine::Ended;
-use crate::engine::{Container, Engine, EngineImage};
+use crate::engine::{Container, Ended, Engine, EngineImage, Lease};
 use crate::host::terminal;
 use crate::host::{self, git};
 use crate::recipe::{CLASS_LABEL, Recipe};
 use crate::record::{Conditions, Ending, Record, Workspace};
-use crate::store::Live;
 use crate::store::Store;
 use crate::workflow::Context;
 use crate::workflow::Outcome;
@@ -23,6 +21,7 @@ pub use subject::Subject;
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
 const OWN_FAILURE: u8 = 125;
+
 pub struct Launch<'a> {
     pub record: Record,
     pub image: &'a EngineImage,
@@ -31,6 +30,10 @@ pub struct Launch<'a> {
     pub is_mounted: bool,
     /// Whether the command's output may go to standard output.
     pub owns_stdout: bool,
+}
+
+pub fn new_id() -> String {
+    host::unique_id()[..12].to_owned()
 }
 
 /// A record of this image that starts now.
@@ -43,7 +46,7 @@ pub fn new_record(
 ) -> Result<Record> {
     let recipe = Recipe::of(&image.config)?;
     Ok(Record {
-        id: host::unique_id()[..12].to_owned(),
+        id: new_id(),
         image: name.to_owned(),
         digest: Some(image.digest(name.trim_start_matches("docker://"))),
         image_id: Some(image.id.clone()),
@@ -90,11 +93,11 @@ impl Launch<'_> {
         if self.copied().is_some() {
             return self.run_then(store, |_, _| Ok(()));
         }
-        let live = self.begin(store)?;
+        let lease = self.begin(store)?;
         let arguments = self.arguments();
-        let ended = Engine::new().run_once(&as_words(&arguments), &live.id_file(), self.owns_stdout);
+        let ended = Engine::new().run_once(&as_words(&arguments), &lease.id_file(), self.owns_stdout);
         self.complete(store, ended.as_ref().ok())?;
-        live.end();
+        lease.end();
         ended.map(|_| self.record)
     }
 
@@ -104,18 +107,18 @@ impl Launch<'_> {
         store: &Store,
         then: impl FnOnce(Container, i32) -> Result<()>,
     ) -> Result<Record> {
-        let live = self.begin(store)?;
+        let lease = self.begin(store)?;
         let ran = self
-            .create(live.id_file())
+            .create(lease.id_file())
             .and_then(|container| Ok((container.run(self.owns_stdout)?, container)));
         let completed = self.complete(store, ran.as_ref().ok().map(|(ended, _)| ended));
         // Also when the store has failed: `then` is what keeps the work.
         let result = ran.and_then(|(ended, container)| then(container, ended.exit_code));
-        completed.iter().for_each(|()| live.end());
+        completed.iter().for_each(|()| lease.end());
         result.and(completed).map(|()| self.record)
     }
 
-    fn begin(&mut self, store: &Store) -> Result<Live> {
+    fn begin(&mut self, store: &Store) -> Result<Lease> {
         let secrets = secret_values(&self.record.secrets)?;
         if secrets.iter().any(|secret| self.record.command.iter().any(|word| word.contains(secret))) {
             let problem = Diagnostic::new(

@@ -4,6 +4,7 @@ use crate::diagnostic::Code;
 use crate::diagnostic::Result;
 use crate::engine::{Engine, EngineImage, Network};
 use crate::image::has_transport;
+use crate::record::RUN_PREFIX;
 use crate::workflow::Context;
 use crate::workflow::building::{self, BuildOptions};
 use crate::workflow::context::{ImageOptions, names_class};
@@ -55,7 +56,7 @@ impl Subject {
         }
         let image = match name.strip_prefix("docker://") {
             Some(reference) => engine.pull(reference, None)?,
-            None if has_transport(name) || name.starts_with("run:") => {
+            None if has_transport(name) || name.starts_with(RUN_PREFIX) => {
                 context.image(name, &ImageOptions::default())?.load_into(&engine)?
             }
             None => engine.obtain(name, None)?,

@@ -1,0 +1,83 @@
+//! Telling a container that is in use from one that a kill, or an engine that stopped, has left behind.
+//!
+//! Whoever makes a container holds a lock on a file in `running/`, which the system lets go however the
+//! process ends. The engine writes the container's id beside it.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Engine;
+use super::container::noted_id;
+use crate::diagnostic::Result;
+use crate::host::home::Home;
+use crate::host::{files, unique_id};
+
+/// The engine's client outlives a kill, and for this long may still be about to write the id.
+const GRACE: Duration = Duration::from_secs(60);
+
+pub struct Lease {
+    /// The id of the run that the container is for, if it is a recorded one.
+    pub run: Option<String>,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Lease {
+    pub fn take(run: Option<&str>) -> Result<Self> {
+        let folder = Home::find()?.running();
+        fs_err::create_dir_all(&folder)?;
+        // Locked before it has its name, so that nobody takes it for abandoned.
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.as_file().lock()?;
+        file.write_all(run.unwrap_or_default().as_bytes())?;
+        let path = folder.join(format!("{}.run", unique_id()));
+        let lock = file.persist(&path).map_err(|error| error.error)?;
+        Ok(Self { run: run.map(str::to_owned), path, _lock: lock })
+    }
+
+    /// Takes over those that no process holds.
+    pub fn abandoned() -> Result<Vec<Self>> {
+        let folder = Home::find()?.running();
+        let take_over = |name: String| {
+            let path = folder.join(name);
+            let lock = File::open(&path).ok().filter(|file| file.try_lock().is_ok())?;
+            let run = std::io::read_to_string(&lock).ok().filter(|id| !id.is_empty());
+            Some(Self { run, path, _lock: lock })
+        };
+        let names = files::names_in(&folder).into_iter().filter(|name| name.ends_with(".run"));
+        Ok(names.filter_map(take_over).collect())
+    }
+
+    pub fn id_file(&self) -> PathBuf {
+        self.path.with_extension("id")
+    }
+
+    /// A container that could not be removed is left to the next call.
+    pub fn end(&self) {
+        if noted_id(&self.id_file()).is_none() {
+            let _ = (std::fs::remove_file(self.id_file()), std::fs::remove_file(&self.path));
+        }
+    }
+
+    fn is_recent(&self) -> bool {
+        let taken = self.path.metadata().and_then(|about| about.modified());
+        taken.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < GRACE))
+    }
+}
+
+impl Engine {
+    pub fn reclaim(&self, abandoned: &Lease) {
+        if noted_id(&abandoned.id_file()).is_some() || !abandoned.is_recent() {
+            self.remove_noted(&abandoned.id_file());
+            abandoned.end();
+        }
+    }
+
+    /// Those of recorded runs wait for the store, which first marks their records.
+    pub fn reclaim_unrecorded(&self) -> Result<()> {
+        Lease::abandoned()?.iter().filter(|lease| lease.run.is_none()).for_each(|lease| self.reclaim(lease));
+        Ok(())
+    }
+}

@@ -26,6 +26,15 @@ def project(folder: Path, classes: int, entries: int) -> str:
     return f"{SANDCAST} -C {folder} check"
 
 
+def dockerfile(folder: Path, instructions: int) -> str:
+    """Packages, files and steps in turn, so that each entry has to be placed among the steps before it."""
+    folder.mkdir()
+    kinds = ["RUN apt-get install -y tool{0}", "RUN echo on > /srv/{0}", "RUN make -C /src/{0}", "RUN mkdir -p /opt/{0}"]
+    lines = (kinds[number % 4].format(number) for number in range(instructions))
+    (folder / "Dockerfile").write_text("\n".join(["FROM debian:12-slim", "ENV A=1", *lines]))
+    return f"rm -rf {folder}/manifests {folder}/deploy; {SANDCAST} -C {folder} import Dockerfile --class demo"
+
+
 def image(folder: Path, layers: int, files: int) -> str:
     """An OCI folder with one npm package, which needs the one before it, for every fifty files."""
     (folder / "blobs/sha256").mkdir(parents=True)
@@ -57,6 +66,7 @@ def bench_scale(work: Path, _source: str) -> None:
     inputs: list[tuple[str, int, Callable[[Path, int], str]]] = [
         ("check: classes of 40 entries", 5, lambda folder, size: project(folder, size, 40)),
         ("check: entries of one class", 40, lambda folder, size: project(folder, 1, size)),
+        ("import: instructions", 10, dockerfile),
         ("inspect: layers of 500 files", 10, lambda folder, size: image(folder, size, size * 500)),
         ("inspect: files in 10 layers", 10_000, lambda folder, size: image(folder, 10, size)),
     ]

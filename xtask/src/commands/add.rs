@@ -190,14 +190,14 @@ fn upgraded(new: Binary, present: &[Binary]) -> Result<Binary> {
 }
 
 fn put(file: &mut Editable, key: &str, name: &str, entry: Value) -> Result<String> {
-    let (verb, change) = match file.position(key, name)? {
+    let (said, change) = match file.position(key, name)? {
         // A bare name does not undo a pin.
         Some((_, old)) if old == entry || (key == "apt" && !name.contains(['=', '/'])) => {
             return Ok(format!("{key} has {name} already"));
         }
-        Some((index, _)) => ("updated", Edit::Replace(index, entry)),
-        None => ("added", Edit::Append(entry)),
+        Some((index, _)) => (format!("updated {name} in {key}"), Edit::Replace(index, entry)),
+        None => (format!("added {name} to {key}"), Edit::Append(entry)),
     };
     file.source = edit(&file.source, key, &change)?;
-    Ok(format!("{verb} {name} in `{key}`"))
+    Ok(said)
 }

@@ -1,5 +1,6 @@
 //! Putting what was lifted into the draft, where the order of the Dockerfile allows that.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::draft::Draft;
@@ -43,7 +44,7 @@ impl Lift {
             }
             Self::Files(files) if files.iter().all(|file| draft.admits_path(Kind::Files, &file.path)) => {
                 files.into_iter().for_each(|file| draft.add_file(file));
-                Kind::Files
+                return true;
             }
             Self::Change { paths, owner, mode, is_recursive }
                 if paths.iter().all(|path| can_change(draft, path, is_recursive)) =>
@@ -120,8 +121,8 @@ fn pip_name(spec: &str) -> String {
 
 /// A later install of a package wins over an earlier one.
 fn replace_by<T>(list: &mut Vec<T>, items: Vec<T>, name: impl Fn(&T) -> String) {
-    for item in items {
-        list.retain(|earlier| name(earlier) != name(&item));
-        list.push(item);
-    }
+    let mut seen = HashSet::new();
+    *list =
+        std::mem::take(list).into_iter().chain(items).rev().filter(|item| seen.insert(name(item))).collect();
+    list.reverse();
 }

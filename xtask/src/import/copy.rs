@@ -1,5 +1,6 @@
 //! `COPY` and `ADD`.
 
+use super::draft::MAX_ENTRIES;
 use super::{ContextFile, Importer, absolute, downloads, lift};
 use crate::dockerfile::Instruction;
 use crate::dockerfile::arguments::is_among;
@@ -54,6 +55,9 @@ impl Importer<'_> {
 
         let mut heredocs = instruction.heredocs.iter();
         for source in sources {
+            if self.draft.is_overfull() {
+                return;
+            }
             if let Some(from) = &from {
                 self.copy_from_image(
                     instruction,
@@ -98,7 +102,7 @@ impl Importer<'_> {
                         "name the context with `--context`",
                     );
                 }
-                for file in found {
+                for file in found.into_iter().take(MAX_ENTRIES + 1) {
                     let unpacks = instruction.keyword == "ADD" && Format::of(&file.path) == Format::Tar;
                     self.copy_from_context(
                         &file,

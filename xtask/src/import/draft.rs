@@ -9,6 +9,11 @@ use std::path::Path;
 use crate::manifest::{EnvValue, File, Kind, Manifest, Step};
 use crate::render::quote;
 
+/// As much as a manifest can hold.
+pub const MAX_BYTES: usize = 130_000;
+/// Each entry is held against all before it, so the work grows with the square of this.
+pub const MAX_ENTRIES: usize = 1000;
+
 /// In a step, each of these means that it may have done anything.
 const OPAQUE: [&str; 7] = ["| sh", "| bash", "|sh", "|bash", ".sh", "bash -", "sh -c"];
 
@@ -42,11 +47,19 @@ pub struct Draft {
     /// For each step, the variables that it saw, as words of shell.
     seen_by_step: Vec<BTreeMap<String, String>>,
     record: Vec<String>,
+    step_bytes: usize,
 }
 
 impl Draft {
     pub fn is_root(&self) -> bool {
         self.user.as_deref().is_none_or(|user| matches!(user.split(':').next(), Some("root" | "0")))
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        let Manifest { apt, copies, binaries, files, npm, pip, steps, .. } = &self.manifest;
+        let entries =
+            apt.len() + copies.len() + binaries.len() + files.len() + npm.len() + pip.len() + steps.len();
+        entries + self.unmade.len() > MAX_ENTRIES || self.step_bytes > MAX_BYTES
     }
 
     pub fn record(&mut self, what: &str) {
@@ -150,6 +163,7 @@ impl Draft {
     }
 
     fn push(&mut self, step: Step, seen: BTreeMap<String, String>) {
+        self.step_bytes += step.run.len();
         self.manifest.steps.push(Step { after: self.reached.unwrap_or(Kind::Env), ..step });
         self.seen_by_step.push(seen);
         self.record("steps");

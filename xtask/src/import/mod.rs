@@ -21,9 +21,7 @@ use crate::dockerfile::scope::Scope;
 use crate::dockerfile::{self, Instruction, Text};
 use crate::manifest::Manifest;
 use crate::source::Source;
-use draft::Draft;
-
-const MAX_BYTES: usize = 130_000;
+use draft::{Draft, MAX_BYTES, MAX_ENTRIES};
 
 /// The Dockerfile's build context. Importing reaches the disk only through this.
 pub trait BuildContext {
@@ -104,6 +102,14 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
         }
         importer.scope.apply(instruction);
         importer.scope.within_limit(source, instruction)?;
+        if importer.draft.is_overfull() {
+            let message =
+                format!("the manifest would have over {MAX_ENTRIES} entries, or {MAX_BYTES} bytes of steps");
+            let problem = Diagnostic::new(Code::Limit, message).at(source.locate(instruction.span.clone()));
+            return Err(problem
+                .hint("move long runs of commands into a script, and copy folders whole")
+                .invalid());
+        }
         let words = format!("{} {}", instruction.keyword, instruction.arguments);
         let words = crate::units::shortened(&words.split_whitespace().collect::<Vec<_>>().join(" "), 60);
         fates.push(Fate {

@@ -84,7 +84,7 @@ impl Importer<'_> {
         // An `apt-get update` with no install beside it is there for some other command.
         let is_update_for_steps = !installs_with_apt(&script.to_string());
         let (mut index, mut waiting) = (0, Waiting::default());
-        while let Some(pipeline) = pipelines.get(index) {
+        while let Some(pipeline) = pipelines.get(index).filter(|_| !self.draft.is_overfull()) {
             if let Some((length, lift)) = self.lift(&pipelines[index..], &free[index..], &shell) {
                 // The commands before it become a step first, since that decides whether it may move.
                 self.keep_waiting(run, &waiting, &script.slice(waiting.start..pipeline[0].range.start));

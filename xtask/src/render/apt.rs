@@ -1,5 +1,7 @@
 //! The apt layer: sources, packages, and no lists or archives left behind.
 
+use std::collections::HashSet;
+
 use super::layout::{Rendered, list, paths_of, run};
 use super::locked::{self, Mode};
 use super::{downloads, quote};
@@ -35,8 +37,9 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
     let mut names: Vec<&String> = manifest.apt.iter().collect();
     names.sort();
     commands.extend(names.first().into_iter().flat_map(|_| update(manifest)));
+    let recommends: HashSet<&str> = manifest.recommends.iter().map(String::as_str).collect();
     let (generous, plain): (Vec<_>, Vec<_>) =
-        names.into_iter().partition(|entry| manifest.recommends.iter().any(|name| name == apt_name(entry)));
+        names.into_iter().partition(|entry| recommends.contains(apt_name(entry)));
     // The generous ones first: apt skips what a package recommends if it has that package already.
     for (mut install, names) in
         [(INSTALL.replace("--no-install", "--install"), generous), (INSTALL.to_owned(), plain)]

@@ -70,6 +70,18 @@ fn dockerfiles_have_limits() {
         refused(&world, "pins", words);
         refused(&world, "import Dockerfile --class demo", "[limit]");
     }
+    let repeated = |command: fn(usize) -> String| (0..4000).map(command).collect::<String>();
+    for (instructions, words) in [
+        (format!("RUN {}", repeated(|n| format!("cd /{n} && mkdir a && use; "))), "1000 entries"),
+        (format!("RUN apt-get install {}", repeated(|n| format!("a{n} "))), "1000 entries"),
+        (
+            repeated(|n| format!("ENV A{n}=1\n")) + &repeated(|n| format!("RUN use {n}\n")),
+            "expand to more than",
+        ),
+    ] {
+        world.write("Dockerfile", format!("FROM debian:12\n{instructions}\n"));
+        refused(&world, "import Dockerfile --class demo", words);
+    }
     assert_eq!(world.sh("ls"), "Dockerfile");
 }
 

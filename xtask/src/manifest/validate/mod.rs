@@ -3,6 +3,8 @@
 mod entries;
 mod values;
 
+use std::collections::HashSet;
+
 use values::is_line;
 
 use crate::diagnostic::{Code, Diagnostic};
@@ -32,14 +34,9 @@ pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Dia
             "write `deb URL SUITE COMPONENT…`, with the snapshot's time in the URL",
         );
     });
+    let apt_names: HashSet<&str> = manifest.apt.iter().map(|entry| apt_name(entry)).collect();
     rules.each("recommends", &manifest.recommends, |rules, at, name| {
-        rules.require(
-            manifest.apt.iter().any(|entry| apt_name(entry) == name),
-            at,
-            name,
-            "in `apt`",
-            "list the package there too",
-        );
+        rules.require(apt_names.contains(name.as_str()), at, name, "in `apt`", "list the package there too");
     });
     rules.each("omit", &manifest.omit, |rules, at, what| {
         let is_known =

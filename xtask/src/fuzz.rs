@@ -49,16 +49,20 @@ fn a_dockerfile(text: &str) {
     let verdict = lint::pins(&source, true).unwrap_or_else(|failure| failure.into());
     report::diagnostics::human(&verdict);
     if let Ok(imported) = import(&source, &Anything) {
-        a_document("demo.json", &crate::json::compact(&imported.manifest));
+        a_manifest("demo.json", &crate::json::compact(&imported.manifest));
     }
 }
 
-fn a_document(name: &str, text: &str) {
-    let source = Source::new(name, text);
+fn a_manifest(name: &str, text: &str) {
     match fixture::class(&[(name, text)]) {
         Ok(class) => renders_whole(&class, Mode::Install),
         Err(failure) => drop(report::diagnostics::human(&failure.into())),
     }
+}
+
+fn a_document(name: &str, text: &str) {
+    a_manifest(name, text);
+    let source = Source::new(name, text);
     if let Ok(edited) = edit(&source, "apt", &Edit::Append("jq".into())) {
         let removed = edit(&edited, "apt", &Edit::Remove(0)).expect("what was appended to can be read");
         crate::document::parse(&removed, &mut Vec::new()).expect("an edit leaves a file that can be read");

@@ -28,7 +28,7 @@ impl Project {
         Self::find_optional(start)?.ok_or_else(|| {
             let message = format!("neither {} nor a folder above it has `manifests/`", start.display());
             Diagnostic::new(Code::NoProject, message)
-                .hint("`sandcast new CLASS` starts a project, and `-C DIR` looks elsewhere; an operator, who has none, passes `--profile FILE`")
+                .hint("`sandcast new` or `import` starts a project, and `-C DIR` looks elsewhere. Without one, `add` takes an overlay's file, and `images`, `init`, `plan` and `run` take `--profile FILE`")
                 .invalid()
         })
     }

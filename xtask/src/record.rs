@@ -116,10 +116,9 @@ impl Record {
         // An image that was never pushed has its id as its digest, and no registry is asked for it unless one is named.
         let own = Some(self.image.trim_start_matches("docker://")).filter(|_| self.digest != self.image_id);
         let names = other.into_iter().chain(own).filter_map(Reference::parse);
-        names
-            .filter_map(|name| Some(name.with_digest(self.digest.as_ref()?).to_string()))
-            .chain(self.pullable.clone())
-            .collect()
+        let named = names.filter_map(|name| Some(name.with_digest(self.digest.as_ref()?).to_string()));
+        let mut seen = std::collections::HashSet::new();
+        named.chain(self.pullable.clone()).filter(|place| seen.insert(place.clone())).collect()
     }
 
     /// Whether both are of one run, which may have ended in between.

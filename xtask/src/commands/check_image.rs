@@ -88,7 +88,9 @@ impl CheckImage {
             return Ok(None);
         };
         let platform = class.manifest.platform.as_deref().and_then(Platform::parse);
-        context.inspect(&format!("docker://{}", image.with_tag(tag)), &ImageOptions { platform }).map(Some)
+        context
+            .inspect(&format!("docker://{}", image.with_tag(tag)), &ImageOptions { platform, profile: None })
+            .map(Some)
     }
 
     fn check_one(

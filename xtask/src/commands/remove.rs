@@ -48,7 +48,9 @@ impl Remove {
             file.position(key, name)?.ok_or_else(|| {
                 let problem =
                     Diagnostic::new(Code::Usage, format!("`{key}` in {} has no `{name}`", file.source.name));
-                problem.hint("if a group brings it, name that group's file instead of the class").invalid()
+                problem
+                    .hint("check the name; if a group brings it, give that group's file as the target")
+                    .invalid()
             })?;
             let lists = if key == "apt" { &["apt", "recommends"][..] } else { &[key] };
             for list in lists {

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use crate::diagnostic::Verdict;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{self, Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::record::Record;
@@ -127,17 +127,15 @@ fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>)
     let gone = |why: String| {
         Diagnostic::new(Code::NoSuchImage, why)
             .hint("`--from REPOSITORY` names another place; no other image will be used")
-            .outside()
     };
     let digest = record
         .digest
         .as_ref()
-        .ok_or_else(|| gone(format!("the record of {} has no digest", record.image)))?;
+        .ok_or_else(|| gone(format!("the record of {} has no digest", record.image)).outside())?;
     // The id is not compared: one engine's is the digest of the config, and another's that of the manifest.
-    let mut places = record.places(other_repository).into_iter();
-    places
-        .find_map(|reference| engine.obtain(&reference, record.platform.as_deref()).ok())
-        .ok_or_else(|| gone(format!("neither the engine nor a registry has {digest}")))
+    let places = record.places(other_repository).into_iter();
+    let pulls = places.map(|reference| engine.obtain(&reference, record.platform.as_deref()));
+    diagnostic::first(pulls, gone(format!("neither the engine nor a registry gave {digest}")))
 }
 
 fn not_restored(what: &str) -> Diagnostic {

@@ -137,6 +137,19 @@ pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
     exit.unless_empty(findings).map(|()| values)
 }
 
+/// The first that succeeds, or else what each that failed had to say, and then `verdict`.
+pub fn first<T>(attempts: impl IntoIterator<Item = Result<T>>, verdict: Diagnostic) -> Result<T> {
+    let mut findings = Vec::new();
+    for attempt in attempts {
+        match attempt {
+            Ok(value) => return Ok(value),
+            Err(failure) => findings.extend(failure.findings),
+        }
+    }
+    findings.push(verdict);
+    Err(Failure { exit: Exit::Outside, findings })
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)

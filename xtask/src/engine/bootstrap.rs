@@ -93,7 +93,7 @@ fn make(
     let arguments = options.iter().map(PathBuf::from).chain([archive.clone(), list.clone()]);
     let output = Command::new(mmdebstrap(home, &list)?, arguments)
         .with(|run| run.env("SANDCAST_EXTRAS", &extras_folder))
-        .show()?;
+        .show_briefly()?;
     if !output.succeeded {
         return Err(output
             .failure(Code::Tool, "mmdebstrap")

@@ -68,7 +68,7 @@ impl Engine {
         let output = self
             .command(arguments)
             .with(|docker| docker.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1"))
-            .show()?;
+            .show_briefly()?;
         if !output.succeeded {
             return Err(explain(build, &output));
         }
@@ -121,7 +121,7 @@ fn explain(build: &Build, output: &Output) -> Failure {
         () if cause.contains("Unable to locate package") => {
             "check the name in the base's release; `sandcast remove` takes an entry out"
         }
-        () => "the whole output is above",
+        () => "its output is above",
     };
     Diagnostic::new(Code::BuildFailed, format!("building `{}` failed: {cause}", class.name))
         .at(location)

@@ -104,8 +104,9 @@ impl Engine {
     pub fn pull(&self, name: &str, platform: Option<&str>) -> Result<EngineImage> {
         terminal::progress("Pulling", name);
         let platform = platform.map(|platform| format!("--platform={platform}"));
-        let output =
-            self.command(["pull"].into_iter().chain(platform.as_deref()).chain(["--", name])).show()?;
+        let output = self
+            .command(["pull"].into_iter().chain(platform.as_deref()).chain(["--", name]))
+            .show_briefly()?;
         if !output.succeeded {
             return Err(output
                 .failure(Code::Registry, &format!("pulling {name}"))

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::SIGINT;
 use signal_hook::iterator::exfiltrator::origin::Origin;
 
-use super::terminal;
+use super::terminal::{self, Ticker};
 use super::undo::{self, Undo};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 
@@ -68,6 +68,19 @@ impl Command {
 
     /// Shows what it prints as it goes, on standard error.
     pub fn show(&self) -> Result<Output> {
+        self.each_line(terminal::relay)
+    }
+
+    /// For output that matters only if it fails. A terminal shows the latest line, and then the last ones or none.
+    pub fn show_briefly(&self) -> Result<Output> {
+        let Some(ticker) = Ticker::new() else { return self.show() };
+        let output = self.each_line(|line| ticker.show(line))?;
+        drop(ticker);
+        output.stderr.lines().filter(|_| !output.succeeded).for_each(terminal::relay);
+        Ok(output)
+    }
+
+    fn each_line(&self, visit: impl Fn(&str)) -> Result<Output> {
         let reader = self
             .expression
             .stdin_null()
@@ -79,7 +92,7 @@ impl Command {
         for line in BufReader::new(&reader).split(b'\n') {
             let line = anstream::adapter::strip_str(&String::from_utf8_lossy(&line?)).to_string();
             let line = line.trim_end().rsplit('\r').next().unwrap_or_default().to_owned();
-            terminal::relay(&line);
+            visit(&line);
             if last.len() == KEPT_LINES {
                 last.pop_front();
             }

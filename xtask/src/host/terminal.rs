@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+
+const WIPE: &str = "\r\x1b[2K";
 
 pub fn result(text: &str) -> io::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
@@ -28,6 +31,30 @@ pub fn relay(line: &str) {
     let style = Style::new().dimmed();
     if !line.is_empty() {
         diagnostic(&format!("{style}{:>12} {line}{style:#}", "|"));
+    }
+}
+
+/// One line of a terminal that is written over and over, and wiped when this is dropped.
+pub struct Ticker(());
+
+impl Ticker {
+    /// `None` in a log, which should have every line.
+    pub fn new() -> Option<Self> {
+        let stream = io::stderr();
+        (stream.is_terminal() && AutoStream::choice(&stream) != ColorChoice::Never).then(|| Self(()))
+    }
+
+    pub fn show(&self, line: &str) {
+        // With wrapping off, a long line takes one row.
+        let style = Style::new().dimmed();
+        let _ = io::stderr()
+            .write_all(format!("{WIPE}\x1b[?7l{style}{:>12} {line}{style:#}\x1b[?7h", "|").as_bytes());
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        let _ = io::stderr().write_all(WIPE.as_bytes());
     }
 }
 

@@ -99,7 +99,7 @@ impl Importer<'_> {
                     self.gap(
                         instruction,
                         format!("the build context has no `{source}`"),
-                        "name the context with `--context`",
+                        "delete the new manifest and import again, with that file or with `--context`",
                     );
                 }
                 for file in found.into_iter().take(MAX_ENTRIES + 1) {

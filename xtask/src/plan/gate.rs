@@ -28,7 +28,13 @@ impl<'a> Gate<'a> {
         let limit = self.budget.size_mb.filter(|mb| inventory.size_bytes as f64 > mb * MB)?;
         let message =
             format!("`{}` is {}, over its budget of {limit} MB", self.class.name, size(inventory.size_bytes));
-        Some(self.over("sizeMb", message).hint(dearest(inventory, None)))
+        let hint = match inventory.base_bytes() {
+            base if base as f64 > limit * MB => {
+                format!("the base alone is {}, so no set of entries fits", size(base))
+            }
+            _ => dearest(inventory, None),
+        };
+        Some(self.over("sizeMb", message).hint(hint))
     }
 
     pub fn limit_ms(&self, baseline: Option<&Series>) -> Option<u64> {

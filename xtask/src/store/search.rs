@@ -73,18 +73,18 @@ impl Store {
     }
 
     /// Why nothing matched, as far as that can be told. Silence would read as "no run was affected".
-    pub fn explain_nothing(&self, filter: &Filter) -> Result<String> {
+    pub fn explain_nothing(&self, filter: &Filter, caveat: &str) -> Result<String> {
         let name = filter.package.as_ref().map(|(name, _)| name);
         let versions: Vec<String> = self.all(
             "SELECT DISTINCT json_quote(version) FROM packages WHERE name = ?",
             [name.map(|name| normalize_pip_name(name))],
         )?;
         Ok(match (self.find::<u8>("SELECT '1' FROM runs LIMIT 1", [])?, name) {
-            (None, _) => "there are no records here; `sandcast records add FILE` takes an export".into(),
+            (None, _) => "no records here; `sandcast records add FILE` takes an export".into(),
             (_, Some(name)) if !versions.is_empty() => {
-                format!("no run matches; runs had {name} {}", versions.join(", "))
+                format!("no matching run{caveat}; runs had {name} {}", versions.join(", "))
             }
-            _ => "no run matches".into(),
+            _ => format!("no matching run{caveat}"),
         })
     }
 }

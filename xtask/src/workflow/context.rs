@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use super::running::kept;
+use super::site::{Site, SiteOptions};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::folder::Folder;
 use crate::host::files;
@@ -31,6 +32,9 @@ pub struct ImageOptions {
     /// Which image of an index to read, such as linux/arm64
     #[arg(long, value_parser = |text: &str| Platform::parse(text).ok_or("write linux/amd64 or linux/arm64"))]
     pub platform: Option<Platform>,
+    /// Take a class to mean this installation's tag of it
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
 }
 
 impl Context {
@@ -49,8 +53,23 @@ impl Context {
             self.notes.borrow_mut().extend(lost);
             return Ok(image);
         }
+        let open = |name: &str| Image::open(name, &self.folder.0, options.platform.as_ref());
+        if names_class(name) && options.profile.is_some() {
+            let site = Site::load(self, &SiteOptions { profile: options.profile.clone(), registry: None })?;
+            return open(&format!("docker://{}", site.pullable(name)?));
+        }
         let Some(project) = Project::with_class(&self.folder.0, name)? else {
-            return Image::open(name, &self.folder.0, options.platform.as_ref());
+            return open(name).map_err(|mut failure| {
+                let problem = Diagnostic::new(
+                    Code::UnknownClass,
+                    format!("`{name}` was taken for an image, since no class here has that name"),
+                );
+                failure.findings.extend(
+                    names_class(name)
+                        .then(|| problem.hint("for an installation's class, pass `--profile FILE`")),
+                );
+                failure
+            });
         };
         let (engine, tag) = (crate::engine::Engine::new(), project.tag_of(name));
         let built = engine.find_image(&tag)?.ok_or_else(|| {

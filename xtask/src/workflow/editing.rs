@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Context, Outcome, checking};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::document::{self, Node};
 use crate::folder::Folder;
 use crate::manifest::{Manifest, url_file_name};
@@ -118,13 +118,13 @@ impl Editable {
             .map(|line| line + "\n")
             .chain([report::written(&written)])
             .chain(is_new_overlay.then(|| {
-                format!(
-                    "next: name it in your profile, with `images = {{ overlay = {:?} }}`\n",
-                    self.source.name
-                )
+                format!("a profile names it with `images = {{ overlay = {:?} }}`\n", self.source.name)
             }))
             .collect();
-        Ok(Outcome::new(&json!({ "changes": said, "written": written }), text).with_findings(findings))
+        // Every change to a locked class outdates its lock, so that is the next step and no failure.
+        let (notes, findings) = findings.into_iter().partition(|gap| gap.code == Code::StaleLock);
+        Ok(Outcome::new(&json!({ "changes": said, "written": written }), text)
+            .with(Verdict { findings, notes }))
     }
 }
 
@@ -177,9 +177,10 @@ pub fn project_for_new_class(context: &Context, class: &str) -> Result<(Project,
         return Ok((Project::empty(context.folder.clone()), Vec::from_iter(project_file)));
     };
     match project.manifest_path(class) {
-        Ok(path) => {
-            usage(format!("{path} exists already"), "choose another name; a manifest is never overwritten")
-        }
+        Ok(path) => usage(
+            format!("{path} exists already"),
+            "a manifest is never overwritten: choose another name, or delete it to start again",
+        ),
         Err(_) => Ok((project, Vec::new())),
     }
 }

@@ -5,20 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Context;
-use crate::diagnostic::Failure;
-use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use crate::diagnostic::{self, Code, Diagnostic, Failure, Result, Verdict};
+use crate::document::did_you_mean;
 use crate::folder::Folder;
 use crate::host::{git, parallel};
 use crate::manifest::Tail;
+use crate::oci::Reference;
 use crate::plan::images::{self, Held, Step};
-use crate::plan::installation::Installation;
+use crate::plan::installation::{Installation, previous_release};
 use crate::project::Project;
 use crate::publish::{Destination, Parcel};
 use crate::registry::Repository;
 use crate::render::targets;
 use crate::settings::ProjectFile;
-use crate::settings::profile::EXAMPLE;
-use crate::settings::profile::{Origin, Overlays, Profile, Target};
+use crate::settings::profile::{EXAMPLE, Origin, Overlays, Profile, Target};
 use crate::source::Source;
 use crate::{overlay_file, recipe};
 
@@ -79,7 +79,16 @@ impl Site {
             diagnostic::all(site.installation.classes.iter().map(|class| project.manifest_path(class)))?;
         }
 
-        let load = |path: &str| overlay_file::load(here, &here.read(&here.show(&profile_folder.join(path)))?);
+        let load = |path: &str| {
+            let shown = here.show(&profile_folder.join(path));
+            let hint =
+                format!("the profile names it as an overlay; `sandcast add {shown} apt PACKAGE` makes one");
+            let is_missing = !here.join(&shown).exists();
+            let source = here.read(&shown).map_err(|failure| {
+                if is_missing { failure.advising(Code::Unreadable, &hint) } else { failure }
+            });
+            overlay_file::load(here, &source?)
+        };
         match profile.images().overlay {
             None => {}
             Some(Overlays::ByClass(paths)) => {
@@ -132,7 +141,7 @@ impl Site {
                 let published = Repository::new(&self.installation.published_image(class));
                 let manifest = published
                     .manifest(&self.installation.version)
-                    .map_err(|failure| held.err().unwrap_or(unpublished(failure)))?;
+                    .map_err(|failure| held.err().unwrap_or(unpublished(&published, failure)))?;
                 Parcel::of(&published, manifest)
             }
         };
@@ -167,6 +176,17 @@ impl Site {
         Ok((steps, verdict))
     }
 
+    /// Where the image that the configs name for a class can be pulled from.
+    pub fn pullable(&self, class: &str) -> Result<Reference> {
+        let classes = &self.installation.classes;
+        if !classes.iter().any(|known| known == class) {
+            let problem =
+                Diagnostic::new(Code::UnknownClass, format!("{} has no class `{class}`", self.origin));
+            return Err(problem.hint(did_you_mean(class, classes.iter().map(String::as_str))).invalid());
+        }
+        Ok(self.destination.direct(&self.installation.deployed_image(class))?.reference.clone())
+    }
+
     pub fn release_commit(&self) -> Option<String> {
         git::commit(&self.root.0, &format!("refs/tags/v{}", self.installation.version))
     }
@@ -193,6 +213,11 @@ impl SiteOptions {
 }
 
 /// For a release that is not where the profile says.
-pub fn unpublished(failure: Failure) -> Failure {
-    failure.advising(Code::NoSuchImage, "a release is at <published>/<name>-<class>:<version>, with the name of the project that publishes it")
+pub fn unpublished(published: &Repository, failure: Failure) -> Failure {
+    let tags = if failure.is(Code::NoSuchImage) { published.tags().unwrap_or_default() } else { Vec::new() };
+    let hint = previous_release(&tags, None).map_or(
+        "a release is at <published>/<name>-<class>:<version>, with the name of the project that publishes it".into(),
+        |newest| format!("check `version` in the profile; the newest there is {newest}"),
+    );
+    failure.advising(Code::NoSuchImage, &hint)
 }

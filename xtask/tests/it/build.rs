@@ -16,6 +16,7 @@ crate::tests! {
     text_stays_text_on_buildkit "docker busybox buildx",
     a_new_line_shows_what_it_cost "docker apt-get",
     failures_name_the_line "docker apt-get",
+    a_terminal_keeps_the_log_only_of_a_failure "docker busybox script",
     any_image_can_be_the_base "docker busybox",
 }
 
@@ -298,6 +299,21 @@ fn failures_name_the_line() {
         world.run("check-image --network host --json").exits(3).says("did NOT match").findings(),
         ["3:build-failed"]
     );
+}
+
+fn a_terminal_keeps_the_log_only_of_a_failure() {
+    let mut world = World::new();
+    world.set("TERM", "xterm");
+    world.set("NO_COLOR", "");
+    for (ending, code) in [("true", 0), ("false", 3)] {
+        world.render(
+            "demo",
+            &json!({ "from": busybox(), "steps": [{ "run": format!("echo $((40 + 2))nd; {ending}") }] }),
+        );
+        let shown = world.on_terminal("check-image --fresh", "").exits(code).says("42nd").stdout;
+        let mut left_standing = shown.lines().filter_map(|line| line.rsplit("\r\x1b[2K").next());
+        assert_eq!(left_standing.any(|line| line.contains("42nd")), code != 0, "{shown}");
+    }
 }
 
 fn any_image_can_be_the_base() {

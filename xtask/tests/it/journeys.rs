@@ -29,7 +29,10 @@ fn the_three_journeys() {
 
     follow("maintainer.md", &mut World::new()).says("added   apt   jq").says("acme-sandbox:0.1.0");
     let mut operator = World::new();
-    follow("operator.md", &mut operator).says("the deploy may go ahead");
+    follow("operator.md", &mut operator).says("overlay.json:").says("the deploy may go ahead");
+    operator.run("run sandbx --profile profile.toml -- true").exits(125).says("did you mean `sandbox`?");
+    operator.edit("profile.toml", "0.1.0", "0.2.0");
+    operator.run("images --profile profile.toml").exits(3).says("the newest there is 0.1.0");
 
     // Months later, on another machine: only the exported record and the registry are left.
     let mut auditor = World::new();

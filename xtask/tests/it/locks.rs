@@ -126,7 +126,7 @@ fn a_lock_is_never_ignored() {
     world.run("check").exits(1).says("lock/other/apt.txt is left from an earlier lock");
     world.run("render").exits(0);
     assert!(!world.path("deploy/demo/lock/other").exists());
-    world.edit("manifests/demo.json", "true", "false");
+    world.run("add demo apt jq").exits(0).says("sandcast lock demo");
     for command in ["check", "render", "check-image", "vendor"] {
         world.run(command).exits(1).says("stale-lock");
     }

@@ -109,4 +109,10 @@ fn an_answer_says_when_it_is_not_whole() {
     for _ in 0..2 {
         assert_eq!(listed("--package musl"), "; unreadable-database");
     }
+    assert_eq!(
+        world.run("records list --package musl --json").says("not every run could be searched").json()["complete"],
+        false
+    );
+    drop(registry);
+    world.run("sbom run:01").exits(3).says("cannot reach the registry");
 }

@@ -130,7 +130,11 @@ fn replay_boots_the_digest_or_nothing() {
     assert_eq!([kept(""), kept("--keep 0s")], [0, 2]);
     lose();
     world.sh(&format!("crane delete {tag}@{}", text(&old["digest"])));
-    world.run("replay old").exits(125).says("neither the engine nor a registry has");
+    world
+        .run("replay old")
+        .exits(125)
+        .says("manifest unknown")
+        .says("neither the engine nor a registry gave");
     // What a killed call left goes once it is a day old. The last is a user's own.
     let left = "sandcast.local/passing:1-a 127.0.0.1:1/sandcast-cold-start:1-a sandcast.local/passing:9999999999-a sandcast-test/passing:1-a";
     world.sh(&format!("for name in {left}; do docker tag {tag} $name; done"));

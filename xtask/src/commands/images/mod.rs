@@ -54,7 +54,7 @@ impl Images {
         let site = Site::load(context, &self.site)?;
         let (mut steps, mut verdict) = site.survey()?;
         if steps.iter().any(|step| step.present && step.source == Source::Built) {
-            verdict.notes.extend(release::unreleased_commits(&site));
+            verdict.notes.extend(release::unreleased_changes(&site));
         }
         let mut absent: Vec<&mut Step> = steps.iter_mut().filter(|step| !step.present).collect();
         for step in absent.iter().filter(|step| step.source == Source::Derive) {
@@ -113,10 +113,11 @@ impl Images {
                 .map(|before| &parcels[before]);
             let step = &mut *absent[index];
             let parcel = match step.source {
-                Source::Pull => Parcel::with_attachments(&Repository::new(
-                    &site.installation.published_image(&step.class),
-                ))
-                .map_err(unpublished)?,
+                Source::Pull => {
+                    let published = Repository::new(&site.installation.published_image(&step.class));
+                    Parcel::with_attachments(&published)
+                        .map_err(|failure| unpublished(&published, failure))?
+                }
                 Source::Built => release::build(context, site, step, &options, self.delta, verdict)?,
                 Source::Derive => derive::build(site, step, base_of_this_call, self.network, verdict)?,
             };

@@ -39,9 +39,10 @@ pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
         (_, None) => {
             refuse(format!("there is no git tag {tag}"), format!("tag the release commit: `git tag {tag}`"))
         }
-        (head, release) if head != release => {
-            refuse(format!("HEAD is not the release commit {tag}"), format!("`git checkout {tag}`"))
-        }
+        (head, release) if head != release => refuse(
+            format!("HEAD is not the release commit {tag}"),
+            format!("`git checkout {tag}`; or, to release HEAD as this version, `git tag --force {tag}`"),
+        ),
         _ => {}
     }
     let changes = git::changes(&project.root.0).unwrap_or_default();
@@ -67,13 +68,14 @@ pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
 }
 
 /// For a version that is published already: whoever forgot to raise it would see only "present".
-pub fn unreleased_commits(site: &Site) -> Option<Diagnostic> {
+pub fn unreleased_changes(site: &Site) -> Option<Diagnostic> {
     let version = &site.installation.version;
     let note = Diagnostic::new(
         Code::NotReleasable,
-        format!("{version} is published already, and has nothing that was committed since v{version}"),
+        format!("{version} is published already, without what has changed since v{version}"),
     );
-    (git::commit(&site.root.0, "HEAD")? != site.release_commit()?)
+    let is_dirty = git::changes(&site.root.0).is_some_and(|changes| !changes.is_empty());
+    (git::commit(&site.root.0, "HEAD")? != site.release_commit()? || is_dirty)
         .then(|| note.hint("to release that, raise `version`, commit and tag"))
 }
 

@@ -60,15 +60,17 @@ impl Records {
                 let one_more = Some(limit.saturating_add(1));
                 store.each(filter, one_more, |record| decode(record).map(|record| records.push(record)))?;
                 if records.is_empty() {
-                    terminal::progress("Found", report::printable(&store.explain_nothing(filter)?));
+                    let caveat =
+                        if verdict.notes.is_empty() { "" } else { ", but not every run could be searched" };
+                    terminal::progress("Found", report::printable(&store.explain_nothing(filter, caveat)?));
                 } else if records.len() > *limit as usize {
                     records.pop();
                     let note =
                         Diagnostic::new(Code::Limit, format!("more runs match than the {limit} listed"));
                     verdict.notes.push(note.hint("raise `--limit`, or use `records export`"));
                 }
-                Ok(Outcome::new(&json!({ "records": records }), report::records::table(&records).to_string())
-                    .with(verdict))
+                let data = json!({ "records": records, "complete": verdict.notes.is_empty() });
+                Ok(Outcome::new(&data, report::records::table(&records).to_string()).with(verdict))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The images that records and snapshots need, and what is in them.
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 use crate::engine::{Engine, EngineImage};
 use crate::host::home::Home;
 use crate::image::Image;
@@ -58,24 +58,18 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
 /// What a run started from, by id or by digest and never by tag. It is read where it is, and not pulled.
 /// If that was a snapshot which is gone, this gives the image under it, and a note.
 pub fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnostic>)> {
-    let in_engine = record.snapshot.iter().chain(&record.image_id).map(|id| format!("docker-daemon:{id}"));
-    let mut places =
-        in_engine.chain(record.places(None).into_iter().map(|reference| format!("docker://{reference}")));
     let platform = record.platform.as_deref().and_then(Platform::parse);
-    let image = places
-        .find_map(|name| Image::open(&name, &context.folder.0, platform.as_ref()).ok())
-        .ok_or_else(|| {
-            let problem = Diagnostic::new(
-                Code::NoSuchImage,
-                format!("neither the engine nor a registry has the image of the run `{}`", record.id),
-            );
-            problem
-                .hint(format!(
-                    "`sandcast records show {}` says where it was; check `docker login`",
-                    record.id
-                ))
-                .outside()
-        })?;
+    let open = |name: String| Image::open(&name, &context.folder.0, platform.as_ref());
+    let in_engine =
+        record.snapshot.iter().chain(&record.image_id).map(|id| open(format!("docker-daemon:{id}")));
+    let in_registries =
+        record.places(None).into_iter().map(|reference| open(format!("docker://{reference}")));
+    let gone = Diagnostic::new(
+        Code::NoSuchImage,
+        format!("neither the engine nor a registry gave the image of the run `{}`", record.id),
+    )
+    .hint(format!("`sandcast records show {}` says where it was", record.id));
+    let image = diagnostic::first(in_engine.filter(Result::is_ok).chain(in_registries), gone)?;
     let lost = record.snapshot.as_ref().filter(|snapshot| **snapshot != image.id).map(|snapshot| {
         let message = format!(
             "the run `{}` started from the snapshot {}, which is not here, so only its image was read",

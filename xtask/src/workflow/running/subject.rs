@@ -34,10 +34,7 @@ impl Subject {
         let (engine, name) = (Engine::new(), &self.name);
         if names_class(name) && self.profile.is_some() {
             let options = SiteOptions { profile: self.profile.clone(), registry: None };
-            let site = Site::load(context, &options)?;
-            let tag = site.installation.deployed_image(name);
-            let repository = site.destination.direct(&tag)?;
-            let tag = repository.reference.to_string();
+            let tag = Site::load(context, &options)?.pullable(name)?.to_string();
             let hint =
                 format!("`sandcast images{}` publishes it; if it has, check `docker login`", options.flags());
             return engine

@@ -1,14 +1,16 @@
 //! A folder with generated files in it: reading, comparing and writing them.
 
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use walkdir::WalkDir;
+
 use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
 use crate::host::files;
 use crate::render::generated::{self, Generated};
 use crate::render::lock_files;
 use crate::source::Source;
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use walkdir::WalkDir;
 
 /// A folder against which paths are resolved and shown.
 #[derive(Debug, Clone)]

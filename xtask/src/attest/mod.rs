@@ -5,14 +5,13 @@ mod cyclonedx;
 mod provenance;
 mod spdx;
 
+pub use cyclonedx::cyclonedx;
 use packageurl::PackageUrl;
+pub use provenance::{Builder, provenance};
+pub use spdx::spdx;
 
 use crate::inventory::{Inspection, Kind, Package};
 use crate::requirement::normalize_pip_name;
-
-pub use cyclonedx::cyclonedx;
-pub use provenance::{Builder, provenance};
-pub use spdx::spdx;
 
 const TOOL_VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -1,8 +1,7 @@
 use crate::diagnostic::{Exit, Result, Verdict};
 use crate::settings::profile::EXAMPLE;
-use crate::workflow::configs;
 use crate::workflow::site::{Site, SiteOptions};
-use crate::workflow::{Context, Outcome, checking};
+use crate::workflow::{Context, Outcome, checking, configs};
 
 /// Write the deploy configs: wrangler, Kubernetes and dev container
 #[derive(clap::Args)]

@@ -3,8 +3,7 @@ use serde_json::json;
 use crate::diagnostic::{Code, Result};
 use crate::report;
 use crate::source::Source;
-use crate::workflow::editing;
-use crate::workflow::{Context, Outcome, checking};
+use crate::workflow::{Context, Outcome, checking, editing};
 
 /// Start a class, and a project if there is none
 #[derive(clap::Args)]

@@ -3,9 +3,8 @@ use serde_json::json;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::report::Table;
 use crate::settings::profile::{EXAMPLE, Mode};
-use crate::workflow::configs;
 use crate::workflow::site::{Site, SiteOptions};
-use crate::workflow::{Context, Outcome, checking};
+use crate::workflow::{Context, Outcome, checking, configs};
 
 /// Say whether a deploy may go ahead: does the registry have every image of the profile?
 #[derive(clap::Args)]

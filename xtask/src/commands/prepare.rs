@@ -11,8 +11,7 @@ use crate::host::{self, files};
 use crate::oci::sha256_hex;
 use crate::record::{Conditions, Frozen, Record};
 use crate::store::{Shelf, Store};
-use crate::workflow::running::frozen;
-use crate::workflow::running::{self, Launch, Subject};
+use crate::workflow::running::{self, Launch, Subject, frozen};
 use crate::workflow::{Context, Outcome};
 
 const LOCKFILES: [&str; 14] = [

@@ -1,6 +1,5 @@
 use crate::diagnostic::{Result, Verdict};
-use crate::workflow::checking;
-use crate::workflow::{Context, Outcome};
+use crate::workflow::{Context, Outcome, checking};
 
 /// Write each class's Dockerfile from its manifest
 #[derive(clap::Args)]

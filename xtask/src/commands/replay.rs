@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
-use crate::diagnostic::Verdict;
-use crate::diagnostic::{self, Code, Diagnostic, Result};
+use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::record::Record;

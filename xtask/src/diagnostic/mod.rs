@@ -5,9 +5,8 @@ mod code;
 use std::fmt;
 use std::ops::Range;
 
-use serde::Serialize;
-
 pub use code::Code;
+use serde::Serialize;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

@@ -7,15 +7,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use parse::{JSON_OPTIONS, is_toml, parse};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use shape::{conform, did_you_mean, schema_of};
 
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
 use crate::source::Source;
-
-pub use parse::{JSON_OPTIONS, is_toml, parse};
-pub use shape::{conform, did_you_mean, schema_of};
 
 /// Of the files that hold manifests, groups and overlays.
 pub const ENDINGS: [&str; 3] = ["json", "jsonc", "toml"];

@@ -9,20 +9,18 @@ pub mod passing;
 
 use std::ffi::OsStr;
 
+pub use attach::Ended;
+pub use build::{Build, Network};
+pub use container::Container;
+pub use lease::Lease;
 use serde::Deserialize;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::process::{self, Command};
 use crate::host::terminal;
 use crate::host::undo::Undo;
-use crate::oci::OWN_NAMES;
 use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
-use crate::oci::{Digest, ImageConfig, Platform, Reference};
-
-pub use attach::Ended;
-pub use build::{Build, Network};
-pub use container::Container;
-pub use lease::Lease;
+use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference};
 
 #[derive(Debug, Clone)]
 pub struct Engine {

@@ -9,13 +9,13 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use blob::{decompressed, verified};
+
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::oci::document::{MAX_DOCUMENT_BYTES, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, Reference};
 use crate::registry::Repository;
-
-pub use blob::{decompressed, verified};
 
 const MAX_LAYERS: usize = 1000;
 const MAX_INDEX_DEPTH: usize = 4;

@@ -14,6 +14,7 @@ mod settings;
 
 use std::collections::{BTreeMap, HashSet};
 
+use draft::{Draft, MAX_BYTES, MAX_ENTRIES};
 use serde::Serialize;
 
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
@@ -21,7 +22,6 @@ use crate::dockerfile::scope::Scope;
 use crate::dockerfile::{self, Instruction, Text};
 use crate::manifest::Manifest;
 use crate::source::Source;
-use draft::{Draft, MAX_BYTES, MAX_ENTRIES};
 
 /// The Dockerfile's build context. Importing reaches the disk only through this.
 pub trait BuildContext {

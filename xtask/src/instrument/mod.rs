@@ -7,6 +7,8 @@ pub mod worker;
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use server::Server;
+
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::passing::{self, SAMPLES};
 use crate::engine::{Container, Engine};
@@ -18,7 +20,6 @@ use crate::oci::Reference;
 use crate::publish::{Parcel, send};
 use crate::registry::Repository;
 use crate::units::{self, count};
-use server::Server;
 
 const PULL_ATTEMPTS: usize = 3;
 

@@ -10,15 +10,14 @@ mod tree;
 
 use std::collections::BTreeMap;
 
+pub use attribute::chains;
+use scan::{Content, ScannedLayer};
 use serde::{Deserialize, Serialize};
+use tree::Tree;
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::oci::Digest;
 use crate::recipe::Recipe;
-use scan::{Content, ScannedLayer};
-use tree::Tree;
-
-pub use attribute::chains;
 
 /// An image and what it holds: the document that `inspect --json` prints.
 #[derive(Debug, Clone, Serialize, Deserialize)]

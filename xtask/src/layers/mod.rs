@@ -12,10 +12,10 @@ mod secrets;
 
 use std::collections::BTreeMap;
 
-use crate::oci::Digest;
-
 pub use difference::{Difference, compare, difference};
 pub use normalize::normalize;
+
+use crate::oci::Digest;
 
 /// 2020-01-01, the time of everything that sandcast builds. It never changes, so that a file that
 /// is the same in two releases is the same in every byte.

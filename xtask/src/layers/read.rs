@@ -8,10 +8,9 @@ use tar::EntryType;
 
 use super::{Facts, Names, Node, Tree};
 use crate::diagnostic::Result;
-use crate::oci::Digest;
-use crate::oci::Hashing;
 use crate::oci::document::corrupt;
 use crate::oci::layer::{damaged, for_each_entry};
+use crate::oci::{Digest, Hashing};
 use crate::paths::{Hidden, clean, hidden_by};
 
 impl Tree {

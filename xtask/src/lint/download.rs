@@ -71,14 +71,8 @@ impl Downloads {
             .any(|call| is_among(call.program(), "test [ [[ grep cmp diff") || is_sum_check(call));
         while let Some(pipeline) = pipelines.next() {
             let next = pipelines.peek().and_then(|next| next.first());
-            // `test "$(sha256sum f)" = …`, at once or by way of a variable.
-            let is_tested = pipeline[0].is_substituted
-                && next.is_some_and(|consumer| match consumer.program() {
-                    "" | "export" => {
-                        compares || consumer.command.assignments.is_empty() && consumer.arguments().is_empty()
-                    }
-                    program => !is_among(program, "echo printf"),
-                });
+            let is_tested =
+                pipeline[0].is_substituted && next.is_some_and(|consumer| tests_value(consumer, compares));
             let is_ignored = pipeline.last().is_some_and(|last| last.command.joint == Joint::Or)
                 && next.is_some_and(|next| is_among(next.program(), "true :"));
             let words = words_of(pipeline);
@@ -297,6 +291,16 @@ fn is_signature_check(call: &Call) -> bool {
         "cosign" | "slsa-verifier" => has("verify-blob verify-artifact"),
         program => is_among(program, "gpgv minisign signify sqv"),
     }
+}
+
+/// Whether a call that is given `$(…)` tests it. One that only stores it does, if anything in its `RUN` `compares`.
+fn tests_value(consumer: &Call, compares: bool) -> bool {
+    let stores = match consumer.program() {
+        // With no assignment either, it is what is left of `case "$(…)" in`.
+        "" => !consumer.command.assignments.is_empty(),
+        program => program == "export",
+    };
+    if stores { compares } else { !is_among(consumer.program(), "echo printf") }
 }
 
 fn only_prints(call: &Call) -> bool {

@@ -10,12 +10,12 @@ pub mod pair;
 
 use std::ops::Range;
 
+pub use exemption::{comment as exemption_comment, split as split_exemption};
+
 use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::dockerfile::scope::Scope;
 use crate::dockerfile::{self, calls};
 use crate::source::Source;
-
-pub use exemption::{comment as exemption_comment, split as split_exemption};
 
 /// Something that a rule saw, before exemptions are applied.
 struct Observation {

@@ -1,6 +1,7 @@
 //! The manifest: what a class holds. The doc comments here are the schema that editors show.
 
 mod agent;
+mod binary;
 mod conflict;
 pub mod edit;
 mod entries;
@@ -10,17 +11,17 @@ mod validate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use agent::{Agent, AgentItem};
+pub use binary::{Binary, ByArch, Format, url_file_name};
+pub use entries::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use tail::{Tail, TailSpec};
 
 use crate::diagnostic::Location;
 use crate::document::Node;
 use crate::lockfile::Lock;
 use crate::oci::Digest;
-
-pub use agent::{Agent, AgentItem};
-pub use entries::*;
-pub use tail::{Tail, TailSpec};
 
 /// What an image holds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

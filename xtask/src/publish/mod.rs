@@ -9,15 +9,15 @@ mod send;
 
 use std::sync::Arc;
 
-use crate::diagnostic::Result;
-use crate::image::{Blobs, Image};
-use crate::oci::{Platform, RawManifest};
-use crate::registry::{Repository, fallback_tag};
-
 pub use clean::Clean;
 pub use destination::Destination;
 pub use pack::{Packer, artifact};
 pub use send::{Sent, send};
+
+use crate::diagnostic::Result;
+use crate::image::{Blobs, Image};
+use crate::oci::{Platform, RawManifest};
+use crate::registry::{Repository, fallback_tag};
 
 /// The endings under which cosign keeps what it attaches.
 const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];

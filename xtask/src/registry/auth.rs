@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use docker_credential::CredentialRetrievalError;
+pub use docker_credential::DockerCredential as Credential;
 use url::Url;
 
 use super::http::agent;
 use super::session::Fault;
 use crate::diagnostic::{Code, Diagnostic, Result};
-
-pub use docker_credential::DockerCredential as Credential;
 
 /// Asked again at every challenge, so that a credential that has expired is renewed.
 pub type Credentials = Arc<dyn Fn(&str) -> Result<Option<Credential>> + Send + Sync>;

@@ -9,17 +9,16 @@ mod session;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+pub use auth::{Credential, Credentials};
+pub use referrers::fallback_tag;
 use serde::Deserialize;
+use session::{Request, Session};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::oci::document::{
     DOCKER_INDEX, DOCKER_MANIFEST, INDEX, MANIFEST, corrupt, null_as_default, parse_json,
 };
 use crate::oci::{Digest, RawManifest, Reference};
-use session::{Request, Session};
-
-pub use auth::{Credential, Credentials};
-pub use referrers::fallback_tag;
 
 #[derive(Clone)]
 pub struct Repository {

@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 
 use super::generated::{Generated, header};
 use super::locked::{Mode, VENDOR};
-use crate::lockfile::is_npm_download;
-use crate::lockfile::{Closure, Lock, npm_file};
+use crate::lockfile::{Closure, Lock, is_npm_download, npm_file};
 use crate::manifest::{Manifest, Npm};
 use crate::oci::Platform;
 use crate::requirement::split_npm;

@@ -2,7 +2,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::dockerfile::{self, calls, scope::Scope};
+use crate::dockerfile::scope::Scope;
+use crate::dockerfile::{self, calls};
 use crate::lint;
 use crate::manifest::load::fixture;
 use crate::source::Source;

@@ -6,7 +6,9 @@ mod search;
 
 use std::time::Duration;
 
+pub use frozen::Shelf;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
+pub use search::Filter;
 use serde::de::DeserializeOwned;
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
@@ -16,9 +18,6 @@ use crate::json;
 use crate::oci::Digest;
 use crate::record::{Ending, RUN_PREFIX, Record};
 use crate::requirement::normalize_pip_name;
-
-pub use frozen::Shelf;
-pub use search::Filter;
 
 /// Only ever appended to. The store's version is how many of them it has had.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];

@@ -6,12 +6,11 @@ use crate::document::Node;
 use crate::manifest::{Class, Manifest};
 use crate::plan::gate::Gate;
 use crate::project::Project;
-use crate::render;
 use crate::render::generated::Generated;
 use crate::render::lock_files;
 use crate::render::locked::Mode;
 use crate::source::Source;
-use crate::{document, lint};
+use crate::{document, lint, render};
 
 /// Given every class, it also looks for what a class that is gone left behind.
 pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {

@@ -2,8 +2,7 @@
 
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::{Build, Engine, Network};
-use crate::host::files;
-use crate::host::terminal;
+use crate::host::{files, terminal};
 use crate::image::Image;
 use crate::manifest::load::hold_to_tail;
 use crate::plan::images::Step;

@@ -1,11 +1,10 @@
 //! The rules of each kind of entry.
 
 use super::Rules;
-use super::values::{is_account, is_line, is_relative, made_of};
+use super::values::{is_account, is_line, made_of};
 use crate::diagnostic::Code;
 use crate::document::did_you_mean;
-use crate::manifest::{AptSource, Binary, Config, EnvValue, File, Format, Step, User};
-use crate::oci::{ARCHITECTURES, Platform};
+use crate::manifest::{AptSource, Config, EnvValue, File, Step, User};
 use crate::requirement::{Requirement, apt_name};
 
 const EXEMPTABLE: [Code; 4] =
@@ -92,84 +91,6 @@ impl Rules<'_> {
         }
         self.require(user.name != "root", at, &user.name, "a new user", "every base has root already");
         user.shell.iter().chain(&user.home).for_each(|path| self.absolute(at, path));
-    }
-
-    pub(super) fn binary(&mut self, at: &str, binary: &Binary) {
-        self.name(&format!("{at}/name"), &binary.name);
-        binary.url.values().into_iter().for_each(|url| self.url(&format!("{at}/url"), url));
-        let fill = format!("binary {}", quoted(binary.url.values().first().unwrap_or(&"URL")));
-        binary.sha256.values().into_iter().for_each(|sum| self.sha256(&format!("{at}/sha256"), sum, &fill));
-        for member in binary.member.iter().flat_map(|member| member.values()) {
-            let is_inside = is_line(member) && is_relative(member) && !member.starts_with('-');
-            self.require(
-                is_inside,
-                &format!("{at}/member"),
-                member,
-                "a path in an archive",
-                "write it as `tar -t` lists it",
-            );
-        }
-        if let Some(path) = &binary.path {
-            let rule = if binary.is_whole_archive() { Self::folder } else { Self::absolute };
-            rule(self, &format!("{at}/path"), path);
-        }
-        let format = binary.format();
-        for (key, is_idle) in [
-            ("member", binary.member.is_some() && !matches!(format, Format::Tar | Format::Zip)),
-            ("strip", binary.strip > 0 && !(format == Format::Tar && binary.is_whole_archive())),
-        ] {
-            if is_idle {
-                let hint = "`member` is for an archive, and `strip` for a whole tar archive; `format` overrides the URL's ending";
-                self.report(
-                    Code::Conflict,
-                    &format!("{at}/{key}"),
-                    format!("`{key}` does nothing here"),
-                    hint,
-                );
-            }
-        }
-        if binary.format.is_none()
-            && binary.url.values().windows(2).any(|pair| Format::of(pair[0]) != Format::of(pair[1]))
-        {
-            self.report(
-                Code::Conflict,
-                &format!("{at}/url"),
-                "the URLs are of different kinds".into(),
-                "take the same kind of download for each architecture",
-            );
-        }
-        self.architectures(at, binary);
-    }
-
-    pub(super) fn architectures(&mut self, at: &str, binary: &Binary) {
-        let known = ARCHITECTURES.map(|(name, _)| name);
-        let platform = self.class.manifest.platform.as_deref().and_then(Platform::parse);
-        let tables: Vec<_> =
-            binary.by_arch().into_iter().filter_map(|(key, value)| Some((key, value.table()?))).collect();
-        let mut needed: Vec<&str> =
-            tables.iter().flat_map(|(_, table)| table.keys()).map(String::as_str).collect();
-        needed.extend(platform.as_ref().map(|platform| platform.architecture.as_str()));
-        for (key, table) in &tables {
-            let at = format!("{at}/{key}");
-            for name in table.keys().filter(|name| !known.contains(&name.as_str())) {
-                let renamed = ARCHITECTURES
-                    .iter()
-                    .find(|(_, uname)| uname == name)
-                    .map_or(name.as_str(), |(oci, _)| oci);
-                self.report(
-                    Code::UnknownKey,
-                    &at,
-                    format!("unknown architecture `{name}`"),
-                    &did_you_mean(renamed, known),
-                );
-            }
-            let lacking = needed.iter().find(|name| !table.contains_key(**name));
-            if let Some(name) = lacking.or(table.is_empty().then_some(&"any architecture")) {
-                let hint =
-                    "the tables of a binary list the same architectures, the manifest's platform among them";
-                self.report(Code::MissingKey, &at, format!("`{key}` has nothing for {name}"), hint);
-            }
-        }
     }
 
     pub(super) fn file(&mut self, at: &str, file: &File) {
@@ -330,7 +251,7 @@ impl Rules<'_> {
 }
 
 /// For a command in a hint.
-fn quoted(word: &str) -> String {
+pub(super) fn quoted(word: &str) -> String {
     if made_of(word, "@/:._-") {
         word.to_owned()
     } else {

@@ -1,5 +1,6 @@
 //! What each value must be, beyond its type. The renderer relies on every rule here.
 
+mod binary;
 mod entries;
 mod values;
 

@@ -4,11 +4,12 @@ mod treemap;
 
 use std::collections::BTreeMap;
 
+use treemap::Rectangle;
+
 use crate::inventory::diff::Diff;
 use crate::inventory::{Inspection, Origin, Package};
 use crate::measurement::Series;
 use crate::units::{size, size_change};
-use treemap::Rectangle;
 
 const DATA_OPENING: &str = r#"<script type="application/json" id="inspection">"#;
 

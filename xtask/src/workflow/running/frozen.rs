@@ -10,8 +10,7 @@ use crate::host::{self, terminal};
 use crate::oci::Digest;
 use crate::publish::{Clean, Packer};
 use crate::record::Frozen;
-use crate::store::Shelf;
-use crate::store::Store;
+use crate::store::{Shelf, Store};
 
 /// Makes an image of the container's files, `image` plus one layer, and has `shelve` list it.
 /// If either fails, the container stays, since it holds the work.

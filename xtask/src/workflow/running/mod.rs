@@ -7,17 +7,15 @@ mod subject;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+pub use subject::Subject;
+
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Container, Ended, Engine, EngineImage, Lease};
-use crate::host::terminal;
-use crate::host::{self, git};
+use crate::host::{self, git, terminal};
 use crate::recipe::{CLASS_LABEL, Recipe};
 use crate::record::{Conditions, Ending, Record, Workspace};
 use crate::store::Store;
-use crate::workflow::Context;
-use crate::workflow::Outcome;
-
-pub use subject::Subject;
+use crate::workflow::{Context, Outcome};
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
 const OWN_FAILURE: u8 = 125;

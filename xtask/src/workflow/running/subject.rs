@@ -1,7 +1,8 @@
 //! What a command is told to run, and getting that into the engine.
 
-use crate::diagnostic::Code;
-use crate::diagnostic::Result;
+use std::path::PathBuf;
+
+use crate::diagnostic::{Code, Result};
 use crate::engine::{Engine, EngineImage, Network};
 use crate::image::has_transport;
 use crate::record::RUN_PREFIX;
@@ -9,7 +10,6 @@ use crate::workflow::Context;
 use crate::workflow::building::{self, BuildOptions};
 use crate::workflow::context::{ImageOptions, names_class};
 use crate::workflow::site::{Site, SiteOptions};
-use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Subject {

@@ -184,8 +184,11 @@ fn upgraded(new: Binary, present: &[Binary]) -> Result<Binary> {
             .hint("change those in the manifest, or give this one another `--name`")
             .invalid());
     }
-    // A whole archive stays whole, also if the new one has only one program.
-    let member = old.member.and_then(|member| new.member.clone().or(Some(member)));
+    let member = match old.is_whole_archive() {
+        // It stays whole, also if the new one has only one program.
+        true => None,
+        false => new.member.clone().or(old.member.filter(|_| new.is_whole_archive())),
+    };
     Ok(Binary { member, strip: old.strip, path: old.path, format: old.format, ..new })
 }
 

@@ -130,6 +130,10 @@ impl Store {
         self.all("SELECT record FROM images JOIN runs ON runs.id = images.run WHERE NOT is_listed", [])
     }
 
+    pub fn has_run_without_digest(&self) -> Result<bool> {
+        Ok(self.find::<u8>("SELECT '1' FROM runs WHERE start IS NULL LIMIT 1", [])?.is_some())
+    }
+
     /// A list that is not whole is looked for again at the next question.
     pub fn list_packages(&self, digest: &Digest, packages: &[Package], is_whole: bool) -> Result<()> {
         let rows: Vec<_> =

@@ -215,6 +215,11 @@ fn an_edit_touches_only_what_it_names() {
         serde_json::from_str::<Value>(&world.read("manifests/demo.json")).unwrap()["binaries"],
         json!([{ "name": "tool", "url": new.0, "sha256": new.1, "member": member("2.0"), "path": "/opt/tool" }])
     );
+    world
+        .run(&format!("add demo binary {}", mirror.download("tool", "bare").0))
+        .exits(0)
+        .says("updated tool");
+    assert!(!world.read("manifests/demo.json").contains("member"));
     let failed = world.run(&format!("add demo binary {}?token=secret", mirror.server.url("none"))).exits(3);
     assert!(!failed.stderr.contains("secret"), "{}", failed.stderr);
 }

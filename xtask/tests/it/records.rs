@@ -75,6 +75,11 @@ fn adding_again_changes_only_an_ending() {
         assert_eq!(record(&world, "one")["exitCode"], 3);
     }
     add(&world, "", ended(4).to_string()).exits(2).says("there is a run `one` already");
+
+    for (image, code) in [("a", 0), ("a", 0), ("b", 2)] {
+        add(&world, &format!("--digest sha256:{}", sha256(image)), r#"{ "id": "two", "image": "a:1" }"#)
+            .exits(code);
+    }
 }
 
 fn what_is_no_run_is_refused() {
@@ -85,6 +90,9 @@ fn what_is_no_run_is_refused() {
         .exits(2)
         .says("a:1, b:1");
     assert_eq!(world.run("records export").stdout, "");
+
+    add(&world, "", r#"{ "image": "a:1" }"#).exits(0);
+    world.run("records list --package a").exits(0).says("some runs have no digest");
 }
 
 fn an_answer_says_when_it_is_not_whole() {

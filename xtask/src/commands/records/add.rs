@@ -30,7 +30,7 @@ pub struct Add {
 impl Add {
     pub fn run(&self, context: &Context, store: &Store) -> Result<Outcome> {
         let mut records = parse(&self.read(context)?)?;
-        records.iter_mut().for_each(|record| fill_in(record, store));
+        records.iter_mut().for_each(|record| self.fill_in(record, store));
         let notes = self.find_digests(&mut records)?;
         let added = store.add(&records)?;
         terminal::progress(
@@ -54,6 +54,18 @@ impl Add {
             }
             None => files::read_all(std::io::stdin(), "standard input", MAX_INPUT_BYTES),
         }
+    }
+
+    /// What a document leaves out stays as it was first recorded, so that adding it again changes nothing.
+    fn fill_in(&self, record: &mut Record, store: &Store) {
+        let known = store.get(&record.id).ok();
+        if record.id.is_empty() {
+            record.id = new_id();
+        }
+        if record.started_at.is_empty() {
+            record.started_at = known.as_ref().map_or_else(host::now, |known| known.started_at.clone());
+        }
+        record.digest = record.digest.take().or_else(|| known?.digest.filter(|_| self.digest.is_none()));
     }
 
     /// For the runs that name only a tag: `--digest`, or else what the tag names now, with a note.
@@ -92,18 +104,6 @@ fn parse(bytes: &[u8]) -> Result<Vec<Record>> {
         }
     }
     Ok(records)
-}
-
-/// What a document leaves out stays as it was first recorded, so that adding it again changes nothing.
-fn fill_in(record: &mut Record, store: &Store) {
-    let known = store.get(&record.id).ok();
-    if record.id.is_empty() {
-        record.id = new_id();
-    }
-    if record.started_at.is_empty() {
-        record.started_at = known.as_ref().map_or_else(host::now, |known| known.started_at.clone());
-    }
-    record.digest = record.digest.take().or_else(|| known?.digest);
 }
 
 /// Only a registry that the tag itself names is asked.

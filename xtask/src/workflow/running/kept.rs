@@ -27,6 +27,10 @@ pub fn keep(engine: &Engine, image: &EngineImage) -> Result<()> {
 /// Reads the images that no question has needed yet. One that is gone is a note, since its runs cannot match.
 pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
     let mut verdict = Verdict::default();
+    verdict.notes.extend(store.has_run_without_digest()?.then(|| {
+        Diagnostic::new(Code::NotRestored, "some runs have no digest, so their packages are not known")
+            .hint("`sandcast records export` shows them")
+    }));
     for record in store.unlisted_images()? {
         let Some(digest) = record.start() else { continue };
         match image_of(context, &record)

@@ -11,7 +11,7 @@ use crate::support::{Run, SANDCAST, World, items, text};
 crate::tests! {
     a_run_is_confined_and_recorded "docker busybox git",
     signals_pass_and_a_kill_is_settled "docker busybox",
-    replay_boots_the_digest_or_nothing "docker busybox docker-registry crane",
+    replay_boots_the_digest_or_nothing "docker busybox docker-registry crane curl",
     a_task_resumes_without_its_secrets "docker busybox",
     a_prepared_start_is_keyed_on_its_image "docker busybox",
     verify_installs_only_what_is_declared "docker apt-get node22 python3 git",
@@ -129,11 +129,16 @@ fn replay_boots_the_digest_or_nothing() {
     };
     assert_eq!([kept(""), kept("--keep 0s")], [0, 2]);
     lose();
-    world.sh(&format!("crane delete {tag}@{}", text(&old["digest"])));
+    // The config too, since the engine remembers a removed image's manifest for a while.
+    let (digest, host) = (text(&old["digest"]), &registry.host);
+    world.sh(&format!(
+        "config=$(crane config {tag}@{digest} | sha256sum | cut -c-64) && crane delete {tag}@{digest}
+         curl -sf --noproxy '*' -X DELETE http://{host}/v2/demo/blobs/sha256:$config"
+    ));
     world
         .run("replay old")
         .exits(125)
-        .says("manifest unknown")
+        .says(&format!("pulling {host}/demo@{digest} failed"))
         .says("neither the engine nor a registry gave");
     // What a killed call left goes once it is a day old. The last is a user's own.
     let left = "sandcast.local/passing:1-a 127.0.0.1:1/sandcast-cold-start:1-a sandcast.local/passing:9999999999-a sandcast-test/passing:1-a";

@@ -49,7 +49,7 @@ def bench_check(work: Path, _source: str) -> None:
 def bench_inspect(work: Path, source: str) -> None:
     sh(f"crane pull --format oci {source} {work}/layout")
     home = f"SANDCAST_HOME={work}/empty"
-    compare("inspect, from a registry with an empty cache", 3, {
+    compare("inspect, from a registry with an empty cache", 9, {
         "sandcast": timed(f"rm -rf {work}/empty; {home} {SANDCAST} inspect docker://{source}"),
         "syft": timed(f"SYFT_CHECK_FOR_APP_UPDATE=false syft scan -q registry:{source}"),
         "libdeflate alone, layers at once": timed(f"find {work}/layout/blobs -size +1M | xargs -P0 -n1 libdeflate-gzip -t"),

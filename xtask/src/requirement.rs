@@ -130,6 +130,11 @@ pub fn normalize_pip_name(name: &str) -> String {
     parts.join("-").to_ascii_lowercase()
 }
 
+/// What tells one pip entry from another, whatever its version and extras.
+pub fn pip_name(spec: &str) -> String {
+    normalize_pip_name(Requirement::pip(spec).name().unwrap_or(spec))
+}
+
 /// Splits an apt entry such as `libc6:i386=2.36-9` or `git/bookworm-backports` after its name.
 pub fn apt_name(entry: &str) -> &str {
     entry.split([':', '=', '/']).next().unwrap_or(entry)

@@ -28,10 +28,14 @@ pub fn progress(verb: &str, what: impl Display) {
 
 /// A line from a program that sandcast runs.
 pub fn relay(line: &str) {
-    let style = Style::new().dimmed();
     if !line.is_empty() {
-        diagnostic(&format!("{style}{:>12} {line}{style:#}", "|"));
+        diagnostic(&relayed(line));
     }
+}
+
+fn relayed(line: &str) -> String {
+    let style = Style::new().dimmed();
+    format!("{style}{:>12} {line}{style:#}", "|")
 }
 
 /// One line of a terminal that is written over and over, and wiped when this is dropped.
@@ -46,9 +50,7 @@ impl Ticker {
 
     pub fn show(&self, line: &str) {
         // With wrapping off, a long line takes one row.
-        let style = Style::new().dimmed();
-        let _ = io::stderr()
-            .write_all(format!("{WIPE}\x1b[?7l{style}{:>12} {line}{style:#}\x1b[?7h", "|").as_bytes());
+        let _ = io::stderr().write_all(format!("{WIPE}\x1b[?7l{}\x1b[?7h", relayed(line)).as_bytes());
     }
 }
 

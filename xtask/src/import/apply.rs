@@ -6,7 +6,7 @@ use std::path::Path;
 use super::draft::Draft;
 use super::lift::Lift;
 use crate::manifest::{Binary, File, Kind};
-use crate::requirement::{Requirement, apt_name, apt_package, normalize_pip_name};
+use crate::requirement::{apt_name, apt_package, pip_name};
 
 const APT_WORDS: [&str; 7] = ["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"];
 
@@ -44,7 +44,7 @@ impl Lift {
             }
             Self::Files(files) if files.iter().all(|file| draft.admits_path(Kind::Files, &file.path)) => {
                 files.into_iter().for_each(|file| draft.add_file(file));
-                return true;
+                Kind::Files
             }
             Self::Change { paths, owner, mode, is_recursive }
                 if paths.iter().all(|path| can_change(draft, path, is_recursive)) =>
@@ -113,10 +113,6 @@ fn can_change(draft: &Draft, path: &str, is_recursive: bool) -> bool {
 fn drops_extras(draft: &Draft, specs: &[String]) -> bool {
     let mut with_extras = draft.manifest.pip.iter().filter(|earlier| earlier.contains('['));
     with_extras.any(|earlier| specs.iter().any(|spec| spec != earlier && pip_name(spec) == pip_name(earlier)))
-}
-
-fn pip_name(spec: &str) -> String {
-    normalize_pip_name(Requirement::pip(spec).name().unwrap_or(spec))
 }
 
 /// A later install of a package wins over an earlier one.

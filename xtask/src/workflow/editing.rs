@@ -10,7 +10,7 @@ use crate::document::{self, Node};
 use crate::folder::Folder;
 use crate::manifest::{Manifest, url_file_name};
 use crate::project::Project;
-use crate::requirement::{Requirement, apt_package, normalize_pip_name, split_npm};
+use crate::requirement::{apt_package, pip_name, split_npm};
 use crate::settings::{self, ProjectFile};
 use crate::source::Source;
 use crate::{overlay_file, report};
@@ -149,7 +149,7 @@ fn identity(key: &str, entry: &Value) -> String {
     match key {
         "apt" => apt_package(text).to_owned(),
         "npm" => split_npm(text).0.to_owned(),
-        "pip" => normalize_pip_name(Requirement::pip(text).name().unwrap_or(text)),
+        "pip" => pip_name(text),
         "include" => url_file_name(document::stem(text).unwrap_or(text)).to_owned(),
         _ => text.to_owned(),
     }

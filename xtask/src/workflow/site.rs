@@ -47,11 +47,9 @@ impl Site {
     pub fn load(context: &Context, options: &SiteOptions) -> Result<Self> {
         let here = &context.folder;
         let path = options.profile.as_ref().map(|path| here.show(&here.join(path)));
-        let profile = path.as_ref().map_or(Ok(Profile::release()), |path| {
-            Profile::parse(&here.read(path).map_err(|failure| {
-                if here.join(path).exists() { failure } else { failure.advising(Code::Unreadable, EXAMPLE) }
-            })?)
-        })?;
+        let profile = path
+            .as_ref()
+            .map_or(Ok(Profile::release()), |path| Profile::parse(&read_or_advise(here, path, EXAMPLE)?))?;
         let project =
             if path.is_none() { Some(context.project()?) } else { Project::find_optional(&here.0)? };
         let checkout = project
@@ -83,11 +81,7 @@ impl Site {
             let shown = here.show(&profile_folder.join(path));
             let hint =
                 format!("the profile names it as an overlay; `sandcast add {shown} apt PACKAGE` makes one");
-            let is_missing = !here.join(&shown).exists();
-            let source = here.read(&shown).map_err(|failure| {
-                if is_missing { failure.advising(Code::Unreadable, &hint) } else { failure }
-            });
-            overlay_file::load(here, &source?)
+            overlay_file::load(here, &read_or_advise(here, &shown, &hint)?)
         };
         match profile.images().overlay {
             None => {}
@@ -141,7 +135,7 @@ impl Site {
                 let published = Repository::new(&self.installation.published_image(class));
                 let manifest = published
                     .manifest(&self.installation.version)
-                    .map_err(|failure| held.err().unwrap_or(unpublished(&published, failure)))?;
+                    .map_err(|failure| held.err().unwrap_or_else(|| unpublished(&published, failure)))?;
                 Parcel::of(&published, manifest)
             }
         };
@@ -210,6 +204,13 @@ impl SiteOptions {
         let profile = self.profile.iter().map(|path| flag("profile", &path.to_string_lossy()));
         profile.chain(self.registry.iter().map(|registry| flag("registry", registry))).collect()
     }
+}
+
+/// `hint` says how to make the file, so it is given only if there is none.
+fn read_or_advise(folder: &Folder, path: &str, hint: &str) -> Result<Arc<Source>> {
+    folder.read(path).map_err(|failure| {
+        if folder.join(path).exists() { failure } else { failure.advising(Code::Unreadable, hint) }
+    })
 }
 
 /// For a release that is not where the profile says.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use auth::{Credential, Credentials};
 pub use referrers::fallback_tag;
 use serde::Deserialize;
-use session::{Request, Session};
+use session::{Fault, Request, Session, retry};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::oci::document::{
@@ -64,9 +64,19 @@ impl Repository {
     /// Gives whether the registry has indexed the manifest under its `subject`.
     pub fn put_manifest(&self, selector: &str, manifest: &RawManifest) -> Result<bool> {
         let request = Request::new("PUT", format!("manifests/{selector}"))
-            .header("Content-Type", &manifest.parsed.media_type);
-        let answer = self.session.fetch(request.bytes(&manifest.bytes))?.expect(201)?;
-        Ok(answer.header("OCI-Subject").is_some())
+            .header("Content-Type", &manifest.parsed.media_type)
+            .bytes(&manifest.bytes);
+        retry(|| {
+            let answer = self.session.attempt(&request)?.buffered()?;
+            match (answer.status, answer.error("code").as_deref()) {
+                (201, _) => Ok(answer.header("OCI-Subject").is_some()),
+                // Distribution 2 cannot read its link to a blob while another push writes it again.
+                (400, Some("DIGEST_INVALID" | "MANIFEST_BLOB_UNKNOWN")) => {
+                    Err(Fault::Passing(answer.unexpected(), None))
+                }
+                _ => Err(Fault::Lasting(answer.unexpected())),
+            }
+        })
     }
 
     /// Every tag that names the manifest goes with it.

@@ -270,13 +270,15 @@ impl Answer<Vec<u8>> {
         !self.header("Content-Type").is_some_and(|kind| kind.starts_with("text/html"))
     }
 
+    /// A field of the first error in the body.
+    pub fn error(&self, field: &str) -> Option<String> {
+        let body: serde_json::Value = serde_json::from_slice(&self.body).ok()?;
+        body["errors"][0][field].as_str().map(str::to_owned)
+    }
+
     /// The query is left out, since a signed URL keeps its secret there.
     pub fn unexpected(&self) -> Failure {
-        let errors: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        let reason = errors["errors"][0]["message"]
-            .as_str()
-            .map(|message| format!(" ({message:.200})"))
-            .unwrap_or_default();
+        let reason = self.error("message").map(|message| format!(" ({message:.200})")).unwrap_or_default();
         let host = self.url.authority();
         let message =
             format!("{host} answered {}{reason} to {} {}", self.status, self.method, self.url.path());

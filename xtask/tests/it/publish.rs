@@ -17,6 +17,7 @@ crate::tests! {
     an_overlay_cannot_undo_the_tail "docker busybox git docker-registry crane",
     a_copy_survives_a_bad_network "docker-registry crane",
     no_tag_names_an_incomplete_image "docker-registry crane",
+    a_push_outlasts_another_of_the_same_blobs "docker-registry crane",
     plan_fails_closed "docker-registry htpasswd crane",
     cloudflare_goes_through_wrangler "docker docker-registry htpasswd crane",
     listings_are_followed_to_their_end "docker busybox",
@@ -243,6 +244,29 @@ fn no_tag_names_an_incomplete_image() {
     });
     assert!(both.into_iter().all(|run| run.exits(0).json()["images"][0]["digest"] == digest));
     world.sh(&format!("crane validate --remote {}/acme-sandbox:1.0.0", own.host));
+}
+
+/// The registry empties a blob's link while another push writes it again. This holds that moment still.
+fn a_push_outlasts_another_of_the_same_blobs() {
+    let published = Registry::start();
+    let digest = publish_by_hand(&published.host);
+    let push = |refusals: usize| {
+        let (own, writes) = (Registry::start(), AtomicUsize::new(0));
+        let links = own.blob_links("acme-sandbox");
+        let gate = proxy::start(&own.host, move |request| {
+            if request.starts_with("PUT") && request.contains("/manifests/") {
+                let is_rewritten = writes.fetch_add(1, Ordering::SeqCst) >= refusals;
+                for link in glob::glob(&links).unwrap().flatten() {
+                    let blob = format!("sha256:{}", link.iter().nth_back(1).unwrap().display());
+                    fs_err::write(link, if is_rewritten { &blob } else { "" }).unwrap();
+                }
+            }
+            Fault::None
+        });
+        operator(&published.host, &gate, "classes = ['sandbox']").run(IMAGES)
+    };
+    assert_eq!(push(2).exits(0).json()["images"][0]["digest"], digest);
+    push(usize::MAX).exits(3).says("provided digest did not match uploaded content");
 }
 
 fn plan_fails_closed() {

@@ -103,7 +103,7 @@ pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
 pub struct Registry {
     pub host: String,
     _daemon: Daemon,
-    _storage: tempfile::TempDir,
+    storage: tempfile::TempDir,
 }
 
 impl Registry {
@@ -123,6 +123,12 @@ impl Registry {
         })
     }
 
+    /// A pattern for the files in which the registry notes that `repository` holds a blob.
+    pub fn blob_links(&self, repository: &str) -> String {
+        let root = self.storage.path().display();
+        format!("{root}/docker/registry/v2/repositories/{repository}/_layers/sha256/*/link")
+    }
+
     fn configured(more: impl Fn(&std::path::Path) -> String) -> Self {
         let (storage, port) = (tempfile::tempdir().unwrap(), free_port());
         let (config, root) = (storage.path().join("config.yml"), storage.path().display());
@@ -135,7 +141,7 @@ impl Registry {
         Self {
             host: format!("127.0.0.1:{port}"),
             _daemon: Daemon::listening(&duct::cmd!("docker-registry", "serve", config), port),
-            _storage: storage,
+            storage,
         }
     }
 }

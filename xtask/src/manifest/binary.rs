@@ -130,16 +130,20 @@ impl ByArch {
 
 impl Format {
     pub fn of(url: &str) -> Self {
-        let name = url_file_name(url);
-        match name.rsplit_once('.').map_or("", |(_, ending)| ending) {
+        match url_ending(url) {
             "deb" => Self::Deb,
             "zip" => Self::Zip,
             "tar" | "tgz" | "txz" | "tbz" | "tbz2" => Self::Tar,
-            "gz" | "xz" | "bz2" | "zst" if name.contains(".tar.") => Self::Tar,
+            "gz" | "xz" | "bz2" | "zst" if url_file_name(url).contains(".tar.") => Self::Tar,
             "gz" | "xz" | "bz2" | "zst" => Self::Compressed,
             _ => Self::File,
         }
     }
+}
+
+/// What follows the last dot of the file's name, or nothing.
+pub fn url_ending(url: &str) -> &str {
+    url_file_name(url).rsplit_once('.').map_or("", |(_, ending)| ending)
 }
 
 pub fn url_file_name(url: &str) -> &str {

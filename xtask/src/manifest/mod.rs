@@ -12,7 +12,7 @@ mod validate;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use agent::{Agent, AgentItem};
-pub use binary::{Binary, ByArch, Format, url_file_name};
+pub use binary::{Binary, ByArch, Format, url_ending, url_file_name};
 pub use entries::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::layout::{Rendered, numbered, run};
 use super::locked::{Mode, VENDOR};
 use super::{apt, quote};
-use crate::manifest::{AptSource, Binary, ByArch, Format, Manifest, url_file_name};
+use crate::manifest::{AptSource, Binary, ByArch, Format, Manifest, url_ending};
 use crate::oci::{ARCHITECTURES, Platform};
 
 pub const STAGE: &str = "downloads";
@@ -105,7 +105,7 @@ fn tools_for<'a>(urls: impl Iterator<Item = &'a str>) -> BTreeMap<&'static str, 
 
 /// The package and the program for any compression but gzip, which every base has.
 fn unpacker(url: &str) -> Option<(&'static str, &'static str)> {
-    match url_file_name(url).rsplit('.').next()? {
+    match url_ending(url) {
         "xz" | "txz" => Some(("xz-utils", "xz")),
         "bz2" | "tbz" | "tbz2" => Some(("bzip2", "bzip2")),
         "zst" => Some(("zstd", "zstd")),

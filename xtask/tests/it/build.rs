@@ -9,7 +9,7 @@ use crate::support::packages::Mirror;
 use crate::support::{World, find, items, repository, text};
 
 crate::tests! {
-    every_kind_of_entry_on_a_slim_base "docker apt-get gpg dpkg-scanpackages busybox syft",
+    every_kind_of_entry_on_a_slim_base "xz bzip2 zstd docker apt-get gpg dpkg-scanpackages busybox syft",
     the_shipped_sandbox_and_resident "docker apt-get gpg dpkg-scanpackages node22",
     npm_scripts_run_only_where_allowed "docker apt-get node22",
     text_stays_text "docker busybox",
@@ -42,7 +42,13 @@ fn every_kind_of_entry_on_a_slim_base() {
         gzip(&tar(&[("tool-1.0/bin/tool", "#!/bin/sh\necho tool\n"), ("tool-1.0/README", "hello")]));
     let (archive, bare) =
         (mirror.download("v1.2.3/tool.tar.gz", archive), mirror.download("bare", "#!/bin/sh\necho bare\n"));
-    let packed = mirror.download("packed.gz", gzip(b"#!/bin/sh\necho packed\n"));
+    let [gz, xz, bz2, zst] =
+        [("gz", "gzip"), ("xz", "xz"), ("bz2", "bzip2"), ("zst", "zstd")].map(|(name, program)| {
+            let packed =
+                duct::cmd!(program, "-c").stdin_bytes(format!("#!/bin/sh\necho {name}\n")).stdout_capture();
+            let (url, sha256) = mirror.download(&format!("packed.{name}"), packed.run().unwrap().stdout);
+            json!({ "name": format!("from-{name}"), "url": url, "sha256": sha256 })
+        });
     let deb = mirror.download("single.deb", mirror.deb("single", "1.0", ""));
     world.write("deploy/demo/conf/a.txt", "a");
     world.render("demo", &json!({
@@ -57,7 +63,7 @@ fn every_kind_of_entry_on_a_slim_base() {
             { "name": "bare", "url": { "amd64": bare.0, "riscv64": "https://example.test/none" }, "sha256": { "amd64": bare.1, "riscv64": bare.1 } },
             { "name": "member", "url": archive.0, "sha256": archive.1, "member": "tool-1.0/bin/tool" },
             { "name": "whole", "url": archive.0, "sha256": archive.1, "strip": 1 },
-            { "name": "packed", "url": packed.0, "sha256": packed.1 },
+            gz, xz, bz2, zst,
             { "name": "single", "url": deb.0, "sha256": deb.1 },
         ],
         "files": [
@@ -74,9 +80,10 @@ fn every_kind_of_entry_on_a_slim_base() {
     let inside = |script| world.inside(text(&image["image"]), script);
 
     assert_eq!(
-        inside("demo; bare; packed; member; tool; single; busybox echo copied; cat /tmp/who"),
-        "demo 2:1.4~rc1-3+b1\nbare\npacked\ntool\ntool\nsingle 1.0\ncopied\nagent"
+        inside("demo; bare; member; tool; single; busybox echo copied; cat /tmp/who"),
+        "demo 2:1.4~rc1-3+b1\nbare\ntool\ntool\nsingle 1.0\ncopied\nagent"
     );
+    assert_eq!(inside("from-gz; from-xz; from-bz2; from-zst"), "gz\nxz\nbz2\nzst");
     assert_eq!(
         inside("stat -c '%a %U' /etc/demo /etc/demo/a.txt /home/agent/.config"),
         "750 agent\n640 agent\n755 agent"

@@ -71,17 +71,18 @@ fn groups_extend_one_list_in_order() {
 
 fn one_fault_is_one_finding() {
     let world = World::new();
-    let mixed = json!({ "amd64": "https://x.test/a.zip", "arm64": "https://x.test/a.tgz" });
+    let mixed = |one: &str, other: &str| {
+        let url =
+            json!({ "amd64": format!("https://x.test/{one}"), "arm64": format!("https://x.test/{other}") });
+        json!({ "from": "a:1", "binaries": [{ "name": "a", "url": url, "sha256": sha256("a") }] })
+    };
     for (manifest, finding, words) in [
         (json!({ "from": 12 }), "1:invalid-value", "in quotes"),
         (json!({}), "1:missing-key", "no `from`"),
         (json!({ "from": "a:1", "env": { "PATH": { "prepend": 5 } } }), "1:invalid-value", "in quotes"),
         (json!({ "from": "a:1", "workdir": "/a" }), "1:unknown-key", "the table `config` has"),
-        (
-            json!({ "from": "a:1", "binaries": [{ "name": "a", "url": mixed, "sha256": sha256("a") }] }),
-            "1:conflict",
-            "different kinds",
-        ),
+        (mixed("a.zip", "a.tgz"), "1:conflict", "different kinds"),
+        (mixed("a.gz", "a.xz"), "1:conflict", "different kinds"),
     ] {
         world.write("manifests/demo.json", manifest.to_string());
         assert_eq!(world.run("render --json").exits(2).says(words).findings(), [finding]);

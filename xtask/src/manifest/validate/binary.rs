@@ -5,7 +5,7 @@ use super::entries::quoted;
 use super::values::{is_line, is_relative};
 use crate::diagnostic::Code;
 use crate::document::did_you_mean;
-use crate::manifest::{Binary, Format};
+use crate::manifest::{Binary, Format, url_ending};
 use crate::oci::{ARCHITECTURES, Platform};
 
 impl Rules<'_> {
@@ -43,9 +43,12 @@ impl Rules<'_> {
                 );
             }
         }
-        if binary.format.is_none()
-            && binary.url.values().windows(2).any(|pair| Format::of(pair[0]) != Format::of(pair[1]))
-        {
+        // tar tells compressions apart by itself; a single file gets one program for all.
+        let differ = |one, other| match format {
+            Format::Compressed => url_ending(one) != url_ending(other),
+            _ => binary.format.is_none() && Format::of(one) != Format::of(other),
+        };
+        if binary.url.values().windows(2).any(|pair| differ(pair[0], pair[1])) {
             self.report(
                 Code::Conflict,
                 &format!("{at}/url"),

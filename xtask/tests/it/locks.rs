@@ -106,6 +106,10 @@ fn a_lock_outlives_its_mirrors() {
 
     world.set("DOCKER_BUILDKIT", "1");
     mirror.download("single.deb", std::fs::read(mirror.files.path("deb/single-1.deb")).unwrap());
+    world
+        .run("lock demo --network host --update helper")
+        .exits(1)
+        .says("library would move from 1.0.0 to 2.0.0");
     assert_eq!(moved(&world, "--update"), "library=2.0.0 deep=1.1.0 helper=2.0.0");
 }
 
@@ -165,6 +169,8 @@ fn a_delta_ships_only_what_changed() {
         world.run("images --delta --json").exits(0).says(words).json()["images"][0].take()
     };
     release("1.0.0", &[("/gone/secret", "secret"), ("/kept", "old")], 900_000, "there is no earlier release");
+    commit(&world, "1.1.0");
+    world.run("images --delta --dry-run").exits(0).says("would try a delta on 1.0.0");
     let delta = release(
         "1.1.0",
         &[("/kept", "new")],

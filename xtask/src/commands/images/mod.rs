@@ -1,5 +1,6 @@
 //! Everything that is absent is built and checked first, and only then is anything pushed.
 
+mod delta;
 mod derive;
 mod release;
 
@@ -68,6 +69,11 @@ impl Images {
             verdict
                 .notes
                 .extend(release::vet(&site, &built).err().into_iter().flat_map(|refusal| refusal.findings));
+        }
+        if self.dry_run && self.delta {
+            for step in absent.iter_mut().filter(|step| step.source == Source::Built) {
+                step.parent = delta::parent(&site, step, &mut verdict)?.map(|parent| parent.reference);
+            }
         }
         if !self.dry_run && !absent.is_empty() && verdict.findings.is_empty() {
             if !built.is_empty() {
@@ -178,14 +184,14 @@ fn publish(site: &Site, absent: &mut [&mut Step], parcels: &[Parcel], verdict: &
 
 fn table(steps: &[Step]) -> String {
     let rows = steps.iter().map(|step| {
-        let state = match step {
-            Step { present: true, .. } => "present".to_owned(),
-            Step { is_done: true, parent: Some(parent), .. } => {
-                format!("pushed {} on {}", size(step.pushed_bytes), parent.tag.as_deref().unwrap_or_default())
-            }
-            Step { is_done: true, pushed_bytes: 0, .. } => "tagged; its layers were there".to_owned(),
-            Step { is_done: true, .. } => format!("pushed {}", size(step.pushed_bytes)),
-            _ => "absent".to_owned(),
+        let parent = step.parent.as_ref().and_then(|parent| parent.tag.as_deref());
+        let state = match (step.is_done, parent) {
+            _ if step.present => "present".to_owned(),
+            (true, Some(parent)) => format!("pushed {} on {parent}", size(step.pushed_bytes)),
+            (true, None) if step.pushed_bytes == 0 => "tagged; its layers were there".to_owned(),
+            (true, None) => format!("pushed {}", size(step.pushed_bytes)),
+            (false, Some(parent)) => format!("absent; would try a delta on {parent}"),
+            (false, None) => "absent".to_owned(),
         };
         let digest = step.digest.as_ref().map(|digest| digest.short().to_owned()).unwrap_or_default();
         [

@@ -1,19 +1,17 @@
 //! A class built from the checkout: what must hold first, and what is attached to it.
 
+use super::delta;
 use crate::attest::{self, Builder};
 use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 use crate::engine::bootstrap;
 use crate::host::git;
 use crate::host::home::Home;
 use crate::json;
-use crate::oci::Reference;
 use crate::plan::gate::Gate;
 use crate::plan::images::Step;
-use crate::plan::installation::previous_release;
 use crate::publish::{Parcel, artifact};
-use crate::recipe::Recipe;
 use crate::units::count;
-use crate::workflow::building::{self, BuildOptions, CleanBuild};
+use crate::workflow::building::{self, BuildOptions};
 use crate::workflow::site::Site;
 use crate::workflow::{Context, checking, measuring};
 
@@ -91,7 +89,7 @@ pub fn build(
     let class = project.class(&step.class)?;
     let built = building::build_clean(context, project, &class, options)?;
     verdict.notes.extend(built.notes.clone());
-    let delta = if as_delta { delta(site, step, &built, verdict)? } else { None };
+    let delta = if as_delta { delta::pack(site, step, &built, verdict)? } else { None };
     let (mut parcel, parent) = match delta {
         Some((parcel, parent)) => (parcel, Some(parent)),
         None => (built.clean.full(built.packer()?)?, None),
@@ -119,56 +117,6 @@ pub fn build(
         }
     }
     Ok(parcel)
-}
-
-/// The delta and the release that it builds on. Where there should be none, a note says why.
-fn delta(
-    site: &Site,
-    step: &Step,
-    built: &CleanBuild,
-    verdict: &mut Verdict,
-) -> Result<Option<(Parcel, Reference)>> {
-    let attempt = || {
-        let Some(repository) = site.destination.repository(&step.target) else {
-            return Ok(Err("the registry cannot be read directly".into()));
-        };
-        let tags = repository.tags()?;
-        let Some(tag) = previous_release(&tags, Some(&site.installation.version)) else {
-            return Ok(Err("there is no earlier release".into()));
-        };
-        let earlier = Parcel::of(&repository, repository.manifest(tag)?).any_image()?;
-        let Some(recipe) = Recipe::of(&earlier.config)? else {
-            return Ok(Err(format!("sandcast did not build {tag}")));
-        };
-        let parent = Reference { digest: Some(earlier.digest.clone()), ..step.target.with_tag(tag) };
-        built
-            .clean
-            .delta(&earlier, recipe.base.layers, built.packer()?)
-            .map(|delta| delta.map(|delta| (delta, parent)))
-    };
-    match attempt()? {
-        Ok((delta, parent)) => {
-            if let Some(first) = delta.deleted.first() {
-                let message = format!(
-                    "{} deletes {}, such as {first}, but its earlier layers still hold them",
-                    step.target,
-                    count(delta.deleted.len(), "path")
-                );
-                verdict.notes.push(
-                    Diagnostic::new(Code::StillReadable, message)
-                        .hint("if one must really be gone, release without `--delta`"),
-                );
-            }
-            Ok(Some((delta.parcel, parent)))
-        }
-        Err(why) => {
-            verdict.notes.push(
-                Diagnostic::new(Code::FullImage, format!("{} is a full image: {why}", step.target))
-                    .hint("the next release can be a delta on it"),
-            );
-            Ok(None)
-        }
-    }
 }
 
 fn builder() -> Builder {

@@ -3,11 +3,12 @@
 use std::io::{self, Read};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 
 use crate::diagnostic::Result;
 
-const CHUNK_BYTES: usize = 1 << 18;
+pub const CHUNK_BYTES: usize = 1 << 19;
+const CHUNKS_AHEAD: usize = 4;
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(2, usize::from)
@@ -41,31 +42,62 @@ pub fn map<T: Sync, U: Send>(
 }
 
 /// Reads `source` on a thread of its own, a few chunks ahead of the consumer.
-pub fn read_ahead(mut source: impl Read + Send + 'static) -> impl Read {
-    let (sender, chunks) = sync_channel(8);
+pub fn read_ahead(mut source: impl Read + Send + 'static) -> impl Read + Send {
+    let ((sender, chunks), (spent, reusable)) = (sync_channel(CHUNKS_AHEAD), channel());
     std::thread::spawn(move || {
         loop {
-            let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-            let outcome = (&mut source).take(CHUNK_BYTES as u64).read_to_end(&mut chunk);
-            let is_last = !matches!(outcome, Ok(CHUNK_BYTES));
-            if sender.send(outcome.map(|_| chunk)).is_err() || is_last {
+            let mut chunk: Vec<u8> = reusable.try_recv().unwrap_or_default();
+            chunk.resize(CHUNK_BYTES, 0);
+            let outcome = fill(&mut source, &mut chunk);
+            let is_last = outcome.is_err() || chunk.len() < CHUNK_BYTES;
+            if sender.send(outcome.map(|()| chunk)).is_err() || is_last {
                 break;
             }
         }
     });
-    ReadAhead { chunks, current: io::Cursor::default() }
+    ReadAhead { chunks, spent, current: io::Cursor::default() }
+}
+
+/// Unlike `read_to_end`, this zeroes nothing and asks for large pieces, which a decompressor is faster at.
+fn fill(source: &mut impl Read, chunk: &mut Vec<u8>) -> io::Result<()> {
+    let mut filled = 0;
+    while filled < chunk.len() {
+        match source.read(&mut chunk[filled..]) {
+            Ok(0) => chunk.truncate(filled),
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 struct ReadAhead {
     chunks: Receiver<io::Result<Vec<u8>>>,
+    spent: Sender<Vec<u8>>,
     current: io::Cursor<Vec<u8>>,
 }
 
 impl Read for ReadAhead {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.position() == self.current.get_ref().len() as u64 {
-            self.current = io::Cursor::new(self.chunks.recv().unwrap_or(Ok(Vec::new()))?);
+            let next = io::Cursor::new(self.chunks.recv().unwrap_or(Ok(Vec::new()))?);
+            let _ = self.spent.send(std::mem::replace(&mut self.current, next).into_inner());
         }
         self.current.read(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_ahead_changes_no_byte() {
+        for length in [0, 1, CHUNK_BYTES, CHUNK_BYTES * 3 * CHUNKS_AHEAD + 1] {
+            let (bytes, mut read) = (Vec::from_iter((0..length).map(|at| (at % 251) as u8)), Vec::new());
+            read_ahead(io::Cursor::new(bytes.clone())).read_to_end(&mut read).unwrap();
+            assert!(read == bytes, "{length} bytes");
+        }
     }
 }

@@ -75,7 +75,14 @@ fn scan_stored(stored: &Stored) -> Result<Vec<ScannedLayer>> {
     layers.sort_by_key(|layer| std::cmp::Reverse(layer.size));
     let allowance = Allowance::default();
     parallel::map(&layers, parallel::cores().clamp(2, 8), |layer| {
-        scan(parallel::read_ahead(decompressed(stored.store.blob(layer)?)?), &allowance)
+        let blob = stored.store.blob(layer)?;
+        if layer.size > layers[0].size / 2 {
+            // Decompression cannot be split, so it gets a thread that does nothing else.
+            scan(parallel::read_ahead(decompressed(parallel::read_ahead(blob))?), &allowance)
+        } else {
+            // It ends in time on one thread, and more would take turns from the largest.
+            scan(BufReader::with_capacity(parallel::CHUNK_BYTES, decompressed(blob)?), &allowance)
+        }
     })
 }
 

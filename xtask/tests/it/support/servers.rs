@@ -1,8 +1,9 @@
 //! Servers on loopback: scripted ones, and the real registry.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use tiny_http::{Header, Request, Response};
@@ -70,8 +71,12 @@ pub fn header<'a>(request: &'a Request, name: &'static str) -> &'a str {
         .map_or("", |header| header.value.as_str())
 }
 
+/// Below the range that the kernel hands out, and never the same twice, so that nothing takes it before its server.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 24) as u16 * 500;
+    let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
 }
 
 /// A program that runs until this is dropped.

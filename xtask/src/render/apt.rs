@@ -10,6 +10,9 @@ use crate::requirement::apt_name;
 
 pub const UPDATE: &str = "apt-get update";
 pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends";
+/// Into the current folder, which apt's own user may not write to.
+pub const DOWNLOAD: &str = "apt-get -o APT::Sandbox::User=root download";
+pub const HAS_AUTHORITIES: &str = "test -s /etc/ssl/certs/ca-certificates.crt";
 /// Not every base has the hook that deletes the `.deb` files.
 pub const CLEAN: &str =
     "apt-get clean && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old /var/lib/dpkg/*-old";
@@ -76,12 +79,21 @@ pub fn update(manifest: &Manifest) -> Vec<String> {
             format!("cat /etc/apt/sources.list.d/{}.list >> /tmp/sandcast-apt.list", source.name)
         }),
     );
-    commands.extend([
-        format!("{} > /tmp/sandcast-apt.conf", quote::printf(settings)),
-        "export APT_CONFIG=/tmp/sandcast-apt.conf".to_owned(),
-        UPDATE.to_owned(),
-    ]);
+    commands.push(format!("{} > /tmp/sandcast-apt.conf", quote::printf(settings)));
+    commands.extend(manifest.snapshot.iter().any(|line| line.contains("https://")).then(borrow_authorities));
+    commands.extend(["export APT_CONFIG=/tmp/sandcast-apt.conf".to_owned(), UPDATE.to_owned()]);
     commands
+}
+
+/// A slim base trusts no `https` server. The package is only unpacked, so that nothing from outside the snapshot stays.
+fn borrow_authorities() -> String {
+    let borrow = [
+        &format!("{UPDATE} && mkdir /tmp/sandcast-apt.ca && cd /tmp/sandcast-apt.ca"),
+        &format!("{DOWNLOAD} ca-certificates && dpkg-deb -x *.deb ."),
+        "cat usr/share/ca-certificates/*/*.crt > bundle",
+        r#"echo 'Acquire::https::CAInfo "/tmp/sandcast-apt.ca/bundle";' >> /tmp/sandcast-apt.conf"#,
+    ];
+    format!("{{ {HAS_AUTHORITIES} \\\n      || ({}); }}", borrow.join(" \\\n      && "))
 }
 
 /// What ends a `RUN` that began with [`update`].
@@ -92,7 +104,9 @@ pub fn clean(manifest: &Manifest) -> String {
 fn add_sources(sources: &[AptSource], locked: Option<Mode>) -> Vec<String> {
     let mut commands = Vec::new();
     if locked != Some(Mode::Offline) && sources.iter().any(|source| source.source.contains("https://")) {
-        commands.push(format!("{{ test -s /etc/ssl/certs/ca-certificates.crt \\\n      || {{ {UPDATE} && {INSTALL} ca-certificates; }}; }}"));
+        commands.push(format!(
+            "{{ {HAS_AUTHORITIES} \\\n      || {{ {UPDATE} && {INSTALL} ca-certificates; }}; }}"
+        ));
     }
     for source in sources {
         let Some((kind, options, rest)) = source.parts() else { continue };

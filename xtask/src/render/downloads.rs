@@ -97,7 +97,7 @@ fn tools_for<'a>(urls: impl Iterator<Item = &'a str>) -> BTreeMap<&'static str, 
     let mut tools = BTreeMap::new();
     for url in urls {
         tools.insert("curl", "command -v curl".to_owned());
-        tools.insert("ca-certificates", "test -s /etc/ssl/certs/ca-certificates.crt".to_owned());
+        tools.insert("ca-certificates", apt::HAS_AUTHORITIES.to_owned());
         tools.extend(unpacker(url).map(|(package, program)| (package, format!("command -v {program}"))));
     }
     tools

@@ -84,11 +84,8 @@ pub fn apt(out: &mut Rendered, manifest: &Manifest, sources: Vec<String>, mode: 
         Mode::Offline => {
             vec![format!("for sum in $({}); do cp /{VENDOR}/$sum $sum.deb || exit 1; done", column("1"))]
         }
-        _ => [
-            apt::update(manifest),
-            vec![format!("apt-get -o APT::Sandbox::User=root download $({} | tr ' ' =)", column("2,3"))],
-        ]
-        .concat(),
+        _ => [apt::update(manifest), vec![format!("{} $({} | tr ' ' =)", apt::DOWNLOAD, column("2,3"))]]
+            .concat(),
     };
     let install = [
         format!(

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::images::{self, busybox, noise, with_python};
+use crate::support::images::{self, busybox, noise, with_node, with_python};
 use crate::support::packages::Mirror;
 use crate::support::release::{checkout, commit, operator};
 use crate::support::servers::Registry;
@@ -10,6 +10,7 @@ use crate::support::{World, find, items, text};
 
 crate::tests! {
     a_lock_outlives_its_mirrors "docker busybox apt-get gpg dpkg-scanpackages node22 python3 buildx",
+    every_install_reads_the_snapshot "docker apt-get gpg dpkg-scanpackages node22 python3 openssl",
     a_lock_is_never_ignored "docker busybox",
     reproduce_names_what_differs "docker busybox",
     a_delta_ships_only_what_changed "docker busybox git docker-registry crane",
@@ -111,6 +112,40 @@ fn a_lock_outlives_its_mirrors() {
         .exits(1)
         .says("library would move from 1.0.0 to 2.0.0");
     assert_eq!(moved(&world, "--update"), "library=2.0.0 deep=1.1.0 helper=2.0.0");
+}
+
+/// Over https, and on a base that has no certificate authorities, as Debian's and Ubuntu's own have none.
+fn every_install_reads_the_snapshot() {
+    let (live, snapshot, world) = (Mirror::new(), Mirror::new(), World::new());
+    let debs = |mirror: &Mirror, version, names: &str| {
+        mirror.apt_source(&Vec::from_iter(names.split(' ').map(|name| mirror.deb(name, version, ""))))
+    };
+    debs(&snapshot, "1", "tool library ca-certificates");
+    let (_server, secure) = snapshot.over_https();
+    let authority = "deb/ca-certificates-2/usr/share/ca-certificates/mozilla/test.crt";
+    live.files.write(authority, snapshot.files.read("tls.crt"));
+    debs(&live, "2", "tool library ca-certificates python3-pip");
+    let (url, sha256) = live.download("single.deb", live.deb("single", "1", "Depends: library\n"));
+    let slim = format!(
+        "FROM {}\nRUN dpkg --purge ca-certificates && rm -f /etc/apt/sources.list.d/* \\\n\
+         && echo 'deb [trusted=yes] {} ./' > /etc/apt/sources.list\n",
+        with_node(),
+        live.server.url("apt")
+    );
+    let mut manifest = json!({
+        "from": images::build("sandcast-test/no-authorities:1", &slim, &world.path("").to_string_lossy()),
+        "snapshot": [format!("deb [trusted=yes] {secure}/apt ./")],
+        "apt": ["tool"],
+        "binaries": [{ "name": "single", "url": url, "sha256": sha256 }],
+    });
+    world.render("demo", &manifest);
+    let built = world.run("check-image --network host --json").exits(0).json();
+    let script = "tool; library; ls /tmp; dpkg -s ca-certificates 2>/dev/null | grep 'ok installed' || true";
+    assert_eq!(world.inside(text(&built["images"][0]["image"]), script), "tool 1\nlibrary 1");
+
+    manifest["pip"] = json!(["wheel==0.45.1"]);
+    world.render("demo", &manifest);
+    world.run("check-image --network host").says("Unable to locate package python3-pip");
 }
 
 fn a_lock_is_never_ignored() {

@@ -143,7 +143,7 @@ fn drift_is_a_diff() {
     world.run("render").exits(0);
     world.run("render --check").exits(0);
 
-    world.edit("deploy/demo/Dockerfile", "render version 1", "render version 0");
+    world.edit("deploy/demo/Dockerfile", "(render version ", "(render version 99");
     world.run("check").exits(1).says("sandcast changed: run render");
     world.sh("mv deploy/demo deploy/gone");
     assert_eq!(world.run("render --check --json").exits(1).findings(), ["1:drift", "1:orphan"]);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sha2::Digest as _;
 
 use super::images::{gzip, tar};
-use super::servers::Server;
+use super::servers::{Daemon, Server, free_port};
 use super::{World, sha256};
 
 pub struct Mirror {
@@ -23,6 +23,24 @@ impl Mirror {
     pub fn download(&self, path: &str, bytes: impl AsRef<[u8]>) -> (String, String) {
         self.files.write(path, &bytes);
         (self.server.url(path), sha256(bytes))
+    }
+
+    /// Serves the same files at a second URL, under the self-signed certificate `tls.crt`.
+    pub fn over_https(&self) -> (Daemon, String) {
+        self.files.sh(
+            "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=localhost -addext subjectAltName=DNS:localhost",
+        );
+        let port = free_port();
+        let serve = format!(
+            "import http.server as web, ssl\n\
+             server = web.ThreadingHTTPServer(('127.0.0.1', {port}), web.SimpleHTTPRequestHandler)\n\
+             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)\n\
+             tls.load_cert_chain('tls.crt', 'tls.key')\n\
+             server.socket = tls.wrap_socket(server.socket, server_side=True)\n\
+             server.serve_forever()"
+        );
+        let server = duct::cmd!("python3", "-c", serve).dir(self.files.path(""));
+        (Daemon::listening(&server, port), format!("https://localhost:{port}"))
     }
 
     /// A package with one command, which prints the package's name and version.

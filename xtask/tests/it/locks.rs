@@ -107,8 +107,10 @@ fn a_lock_outlives_its_mirrors() {
 
     world.set("DOCKER_BUILDKIT", "1");
     mirror.download("single.deb", std::fs::read(mirror.files.path("deb/single-1.deb")).unwrap());
+    // All three mirrors have dropped a locked version, and none moves unless it is named.
+    world.run("lock demo --network host --update helper").exits(3).says("deep@1.0.0");
     world
-        .run("lock demo --network host --update helper")
+        .run("lock demo --network host --update helper deep")
         .exits(1)
         .says("library would move from 1.0.0 to 2.0.0");
     assert_eq!(moved(&world, "--update"), "library=2.0.0 deep=1.1.0 helper=2.0.0");

@@ -139,7 +139,10 @@ fn the_shipped_sandbox_and_resident() {
     let source = mirror.apt_source(&[mirror.deb("gh", "9.0", "")]);
     mirror.npm("pnpm", "10.34.5", json!({}));
     mirror.npm("yarn", "1.22.22", json!({}));
-    let dockerfile = format!("FROM {}\nENV npm_config_registry={}\n", with_node(), mirror.server.url("npm/"));
+    // As the published base has them.
+    let tools = images::apt_step("git sudo");
+    let dockerfile =
+        format!("FROM {}\n{tools}ENV npm_config_registry={}\n", with_node(), mirror.server.url("npm/"));
     let base = images::build("sandcast-test/sandbox-base:1", &dockerfile, &world.path("").to_string_lossy());
     world.sh(&format!("cp -R '{0}/manifests' '{0}/deploy' .", repository().display()));
     for (real, stand_in) in [

@@ -2,118 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::support::images::{self, busybox, noise, with_node, with_python};
+use crate::support::images::{self, busybox, noise, with_node};
 use crate::support::packages::Mirror;
 use crate::support::release::{checkout, commit, operator};
 use crate::support::servers::Registry;
-use crate::support::{World, find, items, text};
+use crate::support::{World, find, text};
 
 crate::tests! {
-    a_lock_outlives_its_mirrors "docker busybox apt-get gpg dpkg-scanpackages node22 python3 buildx",
     every_install_reads_the_snapshot "docker apt-get gpg dpkg-scanpackages node22 python3 openssl",
     a_lock_is_never_ignored "docker busybox",
     reproduce_names_what_differs "docker busybox",
     a_delta_ships_only_what_changed "docker busybox git docker-registry crane",
-}
-
-fn a_lock_outlives_its_mirrors() {
-    let mirror = Mirror::new();
-    let serve = |version: &str, with_first: bool| {
-        let first = with_first.then(|| mirror.deb("library", "1.0.0", ""));
-        let debs = [
-            mirror.deb("tool", "1", "Depends: library\n"),
-            mirror.deb("extra", "1", ""),
-            mirror.deb("library", version, ""),
-        ];
-        mirror.apt_source(&debs.into_iter().chain(first).collect::<Vec<_>>())
-    };
-    let source = serve("1.0.0", false);
-    mirror.npm("deep", "1.0.0", json!({}));
-    mirror.npm("@acme/cli", "1.0.0", json!({ "dependencies": { "deep": "^1" } }));
-    mirror.wheel("helper", "1.0.0", "");
-    mirror.wheel("program", "1.0.0", "Requires-Dist: helper\n");
-    let (url, sha256) = mirror.download("single.deb", mirror.deb("single", "1", ""));
-
-    let mut world = World::new();
-
-    // The mirrors are the base's settings, so that the manifest and the lock can do without them.
-    let settings = format!(
-        "FROM {}\nENV npm_config_registry={} PIP_INDEX_URL={}\n",
-        with_python(),
-        mirror.server.url("npm/"),
-        mirror.server.url("simple/")
-    );
-    let base = images::build("sandcast-test/mirrors:1", &settings, &world.path("").to_string_lossy());
-    world.render("demo", &json!({
-        "from": base, "tail": { "name": "resident", "workers": 1 }, "aptSources": [source], "apt": ["tool"], "snapshot": ["deb [trusted=yes] file:/dev/null ./"],
-        "binaries": [{ "name": "single", "url": url, "sha256": sha256 }], "npm": ["@acme/cli@1.0.0"], "pip": ["program==1.0.0"],
-    }));
-    world.edit("manifests/demo.json", "file:/dev/null", &mirror.server.url("snapshot"));
-    mirror.download("snapshot/Packages", "");
-    let moved = |world: &World, flags: &str| {
-        let moves = world.run(&format!("lock demo --network host --json {flags}")).exits(0).json()["locks"]
-            [0]["moved"]
-            .take();
-        items(&moves)
-            .iter()
-            .filter(|moved| moved["kind"] != "image")
-            .map(|moved| format!("{}={}", text(&moved["name"]), text(&moved["to"])))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    assert_eq!(
-        moved(&world, ""),
-        "library=1.0.0 tool=1 @acme/cli=1.0.0 deep=1.0.0 helper=1.0.0 program=1.0.0"
-    );
-    assert!(!world.read("manifests/demo.lock").contains(&mirror.server.host));
-
-    serve("2.0.0", true);
-    mirror.wheel("helper", "2.0.0", "");
-    world.edit("manifests/demo.json", "\"tool\"", "\"tool\", \"extra\"");
-    world.run("check").exits(1).says("sandcast lock demo");
-    assert_eq!(moved(&world, ""), "extra=1");
-    world.run("vendor --network host").exits(0);
-    let image = world.sh("docker build -q --force-rm --network host deploy/demo");
-    assert_eq!(
-        world.inside(
-            &image,
-            "library; apt-mark showauto library; su worker1 -c 'cli; python3 -c \"import helper\"'"
-        ),
-        "library 1.0.0\nlibrary\n1.0.0\nhelper 1.0.0"
-    );
-    // Against any image, for the digest of one build.
-    let online = world
-        .run(&format!("reproduce demo --network host --against {} --json", busybox()))
-        .exits(1)
-        .json()["digests"][0]
-        .take();
-
-    // Every mirror moves on. The same bytes still come out, of a CRLF checkout, on both builders.
-    serve("2.0.0", false);
-    mirror.npm("deep", "1.1.0", json!({}));
-    world.run("check-image --network host --fresh").exits(3).says("1.0.0");
-    mirror.files.sh("rm simple/helper/*1.0.0* single.deb");
-    world.sh("find manifests deploy -type f -exec sed -i 's/$/\\r/' {} + -exec chmod 0600 {} +");
-    let image = world.run("check-image --offline --json").exits(0).json()["images"][0].take();
-    let script = "find /usr/local/lib -name 'helper.*.pyc' | xargs sha256sum > /tmp/sums; python3 -c 'import helper'; sha256sum -c --quiet /tmp/sums; single; test ! -e /sandcast-vendor";
-    assert_eq!(world.inside(text(&image["image"]), script), "helper 1.0.0\nsingle 1");
-
-    world.use_legacy_builder();
-    let rebuilt = world
-        .run(&format!("reproduce demo --offline --against {} --json", text(&image["image"])))
-        .exits(0)
-        .json();
-    assert_eq!(rebuilt["digests"][0], online);
-
-    world.set("DOCKER_BUILDKIT", "1");
-    mirror.download("single.deb", std::fs::read(mirror.files.path("deb/single-1.deb")).unwrap());
-    // All three mirrors have dropped a locked version, and none moves unless it is named.
-    world.run("lock demo --network host --update helper").exits(3).says("deep@1.0.0");
-    world
-        .run("lock demo --network host --update helper deep")
-        .exits(1)
-        .says("library would move from 1.0.0 to 2.0.0");
-    assert_eq!(moved(&world, "--update"), "library=2.0.0 deep=1.1.0 helper=2.0.0");
 }
 
 /// Over https, and on a base that has no certificate authorities, as Debian's and Ubuntu's own have none.

@@ -11,6 +11,7 @@ mod journeys;
 mod limits;
 mod locks;
 mod manifests;
+mod mirrors;
 mod publish;
 mod records;
 mod runs;
@@ -37,6 +38,7 @@ macro_rules! tests {
 fn main() {
     // The slowest first, so that no core is left waiting at the end.
     let all = [
+        mirrors::TESTS,
         locks::TESTS,
         journeys::TESTS,
         build::TESTS,

@@ -22,16 +22,16 @@ pub fn debian() -> &'static str {
     &NAME
 }
 
-/// As the published sandbox base is: Node 22, git, curl and sudo, and an entrypoint of its own.
+/// Node 22, curl and an entrypoint of its own. No more, since some engines read the whole base at each step.
 /// This Node looks for OpenSSL's settings where it was installed, and stops if that is a closed folder.
 pub fn with_node() -> &'static str {
     static NAME: LazyLock<&str> = LazyLock::new(|| {
         let dockerfile = format!(
-            "FROM {}\nRUN apt-get update && apt-get install -y --no-install-recommends git curl sudo && rm -rf /var/lib/apt/lists/*\n\
-             COPY bin/node /opt/node/bin/\nCOPY lib /opt/node/lib\n\
+            "FROM {}\n{}COPY bin/node /opt/node/bin/\nCOPY lib /opt/node/lib\n\
              RUN chmod 0711 /root && ln -s /opt/node/bin/node /usr/local/bin/ && ln -s /opt/node/lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm\n\
              ENTRYPOINT [\"sleep\", \"infinity\"]\n",
-            debian()
+            debian(),
+            apt_step("curl")
         );
         build("sandcast-test/node:22", &dockerfile, &node_prefix().unwrap().to_string_lossy())
     });
@@ -40,14 +40,19 @@ pub fn with_node() -> &'static str {
 
 pub fn with_python() -> &'static str {
     static NAME: LazyLock<&str> = LazyLock::new(|| {
-        let install = "apt-get update && apt-get install -y --no-install-recommends python3-pip && rm -rf /var/lib/apt/lists/*";
         build(
             "sandcast-test/python:3",
-            &format!("FROM {}\nRUN {install}\n", with_node()),
+            &format!("FROM {}\n{}", with_node(), apt_step("python3-pip")),
             &World::new().path("").to_string_lossy(),
         )
     });
     &NAME
+}
+
+pub fn apt_step(packages: &str) -> String {
+    format!(
+        "RUN apt-get update && apt-get install -y --no-install-recommends {packages} && apt-get clean && rm -rf /var/lib/apt/lists/*\n"
+    )
 }
 
 /// Two megabytes with a shell, for tests that need no package manager.

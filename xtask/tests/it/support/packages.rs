@@ -52,7 +52,7 @@ impl Mirror {
         self.files.write(&format!("{root}/DEBIAN/control"), control);
         self.files.write(&format!("{root}/usr/bin/{name}"), format!("#!/bin/sh\necho {name} {version}\n"));
         self.files.sh(&format!(
-            "chmod -R 0755 {root} && dpkg-deb --root-owner-group -Zgzip --build {root} {root}.deb"
+            "chmod -R 0755 {root} && SOURCE_DATE_EPOCH=1700000000 dpkg-deb --root-owner-group -Zgzip --build {root} {root}.deb"
         ));
         std::fs::read(self.files.path(&format!("{root}.deb"))).unwrap()
     }

@@ -39,7 +39,6 @@ fn slow_a_lock_gives_the_same_bytes_on_both_builders() {
     mirror.files.sh("rm single.deb");
     world.sh("find manifests deploy -type f -exec sed -i 's/$/\\r/' {} + -exec chmod 0600 {} +");
     let image = world.run("check-image --offline --json").exits(0).json()["images"][0].take();
-    let _turn = crate::support::legacy_turn();
     world.use_legacy_builder();
     let offline =
         world.run(&format!("reproduce demo --offline --against {} --json", text(&image["image"]))).exits(0);
@@ -75,7 +74,7 @@ fn locked() -> (Mirror, World) {
     mirror.wheel("helper", "1.0.0", "");
     mirror.wheel("program", "1.0.0", "Requires-Dist: helper\n");
     let (url, sha256) = mirror.download("single.deb", mirror.deb("single", "1", ""));
-    let (snapshot, _) = mirror.download("snapshot/Packages", "");
+    mirror.download("snapshot/Packages", "");
 
     // The mirrors are the base's settings, so that the manifest and the lock can do without them.
     let settings = format!(
@@ -90,7 +89,7 @@ fn locked() -> (Mirror, World) {
         &json!({
             "from": images::build(&tag, &settings, &world.path("").to_string_lossy()),
             "tail": { "name": "resident", "workers": 1 },
-            "snapshot": [format!("deb [trusted=yes] {} ./", snapshot.trim_end_matches("/Packages"))],
+            "snapshot": [format!("deb [trusted=yes] {} ./", mirror.server.url("snapshot"))],
             "aptSources": [source],
             "apt": ["tool"],
             "binaries": [{ "name": "single", "url": url, "sha256": sha256 }],

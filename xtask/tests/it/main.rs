@@ -14,9 +14,11 @@ mod manifests;
 mod mirrors;
 mod publish;
 mod records;
+mod released;
 mod runs;
 mod support;
 mod tidy;
+mod transcripts;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -53,6 +55,8 @@ fn main() {
         configs::TESTS,
         limits::TESTS,
         manifests::TESTS,
+        transcripts::TESTS,
+        released::TESTS,
         tidy::TESTS,
     ];
     let trials = all.into_iter().flatten().map(|test| {

@@ -5,6 +5,7 @@ pub mod packages;
 pub mod proxy;
 pub mod release;
 pub mod servers;
+pub mod transcript;
 
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};

@@ -3,23 +3,29 @@
 
 use std::io::Cursor;
 
-use crate::import::{BuildContext, ContextFile, import};
+use crate::dockerfile::import::{BuildContext, ContextFile, import};
+use crate::dockerfile::render::{self, lock_files};
+use crate::dockerfile::{parse, pins};
 use crate::inventory::scan::{Allowance, scan};
-use crate::inventory::{self, Inspection};
-use crate::layers::{self, Tree};
-use crate::lockfile::Lock;
+use crate::inventory::{self, Inspection, html, sbom, text};
 use crate::manifest::edit::{Edit, edit};
 use crate::manifest::load::fixture;
+use crate::manifest::lock::Lock;
+use crate::manifest::locked::Mode;
+use crate::manifest::recipe::Recipe;
+use crate::manifest::requirement::Requirement;
 use crate::manifest::{Binary, Class};
+use crate::oci::tree::{self, Tree};
 use crate::oci::{Digest, Platform, RawManifest, Reference};
-use crate::recipe::Recipe;
-use crate::record::Record;
-use crate::render::locked::Mode;
-use crate::requirement::Requirement;
-use crate::settings::ProjectFile;
-use crate::settings::profile::{Profile, Target};
-use crate::source::Source;
-use crate::{attest, dockerfile, lint, plan, render, report};
+use crate::project::installation;
+use crate::project::settings::ProjectFile;
+use crate::project::settings::profile::{Profile, Target};
+use crate::release::targets;
+use crate::run::clean_room;
+use crate::run::record::Record;
+use crate::support::diagnostic::print;
+use crate::support::source::Source;
+use crate::support::{generated, json, units};
 
 type Reader = fn(&[u8]);
 
@@ -46,17 +52,17 @@ impl BuildContext for Anything {
 
 fn a_dockerfile(text: &str) {
     let source = Source::new("Dockerfile", text);
-    let verdict = lint::pins(&source, true).unwrap_or_else(|failure| failure.into());
-    report::diagnostics::human(&verdict);
+    let verdict = pins::pins(&source, true).unwrap_or_else(|failure| failure.into());
+    print::human(&verdict);
     if let Ok(imported) = import(&source, &Anything) {
-        a_manifest("demo.json", &crate::json::compact(&imported.manifest));
+        a_manifest("demo.json", &json::compact(&imported.manifest));
     }
 }
 
 fn a_manifest(name: &str, text: &str) {
     match fixture::class(&[(name, text)]) {
         Ok(class) => renders_whole(&class, Mode::Install),
-        Err(failure) => drop(report::diagnostics::human(&failure.into())),
+        Err(failure) => drop(print::human(&failure.into())),
     }
 }
 
@@ -65,12 +71,13 @@ fn a_document(name: &str, text: &str) {
     let source = Source::new(name, text);
     if let Ok(edited) = edit(&source, "apt", &Edit::Append("jq".into())) {
         let removed = edit(&edited, "apt", &Edit::Remove(0)).expect("what was appended to can be read");
-        crate::document::parse(&removed, &mut Vec::new()).expect("an edit leaves a file that can be read");
+        crate::support::document::parse(&removed, &mut Vec::new())
+            .expect("an edit leaves a file that can be read");
     }
     let _ = (Profile::parse(&source), ProjectFile::parse(&source, &["demo"]));
-    let _ = plan::clean_room::declared(|_| Ok(Some(source.clone())), true);
+    let _ = clean_room::declared(|_| Ok(Some(source.clone())), true);
     let (name, image) = ("demo", "demo:1".to_owned());
-    let deployment = render::targets::Deployment {
+    let deployment = targets::Deployment {
         name,
         version: "1",
         class: name,
@@ -85,8 +92,7 @@ fn a_document(name: &str, text: &str) {
 /// No text of the user's may become an instruction, or swallow one.
 fn renders_whole(class: &Class, mode: Mode) {
     let rendered = render::dockerfile_for(class, &class.manifest.from, mode);
-    let parsed =
-        dockerfile::parse(&Source::new("Dockerfile", &rendered.text())).expect("a render can be read");
+    let parsed = parse::parse(&Source::new("Dockerfile", &rendered.text())).expect("a render can be read");
     assert_eq!(parsed.instructions.len(), rendered.instructions.len(), "{}", rendered.text());
 }
 
@@ -97,21 +103,18 @@ fn a_lock(text: &str) {
     assert!(again.moves_since(Some(&lock)).is_empty());
     let manifest = r#"{ "from": "debian:12", "apt": ["jq"], "npm": ["cli@1.0.0"], "pip": ["ruff==1"] }"#;
     let class = fixture::class(&[("demo.json", manifest)]).expect("it is valid");
-    render::lock_files::generated("demo", &class.manifest, &lock, Mode::Install);
+    lock_files::generated("demo", &class.manifest, &lock, Mode::Install);
     lock.platforms
         .values()
-        .for_each(|closure| drop(render::lock_files::vendored_npm_locks(&class.manifest, closure)));
+        .for_each(|closure| drop(lock_files::vendored_npm_locks(&class.manifest, closure)));
     renders_whole(&Class { lock: Some(lock), ..class }, Mode::Vendor);
 }
 
 /// The readers of one word or one line.
 fn lines(text: &str) {
-    lint::actions::pins(&Source::new("ci.yml", text));
-    plan::installation::previous_release(
-        &text.lines().map(str::to_owned).collect::<Vec<_>>(),
-        text.lines().next(),
-    );
-    plan::clean_room::missing_modules(text);
+    pins::actions::pins(&Source::new("ci.yml", text));
+    installation::previous_release(&text.lines().map(str::to_owned).collect::<Vec<_>>(), text.lines().next());
+    clean_room::missing_modules(text);
     for line in text.lines() {
         assert!(Reference::parse(line).is_none_or(|reference| reference.to_string() == line));
         let _ = (
@@ -120,8 +123,8 @@ fn lines(text: &str) {
             Requirement::pip(line),
             Binary::named_after(line, ""),
         );
-        let _ = (crate::units::parse_rate(line), crate::registry::auth::parse_parameters(line));
-        let _ = (crate::build_context::as_glob(line), render::generated::version_of(line));
+        let _ = (units::parse_rate(line), crate::image::registry::auth::parse_parameters(line));
+        let _ = (crate::project::build_context::as_glob(line), generated::version_of(line));
     }
 }
 
@@ -133,7 +136,7 @@ fn saved_json(bytes: &[u8]) {
     }
     if let Ok(saved) = serde_json::from_value::<Inspection>(value) {
         let empty = Inspection { inventory: Default::default(), ..saved.clone() };
-        report::image::diff(&inventory::diff::diff(&saved, &empty));
+        text::diff(&inventory::diff::diff(&saved, &empty));
     }
 }
 
@@ -159,18 +162,14 @@ fn layers(bytes: &[u8]) {
         inventory,
         recipe,
     };
-    let _ = (
-        attest::cyclonedx(&inspection),
-        attest::spdx(&inspection),
-        report::html::page(&inspection, None, &[]),
-    );
+    let _ = (sbom::cyclonedx(&inspection), sbom::spdx(&inspection), html::page(&inspection, None, ""));
 
     let (mut tree, mut spool) = (Tree::default(), Cursor::new(Vec::new()));
     for layer in &archives {
         let before = tree.clone();
         let Ok(_) = tree.apply(&layer[..], &mut spool) else { return };
-        let normalized = layers::normalize(&before, &tree, &mut spool).expect("memory is there");
-        let _ = layers::difference(&before, &normalized).write(&mut spool, Vec::new());
+        let normalized = tree::normalize(&before, &tree, &mut spool).expect("memory is there");
+        let _ = tree::difference(&before, &normalized).write(&mut spool, Vec::new());
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::Engine;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::engine::Engine;
 use crate::host::files::{self, Scratch};
 use crate::host::home::Home;
 use crate::host::process::{self, Command};
 use crate::host::terminal;
 use crate::oci::sha256_hex;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 pub const REPOSITORY: &str = "sandcast-bootstrap";
 const HOST_AUTHORITIES: &str = "/usr/local/share/ca-certificates";

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::dockerfile::render::lock_files;
 use crate::engine::{Engine, EngineImage};
 use crate::host::files::{self, Scratch};
-use crate::lockfile::{Closure, Deb, Lock, PinnedImage, Wheel};
 use crate::manifest::Class;
+use crate::manifest::lock::{Closure, Deb, Lock, PinnedImage, Wheel};
+use crate::manifest::locked::{self, Mode};
+use crate::manifest::requirement::{apt_name, normalize_pip_name};
 use crate::oci::Platform;
 use crate::oci::document::parse_json;
 use crate::project::Project;
-use crate::render::lock_files;
-use crate::render::locked::{self, Mode};
-use crate::requirement::{apt_name, normalize_pip_name};
+use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
 
 pub const VENDOR_FOLDER: &str = "vendor/sandcast";
 

@@ -1,21 +1,27 @@
 //! Building a class, for every command that does.
 
-use super::{Context, checking, locking};
-use crate::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::engine::{Build, Engine, EngineImage, Network, bootstrap};
+pub mod bootstrap;
+pub mod closure;
+pub mod unpacked;
+
+use unpacked::Clean;
+
+use crate::dockerfile::render;
+use crate::engine::{Build, Engine, EngineImage, Network};
 use crate::host::home::Home;
 use crate::host::undo::Undo;
 use crate::host::{git, terminal};
-use crate::image::Image;
-use crate::lockfile::PinnedImage;
+use crate::image::pack::Packer;
+use crate::image::registry::Repository;
+use crate::image::{Image, gzip};
 use crate::manifest::Class;
+use crate::manifest::lock::PinnedImage;
+use crate::manifest::locked::Mode;
+use crate::manifest::recipe::{Base, Recipe};
 use crate::oci::{Platform, Reference};
-use crate::project::Project;
-use crate::publish::{Clean, Packer, gzip};
-use crate::recipe::{Base, Recipe};
-use crate::registry::Repository;
-use crate::render;
-use crate::render::locked::Mode;
+use crate::project::context::Context;
+use crate::project::{Project, check};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
 
 #[derive(clap::Args, Default, Clone)]
 #[command(next_help_heading = "Build options")]
@@ -72,7 +78,7 @@ pub fn build_checked(
     class: &Class,
     options: &BuildOptions,
 ) -> Result<Built> {
-    Exit::Refused.unless_empty(checking::check_class(project, class)?.findings)?;
+    Exit::Refused.unless_empty(check::check_class(project, class)?.findings)?;
     build_tagged(context, project, class, options)
 }
 
@@ -136,11 +142,11 @@ pub fn build_in(
 ) -> Result<Built> {
     let engine = Engine::new();
     let (base_name, base) = base_image(context, &engine, class, options)?;
-    locking::hold_images(class, &engine, &base)?;
+    closure::hold_images(class, &engine, &base)?;
     let own_context = (mode != Mode::Install)
-        .then(|| locking::context_for(project, class, mode, &base.config.platform))
+        .then(|| closure::context_for(project, class, mode, &base.config.platform))
         .transpose()?;
-    let base_pin = locking::pin(&base_name, &base);
+    let base_pin = closure::pin(&base_name, &base);
     let about_base = Base {
         reference: options.base.clone().unwrap_or(class.manifest.from.clone()),
         digest: Some(base_pin.digest.clone()),

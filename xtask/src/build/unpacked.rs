@@ -4,15 +4,16 @@ use std::io::{BufReader, BufWriter, Seek, Write};
 
 use serde_json::Value;
 
-use super::{Packer, Parcel};
-use crate::diagnostic::Result;
 use crate::host::files::Scratch;
 use crate::host::{parallel, terminal};
+use crate::image::artifact::Parcel;
+use crate::image::pack::Packer;
 use crate::image::{Image, Stored, decompressed};
-use crate::layers::{self, Difference, Tree, config};
 use crate::oci::document::{corrupt, parse_json};
-use crate::oci::{Descriptor, Digest};
-use crate::plan;
+use crate::oci::tree::{self, Difference, Tree};
+use crate::oci::{Descriptor, Digest, config};
+use crate::release::delta_limits;
+use crate::support::diagnostic::Result;
 
 pub struct Clean {
     tree: Tree,
@@ -35,7 +36,7 @@ pub struct Delta {
 impl Clean {
     pub fn of(image: &Image, base_layers: usize) -> Result<Self> {
         let mut clean = Self::as_it_is(image, base_layers)?;
-        clean.tree = layers::normalize(&clean.base, &clean.tree, &mut clean.spool)?;
+        clean.tree = tree::normalize(&clean.base, &clean.tree, &mut clean.spool)?;
         Ok(clean)
     }
 
@@ -117,10 +118,10 @@ impl Clean {
         // The first layer above the base is the full release's own.
         let (deltas, wasted_bytes) =
             ((diff_ids.len() - earlier_base_layers) as u64, bytes.saturating_sub(whole));
-        if let Some(why) = plan::delta::refusal(self.base_bytes + whole, wasted_bytes, deltas) {
+        if let Some(why) = delta_limits::refusal(self.base_bytes + whole, wasted_bytes, deltas) {
             return Ok(Err(why));
         }
-        let deleted = layers::difference(&old, &self.tree)
+        let deleted = tree::difference(&old, &self.tree)
             .deleted
             .iter()
             .map(|path| format!("/{}", String::from_utf8_lossy(path)))
@@ -138,13 +139,13 @@ impl Clean {
     fn differences(&self, tree: &Tree, stored: &Stored) -> Result<Vec<Difference>> {
         Ok([
             config::compare(&self.config, &parse_json("the image's config", &stored.raw_config)?),
-            layers::compare(&self.tree, tree),
+            tree::compare(&self.tree, tree),
         ]
         .concat())
     }
 
     fn layer_from(&self, old: &Tree, packer: &mut Packer) -> Result<Option<(Digest, Descriptor)>> {
-        let change = layers::difference(old, &self.tree);
+        let change = tree::difference(old, &self.tree);
         if change.is_empty() {
             return Ok(None);
         }

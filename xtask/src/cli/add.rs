@@ -1,12 +1,13 @@
 use serde_json::{Value, json};
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::json;
+use super::outcome::Outcome;
 use crate::manifest::edit::{Edit, edit, replace_image};
 use crate::manifest::{Binary, ByArch, Npm, url_file_name};
-use crate::resolve::{self, Download};
-use crate::workflow::editing::Editable;
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::project::edit::Editable;
+use crate::project::resolve::{self, Download};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
 
 /// Add an entry, look up its version or checksum, and render again
 #[derive(clap::Args)]

@@ -1,6 +1,8 @@
-use crate::diagnostic::Result;
-use crate::units::count;
-use crate::workflow::{Context, Outcome, checking};
+use super::outcome::Outcome;
+use crate::project::check;
+use crate::project::context::Context;
+use crate::support::diagnostic::Result;
+use crate::support::units::count;
 
 /// Check drift, pins, pairs and locks, with no engine and no network
 #[derive(clap::Args)]
@@ -15,7 +17,7 @@ impl Check {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let classes = project.classes(&self.classes)?;
-        let verdict = checking::check(&project, &classes)?;
+        let verdict = check::check(&project, &classes)?;
         Ok(Outcome::judged(verdict, format!("checked {}: everything holds", count(classes.len(), "class"))))
     }
 }

@@ -4,22 +4,22 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use super::outcome::Outcome;
+use crate::build::{self, BuildOptions};
 use crate::host::files;
 use crate::host::home::Home;
+use crate::image::registry::Repository;
 use crate::inventory::diff::{Diff, diff};
-use crate::inventory::{Inspection, Kind};
+use crate::inventory::{Inspection, Kind, sbom, text};
 use crate::manifest::Class;
 use crate::oci::Platform;
-use crate::plan::gate::Gate;
-use crate::plan::installation::previous_release;
-use crate::project::Project;
-use crate::registry::Repository;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::context::ImageOptions;
-use crate::workflow::site::{Site, SiteOptions};
-use crate::workflow::{Context, Outcome, checking};
-use crate::{attest, json, report};
+use crate::project::budget::Gate;
+use crate::project::context::{Context, ImageOptions};
+use crate::project::installation::previous_release;
+use crate::project::site::{Site, SiteOptions};
+use crate::project::{Project, check};
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::{json, units};
 
 /// Check, build and prove each class, and show what is in it and what moved
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ impl CheckImage {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let classes = project.classes(&self.classes)?;
-        let mut verdict = checking::check(&project, &classes)?;
+        let mut verdict = check::check(&project, &classes)?;
         let mut images = Vec::new();
         if verdict.findings.is_empty() {
             for class in &classes {
@@ -111,7 +111,7 @@ impl CheckImage {
             None => std::fs::read(&last_build).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()),
         };
 
-        let built = building::build_tagged(context, project, class, &self.build)?;
+        let built = build::build_tagged(context, project, class, &self.build)?;
         let inspection = built.image.inspect(&home)?;
         verdict.notes.extend(
             [built.notes, skipped_scripts(class, &inspection), inspection.inventory.findings()].concat(),
@@ -123,9 +123,9 @@ impl CheckImage {
             &last_build,
             json::compact(&Inspection { image: "the last build".into(), ..inspection.clone() }),
         )?;
-        files::write(&sbom, json::pretty(&attest::cyclonedx(&inspection)))?;
+        files::write(&sbom, json::pretty(&sbom::cyclonedx(&inspection)))?;
         if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-            let markdown = report::image::markdown(&inspection, diff.as_ref());
+            let markdown = text::markdown(&inspection, diff.as_ref());
             fs_err::OpenOptions::new()
                 .create(true)
                 .append(true)
@@ -144,13 +144,12 @@ impl Checked {
             .as_ref()
             .map(|base| format!(", on the stand-in base `{base}`"))
             .unwrap_or_default();
-        let changes =
-            self.diff.as_ref().map(|diff| format!("\n{}", report::image::diff(diff))).unwrap_or_default();
-        let contents = report::image::inspection(&self.inspection);
+        let changes = self.diff.as_ref().map(|diff| format!("\n{}", text::diff(diff))).unwrap_or_default();
+        let contents = text::inspection(&self.inspection);
         let checks = if checks == 0 {
             "built, with no `checks` to run".into()
         } else {
-            crate::units::count(checks, "check") + " passed"
+            units::count(checks, "check") + " passed"
         };
         format!("{contents}  {checks}{stand_in}\n  SBOM: {}\n{changes}", self.sbom.display())
     }

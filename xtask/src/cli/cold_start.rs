@@ -1,18 +1,19 @@
 use serde_json::json;
 use url::Url;
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use super::outcome::Outcome;
+use crate::build::{self, BuildOptions};
+use crate::cold_start::sampler::{Instrument, Subject};
+use crate::cold_start::{self, plot, worker};
 use crate::host::{files, terminal};
-use crate::instrument::{Instrument, Subject, worker};
 use crate::inventory::Inspection;
 use crate::manifest::Class;
-use crate::measurement::{Receipt, Series};
-use crate::plan::gate::Gate;
-use crate::settings::ProjectFile;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::context::{ImageOptions, names_class};
-use crate::workflow::{Context, Outcome, measuring};
-use crate::{json, report};
+use crate::project::budget::Gate;
+use crate::project::context::{Context, ImageOptions, names_class};
+use crate::project::receipt::{Receipt, Series};
+use crate::project::settings::ProjectFile;
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::json;
 
 /// Measure cold starts, and hold each class to its budget
 #[derive(clap::Args)]
@@ -53,7 +54,7 @@ impl ColdStart {
         let held = self
             .upgrade_from
             .as_ref()
-            .map(|name| measuring::subject(name, &context.image(name, &ImageOptions::default())?, false));
+            .map(|name| cold_start::subject(name, &context.image(name, &ImageOptions::default())?, false));
         let held = held.transpose()?.map(|(subject, _)| subject.parcel);
         let subjects: Vec<&Subject> =
             baselines.iter().chain(candidates.iter().map(|candidate| &candidate.subject)).collect();
@@ -82,12 +83,12 @@ impl ColdStart {
             let path = Receipt::path(&class.name);
             files::write(
                 &project.root.join(&path),
-                json::pretty(&measuring::receipt(class, base, timed.clone(), baseline, result)),
+                json::pretty(&cold_start::receipt(class, base, timed.clone(), baseline, result)),
             )?;
             terminal::progress("Wrote", format!("{path}; commit it"));
         }
         if held.is_none() {
-            measuring::remember(
+            cold_start::remember(
                 &candidates.iter().map(|candidate| &candidate.inspection).collect::<Vec<_>>(),
                 &results,
             )?;
@@ -98,7 +99,7 @@ impl ColdStart {
     /// Classes on one base share one baseline.
     fn prepare(&self, context: &Context, verdict: &mut Verdict) -> Result<(Vec<Subject>, Vec<Candidate>)> {
         let open = |name: &str, is_baseline| {
-            measuring::subject(name, &context.image(name, &ImageOptions::default())?, is_baseline)
+            cold_start::subject(name, &context.image(name, &ImageOptions::default())?, is_baseline)
         };
         let mut baselines = Vec::from_iter(
             self.baseline.as_ref().map(|name| open(name, true)).transpose()?.map(|(subject, _)| subject),
@@ -112,16 +113,16 @@ impl ColdStart {
             }
             let project = context.project()?;
             let class = project.class(name)?;
-            let built = building::build_checked(context, &project, &class, &self.build)?;
+            let built = build::build_checked(context, &project, &class, &self.build)?;
             verdict.notes.extend(built.notes);
             let known = baselines.iter().position(|baseline: &Subject| {
                 self.baseline.is_some() || baseline.series.image == built.base.name
             });
             let baseline = known.unwrap_or(baselines.len());
             if known.is_none() {
-                baselines.push(measuring::subject(&built.base.name, &built.base, true)?.0);
+                baselines.push(cold_start::subject(&built.base.name, &built.base, true)?.0);
             }
-            let (subject, inspection) = measuring::subject(name, &built.image, false)?;
+            let (subject, inspection) = cold_start::subject(name, &built.image, false)?;
             candidates.push(Candidate { subject, inspection, class: Some((class, baseline)) });
         }
         Ok((baselines, candidates))
@@ -147,7 +148,7 @@ impl ColdStart {
         );
         // Apart from the class's own receipt: nothing shows that the Worker runs this manifest.
         let path = project.context(name).join("cold-start.worker.json");
-        files::write(&path, json::pretty(&measuring::receipt(&class, None, timed.clone(), None, &result)))?;
+        files::write(&path, json::pretty(&cold_start::receipt(&class, None, timed.clone(), None, &result)))?;
         let findings = gate.time(&result, None, None);
         Ok(outcome(&[result], &timed).with_findings(findings))
     }
@@ -156,6 +157,6 @@ impl ColdStart {
 fn outcome(results: &[Series], timed: &str) -> Outcome {
     Outcome::new(
         &json!({ "results": results, "timed": timed }),
-        format!("{}\nTimed: {timed}.\n", report::cold_start::terminal(results)),
+        format!("{}\nTimed: {timed}.\n", plot::terminal(results)),
     )
 }

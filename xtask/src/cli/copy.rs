@@ -1,12 +1,14 @@
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::image::parse_reference;
-use crate::publish::{Packer, Parcel, gzip, send};
-use crate::registry::Repository;
-use crate::units::size;
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome};
+use super::outcome::Outcome;
+use crate::image::artifact::Parcel;
+use crate::image::pack::Packer;
+use crate::image::push::send;
+use crate::image::registry::Repository;
+use crate::image::{gzip, parse_reference};
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::units::size;
 
 /// Put any image into a registry, without moving a tag that exists
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
-use crate::diagnostic::Result;
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome};
-use crate::{inventory, report};
+use super::outcome::Outcome;
+use crate::inventory::{self, text};
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::Result;
 
 /// Show the packages added, removed and changed between two images
 #[derive(clap::Args)]
@@ -29,6 +29,6 @@ impl Diff {
             &self.options,
         )?;
         let diff = inventory::diff::diff(&old, &new);
-        Ok(Outcome::new(&diff, report::image::diff(&diff)).resting_on(&old).resting_on(&new))
+        Ok(Outcome::new(&diff, text::diff(&diff)).resting_on(&old).resting_on(&new))
     }
 }

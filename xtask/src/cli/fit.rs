@@ -3,22 +3,25 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::diagnostic::{self, Code, Diagnostic, Result};
+use super::outcome::Outcome;
+use crate::build::{self, BuildOptions};
+use crate::cold_start::sampler::{Instrument, Subject};
+use crate::cold_start::{self, plot};
 use crate::host::home::Home;
-use crate::instrument::{Instrument, Subject};
 use crate::manifest::Class;
 use crate::manifest::edit::{Edit, edit};
 use crate::manifest::load::{self, Role};
-use crate::measurement::{Receipt, Series};
-use crate::plan::gate::Gate;
-use crate::project::{OnDisk, Project};
-use crate::render::generated::{Generated, header};
-use crate::report::{self, Table};
-use crate::settings::{Budget, ProjectFile};
-use crate::source::Source;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::{Context, Outcome, checking, measuring};
-use crate::{document, json, units};
+use crate::project::budget::Gate;
+use crate::project::context::Context;
+use crate::project::receipt::{Receipt, Series};
+use crate::project::settings::{Budget, ProjectFile};
+use crate::project::{OnDisk, Project, check};
+use crate::support::diagnostic::{self, Code, Diagnostic, Result};
+use crate::support::generated::{Generated, header};
+use crate::support::source::Source;
+use crate::support::table::Table;
+use crate::support::text::wrote;
+use crate::support::{document, json, units};
 
 /// Admit groups to a class, in order of priority, as far as its budget allows
 #[derive(clap::Args)]
@@ -107,7 +110,7 @@ impl Fit {
         }
         let data =
             json!({ "admitted": admitted, "rejected": rejected, "candidates": trials, "written": written });
-        let text = text(&trials) + &report::written(&written);
+        let text = text(&trials) + &wrote(&written);
         Ok(Outcome::new(&data, text).with_notes(notes))
     }
 
@@ -121,7 +124,7 @@ impl Fit {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Trial> {
         let gate = Gate::new(&project.settings, class);
-        let built = building::build(context, project, class, &self.build)?;
+        let built = build::build(context, project, class, &self.build)?;
         *notes = built.notes;
         let inspection = built.image.inspect(&Home::find()?)?;
         let (mut findings, mut result, mut receipt) =
@@ -129,9 +132,9 @@ impl Fit {
         if findings.is_empty() && gate.has_time_budget() {
             let base = match baseline {
                 Some(base) => base,
-                None => baseline.insert(measuring::subject(&built.base.name, &built.base, true)?.0),
+                None => baseline.insert(cold_start::subject(&built.base.name, &built.base, true)?.0),
             };
-            let (subject, _) = measuring::subject(&format!("+ {candidate}"), &built.image, false)?;
+            let (subject, _) = cold_start::subject(&format!("+ {candidate}"), &built.image, false)?;
             let results = self.instrument.measure(&[base, &subject], None)?;
             let series = Series { budget_ms: gate.limit_ms(results.first()), ..results[1].clone() };
             findings = gate.time(&series, results.first(), Some(&inspection.inventory));
@@ -140,7 +143,7 @@ impl Fit {
                 Series { image: class.name.clone(), ..series.clone() },
             );
             (receipt, result) = (
-                Some(measuring::receipt(
+                Some(cold_start::receipt(
                     class,
                     base,
                     self.instrument.describe(None),
@@ -166,7 +169,7 @@ impl Fit {
     }
 
     fn write_out(&self, project: &Project, source: &Arc<Source>, trials: &[Trial]) -> Result<Vec<String>> {
-        let mut generated = checking::generated(&project.load(&self.class, source)?)?;
+        let mut generated = check::generated(&project.load(&self.class, source)?)?;
         let rejected: Vec<&str> =
             trials.iter().filter(|trial| !trial.fits).map(|trial| trial.candidate.as_str()).collect();
         if !rejected.is_empty() {
@@ -232,6 +235,6 @@ fn text(trials: &[Trial]) -> String {
     let baseline = receipts().find_map(|receipt| receipt.baseline.clone());
     let timed: Vec<Series> =
         baseline.into_iter().chain(trials.iter().filter_map(|trial| trial.result.clone())).collect();
-    let plot = if timed.is_empty() { String::new() } else { report::cold_start::terminal(&timed) + "\n" };
+    let plot = if timed.is_empty() { String::new() } else { plot::terminal(&timed) + "\n" };
     format!("{plot}{}", Table::new(&["candidate", ">size with it", "verdict"], rows))
 }

@@ -2,12 +2,13 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
+use crate::cold_start::{self, plot};
 use crate::host::files;
 use crate::inventory::diff::diff;
-use crate::report::html;
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome, measuring};
+use crate::inventory::html;
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// Write one HTML page with a treemap and a searchable table
 #[derive(clap::Args)]
@@ -47,8 +48,8 @@ impl Report {
             .map(|name| context.inspect_or_read(name, inspection.class.as_deref(), &self.options));
         let earlier = earlier.transpose()?;
         let changes = earlier.as_ref().map(|earlier| diff(earlier, &inspection));
-        let cold_starts = measuring::recall(&inspection, context.project().ok().as_ref())?;
-        files::write(&out, html::page(&inspection, changes.as_ref(), &cold_starts))?;
+        let cold_starts = cold_start::recall(&inspection, context.project().ok().as_ref())?;
+        files::write(&out, html::page(&inspection, changes.as_ref(), &plot::html(&cold_starts)))?;
         let outcome =
             Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()));
         Ok(earlier.iter().chain([&inspection]).fold(outcome, Outcome::resting_on))

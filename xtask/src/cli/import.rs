@@ -3,18 +3,20 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::add::{BinaryOptions, Entry};
-use crate::build_context::ContextFolder;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
+use crate::dockerfile::import::{Imported, import};
 use crate::host::files;
-use crate::import::{Imported, import};
-use crate::json;
 use crate::manifest::{ByArch, Manifest};
 use crate::oci::Reference;
-use crate::project::Project;
-use crate::report::{self, Table};
-use crate::source::Source;
-use crate::workflow::editing::Editable;
-use crate::workflow::{Context, Outcome, checking, editing};
+use crate::project::build_context::ContextFolder;
+use crate::project::context::Context;
+use crate::project::edit::{self, Editable};
+use crate::project::{Project, check};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
+use crate::support::source::Source;
+use crate::support::table::Table;
+use crate::support::text::wrote;
 
 /// Carry a hand-written Dockerfile over into a manifest
 #[derive(clap::Args)]
@@ -35,7 +37,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let (project, mut texts) = editing::project_for_new_class(context, &self.class)?;
+        let (project, mut texts) = edit::project_for_new_class(context, &self.class)?;
         let dockerfile = context.folder.join(&self.file);
         let source = files::read_source_lossy(&dockerfile, &self.file.to_string_lossy())?;
         let rendered = project.context(&self.class).join("Dockerfile");
@@ -64,10 +66,10 @@ impl Import {
         let mut generated = Vec::new();
         match project.load(&self.class, &file.source) {
             Err(failure) => verdict.findings.extend(failure.findings),
-            Ok(class) => generated = checking::generated(&class)?,
+            Ok(class) => generated = check::generated(&class)?,
         }
         // Also with entries still open, so that one pass lists every gap.
-        verdict.findings.extend(checking::pins_of_steps(&self.class, &file.tree()?, &manifest)?);
+        verdict.findings.extend(check::pins_of_steps(&self.class, &file.tree()?, &manifest)?);
         generated.retain(|_| verdict.findings.is_empty());
         texts.push((file.source.name.clone(), file.source.text.clone()));
         let written = project.root.write(&generated, &texts, false)?;
@@ -81,7 +83,7 @@ impl Import {
             text +=
                 &format!("copied {original} to deploy/{}/{source}; from now on, edit it there\n", self.class);
         }
-        text += &report::written(&written);
+        text += &wrote(&written);
         text += &match generated.is_empty() {
             true => format!("not rendered: fill the gaps, then run `sandcast render {}`\n", self.class),
             false => format!("next: `sandcast check-image {}`\n", self.class),

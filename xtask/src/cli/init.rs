@@ -1,7 +1,10 @@
-use crate::diagnostic::{Exit, Result, Verdict};
-use crate::settings::profile::EXAMPLE;
-use crate::workflow::site::{Site, SiteOptions};
-use crate::workflow::{Context, Outcome, checking, configs};
+use super::outcome::Outcome;
+use crate::project::check;
+use crate::project::context::Context;
+use crate::project::settings::profile::EXAMPLE;
+use crate::project::site::{Site, SiteOptions};
+use crate::release::configs;
+use crate::support::diagnostic::{Exit, Result, Verdict};
 
 /// Write the deploy configs: wrangler, Kubernetes and dev container
 #[derive(clap::Args)]
@@ -24,7 +27,7 @@ impl Init {
             for class in site.installation.classes.iter().filter(|class| project.manifest_path(class).is_ok())
             {
                 Exit::Refused
-                    .unless_empty(project.root.drift(&checking::generated(&project.class(class)?)?)?)?;
+                    .unless_empty(project.root.drift(&check::generated(&project.class(class)?)?)?)?;
             }
         }
         let mut wanted = configs::generated(&site)?;

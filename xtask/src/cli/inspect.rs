@@ -1,7 +1,7 @@
-use crate::diagnostic::Result;
-use crate::report;
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome};
+use super::outcome::Outcome;
+use crate::inventory::text;
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::Result;
 
 /// List what is really installed in an image, without running it
 #[derive(clap::Args)]
@@ -16,6 +16,6 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let inspection = context.inspect(&self.image, &self.options)?;
-        Ok(Outcome::new(&inspection, report::image::inspection(&inspection)).resting_on(&inspection))
+        Ok(Outcome::new(&inspection, text::inspection(&inspection)).resting_on(&inspection))
     }
 }

@@ -2,18 +2,19 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Failure, Result, Verdict};
+use super::outcome::Outcome;
+use crate::build::{self, BuildOptions, closure};
 use crate::engine::{Engine, EngineImage};
-use crate::lockfile::{self, Lock, Move, PinnedImage};
+use crate::image::registry::Repository;
 use crate::manifest::Class;
+use crate::manifest::lock::{self, Lock, Move, PinnedImage};
+use crate::manifest::locked::Mode;
+use crate::manifest::requirement::{Requirement, apt_name, normalize_pip_name};
 use crate::oci::Reference;
-use crate::project::Project;
-use crate::registry::Repository;
-use crate::render::locked::Mode;
-use crate::report::Table;
-use crate::requirement::{Requirement, apt_name, normalize_pip_name};
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::{Context, Outcome, checking, locking};
+use crate::project::context::Context;
+use crate::project::{Project, check};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Failure, Result, Verdict};
+use crate::support::table::Table;
 
 /// Pin the base and every apt, pip and npm package, with checksums
 #[derive(clap::Args)]
@@ -36,15 +37,15 @@ impl LockCommand {
         classes.retain(|class| class.lock.is_some() || self.update.is_none() || !self.classes.is_empty());
         let (mut text, mut locks, mut verdict) = (String::new(), Vec::new(), Verdict::default());
         self.refuse_unknown_names(&classes)?;
-        verdict.notes.extend(classes.is_empty().then(locking::none_is_locked));
+        verdict.notes.extend(classes.is_empty().then(closure::none_is_locked));
         for class in classes {
             let lock = self.resolve(context, &project, &class)?;
             let moves = lock.moves_since(class.lock.as_ref());
             self.refuse_surprises(&class, &moves)?;
-            verdict.notes.extend(locking::steps_note(&class));
+            verdict.notes.extend(closure::steps_note(&class));
             let (path, lock_text) = (Lock::path(&class.name), lock.text());
             let class = Class { lock: Some(lock), ..class };
-            project.root.write(&checking::generated(&class)?, &[(path.clone(), lock_text)], false)?;
+            project.root.write(&check::generated(&class)?, &[(path.clone(), lock_text)], false)?;
             let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
             let rows = moves.iter().map(|moved| {
                 [moved.kind.into(), moved.name.clone(), version(&moved.from), version(&moved.to)]
@@ -90,9 +91,7 @@ impl LockCommand {
             Ok::<_, Failure>(confirmed_pin(reference, &image))
         };
         let base = match &self.build.base {
-            Some(given) => {
-                confirmed_pin(given, &building::base_image(context, &engine, class, &self.build)?.1)
-            }
+            Some(given) => confirmed_pin(given, &build::base_image(context, &engine, class, &self.build)?.1),
             None => pin(&manifest.from, manifest.platform.as_deref(), old.map(|old| &old.base))?,
         };
         let images = manifest.copies.iter().map(|copy| {
@@ -103,7 +102,7 @@ impl LockCommand {
             ))
         });
         let mut lock = Lock {
-            version: lockfile::VERSION,
+            version: lock::VERSION,
             manifest: manifest.digest(),
             base,
             images: images.collect::<Result<_>>()?,
@@ -111,15 +110,15 @@ impl LockCommand {
         };
 
         let seeded = |lock: &Lock| Class { lock: Some(lock.clone()), ..class.clone() };
-        let platform = locking::platform_key(
-            &building::base_image(context, &engine, &seeded(&lock), &self.build)?.1.config.platform,
+        let platform = closure::platform_key(
+            &build::base_image(context, &engine, &seeded(&lock), &self.build)?.1.config.platform,
         );
         let earlier = old.and_then(|old| old.platforms.get(&platform)).cloned().unwrap_or_default();
         lock.platforms.insert(
             platform.clone(),
             earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name)),
         );
-        let built = building::build_in(
+        let built = build::build_in(
             context,
             project,
             &seeded(&lock),
@@ -127,9 +126,9 @@ impl LockCommand {
             Mode::Resolve,
         )?;
 
-        let closure = locking::read_closure(
+        let closure = closure::read_closure(
             class,
-            &locking::kept_by(&built.image)?.path,
+            &closure::kept_by(&built.image)?.path,
             &built.image.config.platform.architecture,
         )?;
 
@@ -165,7 +164,7 @@ impl LockCommand {
 
 /// An engine on containerd gives every image its id as a digest, so only the registry can say that it has one.
 fn confirmed_pin(reference: &str, image: &EngineImage) -> PinnedImage {
-    let pin = locking::pin(reference, image);
+    let pin = closure::pin(reference, image);
     let is_in_registry = || {
         Reference::parse(reference)
             .is_some_and(|name| Repository::new(&name).manifest(pin.digest.as_str()).is_ok())

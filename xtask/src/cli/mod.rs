@@ -1,15 +1,46 @@
 //! The command line: which command to run, and how its outcome is printed.
 
+pub mod add;
+pub mod check;
+pub mod check_image;
+pub mod cold_start;
+pub mod copy;
+pub mod diff;
+pub mod fit;
+pub mod html_report;
+pub mod images;
+pub mod import;
+pub mod init;
+pub mod inspect;
+pub mod lock;
+pub mod new;
+pub mod outcome;
+pub mod pins;
+pub mod plan;
+pub mod prepare;
+pub mod prune;
+pub mod records;
+pub mod remove;
+pub mod render;
+pub mod replay;
+pub mod reproduce;
+pub mod run;
+pub mod sbom;
+pub mod schema;
+pub mod snapshots;
+pub mod vendor;
+pub mod verify;
+pub mod why;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use outcome::Outcome;
 
-use crate::commands::*;
-use crate::diagnostic::{Code, Diagnostic, Failure, Result, Verdict};
 use crate::host::{terminal, undo};
-use crate::report;
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result, Verdict, print};
 
 /// The container images that coding agents run in, from a short manifest.
 #[derive(Parser)]
@@ -136,7 +167,7 @@ fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
     let printed = terminal::result(document.as_deref().unwrap_or(&outcome.text)).map_err(Failure::from);
     let unwritten = printed.clone().err().map(Verdict::from).unwrap_or_default();
     for verdict in [&outcome.verdict, &unwritten] {
-        report::diagnostics::human(verdict).iter().for_each(|text| terminal::diagnostic(text));
+        print::human(verdict).iter().for_each(|text| terminal::diagnostic(text));
     }
     printed
 }

@@ -1,9 +1,11 @@
 use serde_json::json;
 
-use crate::diagnostic::{Code, Result};
-use crate::report;
-use crate::source::Source;
-use crate::workflow::{Context, Outcome, checking, editing};
+use super::outcome::Outcome;
+use crate::project::context::Context;
+use crate::project::{check, edit};
+use crate::support::diagnostic::{Code, Result};
+use crate::support::source::Source;
+use crate::support::text::wrote;
 
 /// Start a class, and a project if there is none
 #[derive(clap::Args)]
@@ -24,7 +26,7 @@ pub struct New {
 
 impl New {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let (project, mut files) = editing::project_for_new_class(context, &self.class)?;
+        let (project, mut files) = edit::project_for_new_class(context, &self.class)?;
         let settings = [("from", Some(&self.from)), ("tail", self.tail.as_ref())]
             .into_iter()
             .filter_map(|(key, value)| Some((key, json!(value?))));
@@ -40,7 +42,7 @@ impl New {
             }
         };
         let source = Source::new(format!("manifests/{}.{ending}", self.class), &text);
-        let generated = checking::generated(&project.load(&self.class, &source)?)?;
+        let generated = check::generated(&project.load(&self.class, &source)?)?;
         files.push((source.name.clone(), text));
         let written = project.root.write(&generated, &files, false).map_err(|failure| {
             failure.advising(
@@ -48,7 +50,7 @@ impl New {
                 "choose another name, or move that file away and `sandcast import` it",
             )
         })?;
-        let text = report::written(&written);
+        let text = wrote(&written);
         Ok(Outcome::new(
             &json!({ "written": written }),
             format!(

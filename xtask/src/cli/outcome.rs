@@ -3,9 +3,10 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::diagnostic::{Diagnostic, Exit, Failure, Verdict};
 use crate::inventory::Inspection;
-use crate::render::generated::Generated;
+use crate::support::diagnostic::{Diagnostic, Exit, Failure, Verdict};
+use crate::support::generated::Generated;
+use crate::support::json;
 
 pub struct Outcome {
     pub text: String,
@@ -18,7 +19,7 @@ pub struct Outcome {
 impl Outcome {
     /// `data` must encode as a JSON object.
     pub fn new(data: &impl Serialize, text: String) -> Self {
-        Self { data: Some(crate::json::value(data)), ..Self::document(text) }
+        Self { data: Some(json::value(data)), ..Self::document(text) }
     }
 
     pub fn document(text: String) -> Self {
@@ -70,7 +71,7 @@ impl Outcome {
         let mut data = self.data.clone()?;
         data["findings"] = json!(self.verdict.findings);
         data["notes"] = json!(self.verdict.notes);
-        Some(crate::json::pretty(&data))
+        Some(json::pretty(&data))
     }
 }
 

@@ -1,11 +1,13 @@
 use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use super::outcome::Outcome;
+use crate::dockerfile::pins;
 use crate::host::files;
 use crate::project::Project;
-use crate::units::count;
-use crate::workflow::{Context, Outcome};
-use crate::{json, lint, report};
+use crate::project::context::Context;
+use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict, print};
+use crate::support::json;
+use crate::support::units::count;
 
 /// Find what floats in any Dockerfile
 #[derive(clap::Args)]
@@ -65,10 +67,8 @@ impl Pins {
                     count(files.len(), "file")
                 ),
             ),
-            Format::Sarif => {
-                Outcome::document(json::pretty(&report::diagnostics::sarif(&verdict))).with(verdict)
-            }
-            Format::Github => Outcome::document(report::diagnostics::github(&verdict)).with(verdict),
+            Format::Sarif => Outcome::document(json::pretty(&print::sarif(&verdict))).with(verdict),
+            Format::Github => Outcome::document(print::github(&verdict)).with(verdict),
         };
         Ok(match unread {
             Some(failure) => outcome.exiting(failure.exit as u8),
@@ -79,9 +79,9 @@ impl Pins {
     fn lint(&self, path: &Path, name: &str) -> Result<Verdict> {
         let source = files::read_source_lossy(path, name)?;
         if is_yaml(name) {
-            Ok(Verdict { findings: lint::actions::pins(&source), notes: Vec::new() })
+            Ok(Verdict { findings: pins::actions::pins(&source), notes: Vec::new() })
         } else {
-            lint::pins(&source, self.strict)
+            pins::pins(&source, self.strict)
         }
     }
 

@@ -1,10 +1,13 @@
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::report::Table;
-use crate::settings::profile::{EXAMPLE, Mode};
-use crate::workflow::site::{Site, SiteOptions};
-use crate::workflow::{Context, Outcome, checking, configs};
+use super::outcome::Outcome;
+use crate::project::check;
+use crate::project::context::Context;
+use crate::project::settings::profile::{EXAMPLE, Mode};
+use crate::project::site::{Site, SiteOptions};
+use crate::release::configs;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::table::Table;
 
 /// Say whether a deploy may go ahead: does the registry have every image of the profile?
 #[derive(clap::Args)]
@@ -20,7 +23,7 @@ impl Plan {
         let (mut steps, mut verdict) = site.survey()?;
         if site.installation.mode == Mode::Build {
             let project = site.checkout()?;
-            verdict.extend(checking::check(project, &project.classes(&site.installation.classes)?)?);
+            verdict.extend(check::check(project, &project.classes(&site.installation.classes)?)?);
         }
         steps.retain(|step| step.target == site.installation.deployed_image(&step.class));
         verdict.findings.extend(steps.iter().filter(|step| !step.present).map(|step| {

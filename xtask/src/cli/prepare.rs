@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
 use crate::engine::Engine;
-use crate::folder::Folder;
+use crate::host::folder::Folder;
 use crate::host::{self, files};
 use crate::oci::sha256_hex;
-use crate::record::{Conditions, Frozen, Record};
-use crate::store::{Shelf, Store};
-use crate::workflow::running::{self, Launch, Subject, frozen};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::run::record::{Conditions, Frozen, Record};
+use crate::run::store::{Shelf, Store};
+use crate::run::{self, Launch, Subject, snapshot};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const LOCKFILES: [&str; 14] = [
     "Cargo.lock",
@@ -64,7 +65,7 @@ pub struct Prepare {
 impl Prepare {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let (asked_at, store) = (host::now(), Store::open()?);
-        let workspace = running::workspace_folder(context, self.workspace.as_ref())?;
+        let workspace = run::workspace_folder(context, self.workspace.as_ref())?;
         let (name, image) = self.subject.obtain(context, &self.conditions.network)?;
         let usual = workspace
             .iter()
@@ -91,7 +92,7 @@ impl Prepare {
         if !is_reused && !self.key_only {
             let record = Record {
                 secrets: self.secret.clone(),
-                ..running::new_record(&name, &image, &self.command, &self.conditions, asked_at)?
+                ..run::new_record(&name, &image, &self.command, &self.conditions, asked_at)?
             };
             let shelve = |id| {
                 let (name, image_id) = (key.clone(), image.id.clone());
@@ -103,7 +104,7 @@ impl Prepare {
             Launch { record, image: &image, workspace, is_mounted: false, owns_stdout: false }.run_then(
                 &store,
                 |container, code| match code {
-                    0 => frozen::freeze(container, &image, &self.secret, shelve),
+                    0 => snapshot::freeze(container, &image, &self.secret, shelve),
                     _ => Err(Diagnostic::new(
                         Code::CheckFailed,
                         format!("the set-up command exited with {code}"),

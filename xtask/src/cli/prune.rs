@@ -5,20 +5,20 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use super::outcome::Outcome;
 use crate::engine::Engine;
-use crate::host;
-use crate::host::parallel;
+use crate::host::{self, parallel};
+use crate::image::artifact::Parcel;
 use crate::oci::{Digest, Reference};
-use crate::plan::retention::{self, Tagged};
-use crate::publish::Parcel;
-use crate::report::Table;
-use crate::store::{Shelf, Store};
-use crate::units::size;
-use crate::workflow::running::frozen;
-use crate::workflow::running::kept::{KEPT, kept_tag, list_packages};
-use crate::workflow::site::{Site, SiteOptions};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::project::site::{Site, SiteOptions};
+use crate::run::kept::{KEPT, kept_tag, list_packages};
+use crate::run::retention::{self, Tagged};
+use crate::run::snapshot;
+use crate::run::store::{Shelf, Store};
+use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use crate::support::table::Table;
+use crate::support::units::size;
 
 /// Let go of the images that no recent record, snapshot or config needs
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ impl Prune {
                 {
                     needed.extend([frozen.id, frozen.image_id]);
                 } else if self.yes {
-                    frozen::discard(store, shelf, &frozen)?;
+                    snapshot::discard(store, shelf, &frozen)?;
                 }
             }
         }

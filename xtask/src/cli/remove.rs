@@ -1,7 +1,8 @@
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
 use crate::manifest::edit::{Edit, edit};
-use crate::workflow::editing::Editable;
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::project::edit::Editable;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// Remove entries, and render again
 #[derive(clap::Args)]

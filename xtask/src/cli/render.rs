@@ -1,5 +1,7 @@
-use crate::diagnostic::{Result, Verdict};
-use crate::workflow::{Context, Outcome, checking};
+use super::outcome::Outcome;
+use crate::project::check;
+use crate::project::context::Context;
+use crate::support::diagnostic::{Result, Verdict};
 
 /// Write each class's Dockerfile from its manifest
 #[derive(clap::Args)]
@@ -20,7 +22,7 @@ impl Render {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let classes = project.classes(&self.classes)?;
-        let wanted = classes.iter().map(checking::generated).collect::<Result<Vec<_>>>()?.concat();
+        let wanted = classes.iter().map(check::generated).collect::<Result<Vec<_>>>()?.concat();
         let orphans = if self.classes.is_empty() { project.orphans() } else { Vec::new() };
         if self.check {
             let findings = [project.root.drift(&wanted)?, orphans].concat();

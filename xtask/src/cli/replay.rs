@@ -1,13 +1,13 @@
 use std::path::PathBuf;
 
-use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use super::outcome::Outcome;
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
-use crate::record::Record;
-use crate::report;
-use crate::store::Store;
-use crate::workflow::running::{self, Launch};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::run::record::Record;
+use crate::run::store::Store;
+use crate::run::{self, Launch};
+use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict, print};
 
 /// Boot the exact image of a past run, under its recorded conditions
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub struct Replay {
 impl Replay {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let mut lost = Vec::new();
-        let outcome = running::outcome(self.attempt(context, &mut lost));
+        let outcome = run::outcome(self.attempt(context, &mut lost));
 
         // A person has read them before the command ran.
         Ok(outcome
@@ -52,7 +52,7 @@ impl Replay {
             .find(|words| !words.is_empty() && !self.shell)
             .cloned()
             .unwrap_or(vec!["sh".into()]);
-        let mut record = running::new_record(&past.image, &image, &command, &past.conditions, asked_at)?;
+        let mut record = run::new_record(&past.image, &image, &command, &past.conditions, asked_at)?;
         (record.digest, record.agent, record.replay_of, record.secrets) =
             (past.digest.clone(), past.agent.clone(), Some(past.id.clone()), self.secret.clone());
 
@@ -73,7 +73,7 @@ impl Replay {
         let workspace = self.workspace_of(context, &past, lost)?;
         if !context.is_json {
             let notes = lost.iter().map(|what| not_restored(what)).collect();
-            report::diagnostics::human(&Verdict { findings: Vec::new(), notes })
+            print::human(&Verdict { findings: Vec::new(), notes })
                 .iter()
                 .for_each(|text| terminal::diagnostic(text));
         }
@@ -94,7 +94,7 @@ impl Replay {
         past: &Record,
         lost: &mut Vec<String>,
     ) -> Result<Option<PathBuf>> {
-        let given = running::workspace_folder(context, self.workspace.as_ref())?;
+        let given = run::workspace_folder(context, self.workspace.as_ref())?;
         let Some(recorded) = &past.workspace else { return Ok(given) };
         let is_as_it_was = |folder: &PathBuf| {
             recorded.dirty == Some(false)

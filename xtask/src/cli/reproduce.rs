@@ -1,11 +1,12 @@
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
-use crate::report::Table;
-use crate::units::count;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome, checking, locking};
+use super::outcome::Outcome;
+use crate::build::{self, BuildOptions, closure};
+use crate::project::check;
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use crate::support::table::Table;
+use crate::support::units::count;
 
 const SHOWN_DIFFERENCES: usize = 40;
 
@@ -26,10 +27,10 @@ impl Reproduce {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let project = context.project()?;
         let class = project.class(&self.class)?;
-        Exit::Refused.unless_empty(checking::check_class(&project, &class)?.findings)?;
+        Exit::Refused.unless_empty(check::check_class(&project, &class)?.findings)?;
         let published =
             self.against.as_ref().map(|name| context.image(name, &ImageOptions::default())).transpose()?;
-        let build = || building::build_clean(context, &project, &class, &self.build);
+        let build = || build::build_clean(context, &project, &class, &self.build);
 
         let first = build()?;
         let digest = first.clean.full(first.packer()?)?.manifest.digest;
@@ -41,7 +42,7 @@ impl Reproduce {
 
         let mut verdict = Verdict { findings: Vec::new(), notes: first.notes };
         verdict.notes.extend(match class.lock {
-            Some(_) => locking::steps_note(&class),
+            Some(_) => closure::steps_note(&class),
             None => Some(
                 Diagnostic::new(
                     Code::OutsideLock,

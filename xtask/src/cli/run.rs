@@ -1,15 +1,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
 use crate::engine::{Container, Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::manifest::AgentItem;
-use crate::record::{Conditions, Frozen, Record};
-use crate::store::{Shelf, Store};
-use crate::workflow::running::frozen::{self, Hook};
-use crate::workflow::running::{self, Launch, Subject};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::run::record::{Conditions, Frozen, Record};
+use crate::run::snapshot::{self, Hook};
+use crate::run::store::{Shelf, Store};
+use crate::run::{self, Launch, Subject};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// Run one command in a fresh container, and keep a record of it
 #[derive(clap::Args)]
@@ -62,7 +63,7 @@ pub struct Run {
 
 impl Run {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        Ok(running::outcome(self.attempt(context)))
+        Ok(run::outcome(self.attempt(context)))
     }
 
     fn attempt(&self, context: &Context) -> Result<Record> {
@@ -72,10 +73,10 @@ impl Run {
         let snapshot = self
             .task
             .as_ref()
-            .map(|task| frozen::resumable(&store, task, self.owner.as_deref()))
+            .map(|task| snapshot::resumable(&store, task, self.owner.as_deref()))
             .transpose()?
             .flatten();
-        let workspace = running::workspace_folder(context, self.workspace.as_ref())?;
+        let workspace = run::workspace_folder(context, self.workspace.as_ref())?;
         let (mut name, mut image) = self.subject.obtain(context, &self.conditions.network)?;
         if let Some(snapshot) = snapshot.as_ref().filter(|snapshot| snapshot.image_id != image.id) {
             // A class is built anew with every commit; the task goes on with the image that it began on.
@@ -99,7 +100,7 @@ impl Run {
         });
         let start = snapshot.clone().or(prepared.transpose()?);
 
-        let mut record = running::new_record(&name, &image, &self.command, &self.conditions, asked_at)?;
+        let mut record = run::new_record(&name, &image, &self.command, &self.conditions, asked_at)?;
         for (list, given) in [
             (&mut record.agent.models, &self.model),
             (&mut record.agent.mcp_servers, &self.mcp_server),
@@ -152,7 +153,7 @@ impl Run {
         is_first: bool,
     ) -> Result<()> {
         terminal::progress("Saving", task);
-        let saved = frozen::freeze(container, image, &self.secret, |id| {
+        let saved = snapshot::freeze(container, image, &self.secret, |id| {
             let saved = Frozen {
                 name: task.to_owned(),
                 owner: self.owner.clone(),

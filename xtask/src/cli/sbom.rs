@@ -1,7 +1,8 @@
-use crate::diagnostic::Result;
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome};
-use crate::{attest, json};
+use super::outcome::Outcome;
+use crate::inventory::sbom;
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::Result;
+use crate::support::json;
 
 /// Print an image's bill of materials
 #[derive(clap::Args)]
@@ -29,8 +30,8 @@ impl Sbom {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let inspection = context.inspect(&self.image, &self.options)?;
         let document = match self.format {
-            Format::Cyclonedx => attest::cyclonedx(&inspection),
-            Format::Spdx => attest::spdx(&inspection),
+            Format::Cyclonedx => sbom::cyclonedx(&inspection),
+            Format::Spdx => sbom::spdx(&inspection),
         };
         Ok(Outcome::document(json::pretty(&document)).resting_on(&inspection))
     }

@@ -1,9 +1,10 @@
-use crate::document::schema_of;
+use super::outcome::Outcome;
 use crate::manifest::Manifest;
 use crate::manifest::load::CLASS_ONLY_KEYS;
-use crate::settings::ProjectFile;
-use crate::settings::profile::Profile;
-use crate::workflow::Outcome;
+use crate::project::settings::ProjectFile;
+use crate::project::settings::profile::Profile;
+use crate::support::document::schema_of;
+use crate::support::json;
 
 /// Print a JSON Schema for editors
 #[derive(clap::Args)]
@@ -38,6 +39,6 @@ impl Schema {
             File::Profile => schema = schema_of::<Profile>(),
             File::Project => schema = schema_of::<ProjectFile>(),
         }
-        Outcome::document(crate::json::pretty(&schema))
+        Outcome::document(json::pretty(&schema))
     }
 }

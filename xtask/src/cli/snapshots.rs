@@ -1,13 +1,14 @@
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
 use crate::engine::Engine;
 use crate::host::terminal;
-use crate::report;
-use crate::store::{Shelf, Store};
-use crate::workflow::running::frozen::{discard, owned};
-use crate::workflow::running::kept::kept_tag;
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::run::kept::kept_tag;
+use crate::run::snapshot::{discard, owned};
+use crate::run::store::{Shelf, Store};
+use crate::run::tables;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// List and drop the snapshots of tasks
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ impl Snapshots {
             if snapshots.is_empty() {
                 terminal::progress("Found", "no snapshot; `sandcast run --task T --save` makes one");
             }
-            let text = report::records::snapshots(&snapshots).to_string();
+            let text = tables::snapshots(&snapshots).to_string();
             let listed = snapshots.iter().map(|one| json!({ "task": one.name, "owner": one.owner, "id": one.id, "imageId": one.image_id, "createdAt": one.created_at, "expiresAt": one.expires_at }));
             return Ok(Outcome::new(&json!({ "snapshots": listed.collect::<Vec<_>>() }), text));
         };

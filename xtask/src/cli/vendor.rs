@@ -2,18 +2,19 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 use sha2::{Digest, Sha512};
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Result};
+use super::outcome::Outcome;
+use crate::build::closure::{self, VENDOR_FOLDER};
+use crate::build::{self, BuildOptions};
+use crate::dockerfile::render::lock_files;
 use crate::engine::Engine;
 use crate::host::files;
-use crate::lockfile::npm_file;
+use crate::manifest::lock::npm_file;
+use crate::manifest::locked::Mode;
 use crate::oci::sha256_hex;
-use crate::render::lock_files;
-use crate::render::locked::Mode;
-use crate::resolve;
-use crate::units::count;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::locking::{self, VENDOR_FOLDER};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::project::resolve;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::units::count;
 
 /// Save every file that a locked class downloads, so that `--offline` can build it
 #[derive(clap::Args)]
@@ -34,11 +35,11 @@ impl Vendor {
         let mut classes = project.classes(&self.classes)?;
         classes.retain(|class| class.lock.is_some() || !self.classes.is_empty());
         for class in &classes {
-            locking::current(class)?;
-            let platform = building::base_image(context, &engine, class, &self.build)?.1.config.platform;
+            closure::current(class)?;
+            let platform = build::base_image(context, &engine, class, &self.build)?.1.config.platform;
             let wanted = lock_files::vendored(
                 &class.manifest,
-                locking::closure(class, &platform)?,
+                closure::closure(class, &platform)?,
                 &platform.architecture,
             );
             let missing = || wanted.iter().filter(|(stored, _)| !folder.join(stored).exists());
@@ -59,7 +60,7 @@ impl Vendor {
                 store(resolve::bytes(url)?)?;
             }
             if missing().next().is_some() {
-                let built = building::build_in(
+                let built = build::build_in(
                     context,
                     &project,
                     class,
@@ -67,7 +68,7 @@ impl Vendor {
                     Mode::Vendor,
                 )?;
 
-                let kept = locking::kept_by(&built.image)?;
+                let kept = closure::kept_by(&built.image)?;
                 for file in walkdir::WalkDir::new(&kept.path)
                     .into_iter()
                     .flatten()
@@ -87,6 +88,6 @@ impl Vendor {
             &json!({ "folder": VENDOR_FOLDER, "files": total }),
             format!("{VENDOR_FOLDER} holds all {}\n", count(total, "file")),
         )
-        .with_notes(Vec::from_iter(classes.is_empty().then(locking::none_is_locked))))
+        .with_notes(Vec::from_iter(classes.is_empty().then(closure::none_is_locked))))
     }
 }

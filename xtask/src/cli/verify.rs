@@ -3,14 +3,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::outcome::Outcome;
 use crate::engine::Engine;
-use crate::folder::Folder;
+use crate::host::folder::Folder;
 use crate::host::{git, terminal};
-use crate::plan::clean_room;
-use crate::record::Conditions;
-use crate::workflow::running::{self, Subject};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::run::record::Conditions;
+use crate::run::{self, Subject, clean_room};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// Test a project in a clean room: only its own files, only what it declares, and no network
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let folder = Folder(running::workspace_folder(context, Some(&self.project))?.unwrap_or_default());
+        let folder = Folder(run::workspace_folder(context, Some(&self.project))?.unwrap_or_default());
         let files = git::unignored_files(&folder.0)?;
         let read = |name: &str| files.contains(&PathBuf::from(name)).then(|| folder.read(name)).transpose();
         let declared = clean_room::declared(

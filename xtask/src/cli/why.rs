@@ -1,13 +1,13 @@
 use serde::Serialize;
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::document::did_you_mean;
+use super::outcome::Outcome;
 use crate::inventory::{Inspection, Origin, Package, chains};
-use crate::report::{heading, printable};
-use crate::units::size;
-use crate::workflow::context::ImageOptions;
-use crate::workflow::{Context, Outcome};
+use crate::project::context::{Context, ImageOptions};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::document::did_you_mean;
+use crate::support::text::{heading, printable};
+use crate::support::units::size;
 
 /// Show the chain from a line of the manifest to a package
 #[derive(clap::Args)]

@@ -1,17 +1,24 @@
 //! What `cold-start`, `fit`, `check` and `report` share: subjects, verdicts and receipts.
 
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
+pub mod plot;
+pub mod sampler;
+pub mod server;
+pub mod unique;
+pub mod worker;
+
+use sampler::Subject;
+
 use crate::host::files;
 use crate::host::home::Home;
-use crate::image::{Image, Place};
-use crate::instrument::{self, Subject};
+use crate::image::pack::Packer;
+use crate::image::{Image, Place, gzip};
 use crate::inventory::Inspection;
-use crate::json;
 use crate::manifest::Class;
-use crate::measurement::{RECEIPT_VERSION, Receipt, Series};
+use crate::manifest::recipe::{Base, Recipe};
 use crate::project::Project;
-use crate::publish::{Packer, gzip};
-use crate::recipe::{Base, Recipe};
+use crate::project::receipt::{RECEIPT_VERSION, Receipt, Series};
+use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::support::json;
 
 /// An image from a registry keeps its own blobs. Any other is compressed as `images` would.
 pub fn subject(name: &str, image: &Image, is_baseline: bool) -> Result<(Subject, Inspection)> {
@@ -47,7 +54,7 @@ pub fn receipt(
         version: RECEIPT_VERSION,
         class: class.name.clone(),
         manifest: class.manifest.digest(),
-        machine: if base.is_some() { instrument::machine() } else { "the Worker's platform".to_owned() },
+        machine: if base.is_some() { sampler::machine() } else { "the Worker's platform".to_owned() },
         base,
         instrument,
         measured_at: crate::host::now(),

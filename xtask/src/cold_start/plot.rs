@@ -1,9 +1,10 @@
 //! Cold start against size: a table and a plot for the terminal, and the same plot as SVG.
 
-use super::Table;
-use super::html::escape;
-use crate::measurement::Series;
-use crate::units::size;
+use crate::inventory::html::escape;
+use crate::project::receipt::Series;
+use crate::support::table::Table;
+use crate::support::text::printable;
+use crate::support::units::size;
 
 const PLOT_COLUMNS: usize = 56;
 
@@ -55,10 +56,13 @@ pub fn terminal(results: &[Series]) -> String {
         if results.iter().any(|series| series.budget_ms.is_some()) { "   budget: ┃" } else { "" },
         width = PLOT_COLUMNS
     );
-    format!("{table}\n{}{axis}", super::printable(&strips.collect::<String>()))
+    format!("{table}\n{}{axis}", printable(&strips.collect::<String>()))
 }
 
 pub fn html(results: &[Series]) -> String {
+    if results.is_empty() {
+        return String::new();
+    }
     let largest = results.iter().map(|series| series.size_bytes).max().unwrap_or(0).max(1) as f64 * 1.25;
     let longest = longest_ms(results);
     let (x, y) = (|bytes: f64| 60.0 + bytes / largest * 1100.0, |ms: f64| 290.0 - ms / longest * 270.0);

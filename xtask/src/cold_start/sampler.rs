@@ -1,25 +1,22 @@
 //! Measuring cold starts: from the request for an image until its first command answers.
 
-mod disguise;
-mod server;
-pub mod worker;
-
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use server::Server;
-
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::engine::passing::{self, SAMPLES};
+use super::server::Server;
+use super::unique;
+use crate::engine::temporary::{self, SAMPLES};
 use crate::engine::{Container, Engine};
 use crate::host::undo::{self, Undo};
 use crate::host::{parallel, terminal};
+use crate::image::artifact::Parcel;
 use crate::image::parse_reference;
-use crate::measurement::{Sample, Series};
+use crate::image::push::send;
+use crate::image::registry::Repository;
 use crate::oci::Reference;
-use crate::publish::{Parcel, send};
-use crate::registry::Repository;
-use crate::units::{self, count};
+use crate::project::receipt::{Sample, Series};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::units::{self, count};
 
 const PULL_ATTEMPTS: usize = 3;
 
@@ -100,10 +97,10 @@ impl Instrument {
         parcel: &Parcel,
         held: Option<&Parcel>,
     ) -> Result<Sample> {
-        let nonce = passing::fresh_tag();
+        let nonce = temporary::fresh_tag();
         let (held, fresh) = (
-            held.map(|held| disguise::disguise(held, &nonce)).transpose()?,
-            disguise::disguise(parcel, &nonce)?,
+            held.map(|held| unique::unique_copy(held, &nonce)).transpose()?,
+            unique::unique_copy(parcel, &nonce)?,
         );
         let _held = held.as_ref().map(|held| {
             let (name, cleanup) = self.offer(engine, server, held, &format!("{nonce}-held"))?;

@@ -9,10 +9,10 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::diagnostic::Result;
 use crate::image::Blob;
+use crate::image::artifact::Parcel;
 use crate::oci::{Descriptor, Digest};
-use crate::publish::Parcel;
+use crate::support::diagnostic::Result;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const MAX_REQUEST_BYTES: u64 = 1 << 16;

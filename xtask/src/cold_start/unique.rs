@@ -10,21 +10,21 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::diagnostic::Result;
 use crate::host::parallel;
+use crate::image::artifact::Parcel;
 use crate::image::{Blob, Blobs};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
-use crate::publish::Parcel;
+use crate::support::diagnostic::Result;
 
-struct Disguised {
+struct UniqueCopy {
     original: Arc<dyn Blobs>,
     /// Each blob is some bytes of its own, and then perhaps one of the original's.
     blobs: HashMap<Digest, (Vec<u8>, Option<Descriptor>)>,
 }
 
 /// Two images with one nonce share what they shared before.
-pub fn disguise(parcel: &Parcel, nonce: &str) -> Result<Parcel> {
+pub fn unique_copy(parcel: &Parcel, nonce: &str) -> Result<Parcel> {
     let manifest = &parcel.manifest.parsed;
     let mut header = tar::Header::new_gnu();
     header.set_mode(0o644);
@@ -50,7 +50,7 @@ pub fn disguise(parcel: &Parcel, nonce: &str) -> Result<Parcel> {
             .for_each(|list| list.insert(0, first.clone()));
     }
 
-    let mut store = Disguised { original: parcel.store.clone(), blobs: HashMap::new() };
+    let mut store = UniqueCopy { original: parcel.store.clone(), blobs: HashMap::new() };
     let config = store.add(CONFIG, config.to_string().into_bytes());
     let mut layers = vec![store.add(GZIP_LAYER, gzip(&marker, nonce)?)];
     let prefix = gzip(&[], nonce)?;
@@ -76,7 +76,7 @@ fn gzip(content: &[u8], comment: &str) -> std::io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-impl Disguised {
+impl UniqueCopy {
     fn add(&mut self, media_type: &str, bytes: Vec<u8>) -> Descriptor {
         let blob = Descriptor::of(media_type, &bytes);
         self.blobs.insert(blob.digest.clone(), (bytes, None));
@@ -84,7 +84,7 @@ impl Disguised {
     }
 }
 
-impl Blobs for Disguised {
+impl Blobs for UniqueCopy {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
         self.original.manifest(digest)
     }

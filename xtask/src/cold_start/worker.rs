@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::{terminal, undo, unique_id};
-use crate::measurement::Series;
+use crate::image::registry::http::agent;
 use crate::oci::is_loopback;
-use crate::registry::http::agent;
+use crate::project::receipt::Series;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const TOKEN_VARIABLE: &str = "EXEC_TOKEN";
 
@@ -46,7 +46,7 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
         answer["image"].as_str().unwrap_or_default().clone_into(&mut image);
         terminal::progress(
             "Sampled",
-            format!("{run}/{runs} {}: {ms:.0} ms", crate::report::printable(&image)),
+            format!("{run}/{runs} {}: {ms:.0} ms", crate::support::text::printable(&image)),
         );
         samples.push(ms.round() as u64);
     }

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::container::{forget, noted_id, says_gone};
 use super::{Container, Engine};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::host::process::Command;
 use crate::oci::document::parse_json;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 /// The client's own failure, unless the container has started.
 const CLIENT_FAILED: i32 = 125;

@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use super::{Engine, EngineImage};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::host::files::{self, Scratch};
 use crate::host::process::Output;
 use crate::host::undo::Undo;
 use crate::manifest::Class;
-use crate::recipe::{RECIPE_LABEL, Recipe};
-use crate::render::{Instruction, Rendered};
-use crate::requirement::{Requirement, apt_name, split_npm};
+use crate::manifest::instructions::{Instruction, Rendered};
+use crate::manifest::recipe::{RECIPE_LABEL, Recipe};
+use crate::manifest::requirement::{Requirement, apt_name, split_npm};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::json;
 
 /// One argument of a process holds 128 KiB.
 const MAX_RECIPE_BYTES: usize = 130_000;
@@ -38,7 +39,7 @@ pub struct Build<'a> {
 impl Engine {
     /// The image lasts until the guard is dropped, unless it is given a tag.
     pub fn build(&self, build: &Build) -> Result<(EngineImage, Undo)> {
-        let label = format!("--label={RECIPE_LABEL}={}", crate::json::compact(build.recipe));
+        let label = format!("--label={RECIPE_LABEL}={}", json::compact(build.recipe));
         if label.len() > MAX_RECIPE_BYTES {
             let problem = Diagnostic::new(
                 Code::Limit,

@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{Engine, EngineImage, Lease};
-use crate::diagnostic::{Code, Result};
 use crate::host::files::Scratch;
 use crate::host::process::Command;
 use crate::host::undo::{self, Undo};
+use crate::support::diagnostic::{Code, Result};
 
 pub struct Container {
     pub id: String,

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use super::Engine;
 use super::container::noted_id;
-use crate::diagnostic::Result;
 use crate::host::home::Home;
 use crate::host::{files, unique_id};
+use crate::support::diagnostic::Result;
 
 /// The engine's client outlives a kill, and for this long may still be about to write the id.
 const GRACE: Duration = Duration::from_secs(60);

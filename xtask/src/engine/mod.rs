@@ -1,11 +1,10 @@
 //! The local container engine, through its own command-line client.
 
 mod attach;
-pub mod bootstrap;
 mod build;
 mod container;
 mod lease;
-pub mod passing;
+pub mod temporary;
 
 use std::ffi::OsStr;
 
@@ -15,12 +14,12 @@ pub use container::Container;
 pub use lease::Lease;
 use serde::Deserialize;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::host::process::{self, Command};
 use crate::host::terminal;
 use crate::host::undo::Undo;
 use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 #[derive(Debug, Clone)]
 pub struct Engine {

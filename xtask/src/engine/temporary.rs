@@ -2,9 +2,9 @@
 //! take those that a killed call left.
 
 use super::Engine;
-use crate::diagnostic::Result;
 use crate::host::undo::Undo;
 use crate::oci::{Digest, OWN_NAMES};
+use crate::support::diagnostic::Result;
 
 /// Where a cold start's samples are pulled from, in whichever registry serves them.
 pub const SAMPLES: &str = "sandcast-cold-start";

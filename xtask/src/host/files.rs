@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::undo::{self, Undo};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::source::Source;
 
 const MAX_TEXT_BYTES: u64 = 2_000_000;
 
@@ -16,7 +16,7 @@ const MAX_TEXT_BYTES: u64 = 2_000_000;
 pub fn read_source(path: &Path, name: &str) -> Result<Arc<Source>> {
     let text = String::from_utf8(read_bytes(path, name, MAX_TEXT_BYTES)?).map_err(|error| {
         let sound = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        let at = crate::diagnostic::Location::new(name, sound.matches('\n').count() + 1);
+        let at = crate::support::diagnostic::Location::new(name, sound.matches('\n').count() + 1);
         Diagnostic::new(Code::Unreadable, format!("{name} is not UTF-8 text"))
             .at(at)
             .hint("save it as UTF-8")

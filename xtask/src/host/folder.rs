@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
-use crate::host::files;
-use crate::render::generated::{self, Generated};
-use crate::render::lock_files;
-use crate::source::Source;
+use super::files;
+use crate::manifest::locked;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::generated::{self, Generated};
+use crate::support::source::Source;
 
 /// A folder against which paths are resolved and shown.
 #[derive(Debug, Clone)]
@@ -86,9 +86,8 @@ impl Folder {
     fn leftovers(&self, wanted: &[Generated]) -> Vec<String> {
         let paths: HashSet<&String> = wanted.iter().map(|file| &file.path).collect();
         let contexts = wanted.iter().filter_map(|file| file.path.strip_suffix("Dockerfile"));
-        let found = contexts.flat_map(|context| {
-            WalkDir::new(self.join(context).join(lock_files::FOLDER)).sort_by_file_name()
-        });
+        let found = contexts
+            .flat_map(|context| WalkDir::new(self.join(context).join(locked::FOLDER)).sort_by_file_name());
         let files = found.flatten().filter(|entry| entry.file_type().is_file());
         // As `wanted` spells them, with no link resolved.
         let files =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
 use super::files::Scratch;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// The commit that a revision such as `HEAD` or `refs/tags/v1` names.
 pub fn commit(folder: &Path, revision: &str) -> Option<String> {

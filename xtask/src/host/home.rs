@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -53,7 +54,7 @@ impl Home {
             return Ok(kept);
         }
         let made = make()?;
-        let _ = super::files::write(&path, crate::json::compact(&made));
+        let _ = super::files::write(&path, json::compact(&made));
         Ok(made)
     }
 }

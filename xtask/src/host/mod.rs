@@ -1,6 +1,7 @@
 //! The machine that sandcast runs on: its files, processes, threads and terminal.
 
 pub mod files;
+pub mod folder;
 pub mod git;
 pub mod home;
 pub mod parallel;

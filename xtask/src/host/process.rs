@@ -18,7 +18,7 @@ use signal_hook::iterator::exfiltrator::origin::Origin;
 
 use super::terminal::{self, Ticker};
 use super::undo::{self, Undo};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 const KEPT_LINES: usize = 400;
 

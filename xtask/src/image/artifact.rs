@@ -1,23 +1,11 @@
 //! Getting an image into a registry, so that no tag ever names one that is incomplete.
 
-mod clean;
-pub mod cloudflare;
-mod destination;
-pub mod gzip;
-mod pack;
-mod send;
-
 use std::sync::Arc;
 
-pub use clean::Clean;
-pub use destination::Destination;
-pub use pack::{Packer, artifact};
-pub use send::{Sent, send};
-
-use crate::diagnostic::Result;
-use crate::image::{Blobs, Image};
+use super::registry::{Repository, fallback_tag};
+use super::{Blobs, Image};
 use crate::oci::{Platform, RawManifest};
-use crate::registry::{Repository, fallback_tag};
+use crate::support::diagnostic::Result;
 
 /// The endings under which cosign keeps what it attaches.
 const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];

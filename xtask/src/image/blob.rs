@@ -5,9 +5,9 @@ use std::io::{self, BufReader, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::Blob;
-use crate::diagnostic::Result;
 use crate::oci::document::corrupt;
 use crate::oci::{Descriptor, Hashing};
+use crate::support::diagnostic::Result;
 
 const BUFFER_BYTES: usize = 1 << 17;
 

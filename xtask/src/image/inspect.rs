@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 
 use super::{Image, Place, Stored, decompressed};
-use crate::diagnostic::{Code, Result};
 use crate::engine::Engine;
 use crate::host::home::Home;
 use crate::host::{parallel, terminal};
 use crate::inventory::scan::{Allowance, ScannedLayer, scan};
 use crate::inventory::{self, Inspection};
+use crate::manifest::recipe::{CLASS_LABEL, Recipe};
 use crate::oci::document::corrupt;
 use crate::oci::layer::damaged;
 use crate::oci::{Digest, sha256_hex};
-use crate::recipe::{CLASS_LABEL, Recipe};
+use crate::support::diagnostic::{Code, Result};
+use crate::support::json;
 
 /// Part of the cache's key: raised when the same layers would be read differently.
 const INVENTORY_VERSION: u32 = 1;
@@ -30,7 +31,7 @@ impl Image {
             recipe.as_ref().map(|recipe| (&recipe.manifest, recipe.base.layers)),
         );
         let inventory =
-            home.cached(&format!("inventories/{}.json", sha256_hex(crate::json::compact(&inputs))), || {
+            home.cached(&format!("inventories/{}.json", sha256_hex(json::compact(&inputs))), || {
                 terminal::progress("Reading", &self.name);
                 Ok(inventory::take(self.scan_layers()?, recipe.as_ref(), architecture))
             })?;

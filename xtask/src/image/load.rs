@@ -3,11 +3,11 @@
 use std::io::Read;
 
 use super::{Image, Place, Stored, decompressed, on_disk};
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::host::files::Scratch;
 use crate::host::terminal;
 use crate::oci::OWN_NAMES;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 impl Image {
     /// Makes the engine hold the image, with no tag, and gives its view of it.

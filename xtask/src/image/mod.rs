@@ -1,21 +1,26 @@
 //! An image wherever it is: in a registry, the engine, an archive or an OCI folder.
 
+pub mod artifact;
 mod blob;
+pub mod gzip;
 mod inspect;
 mod load;
 mod on_disk;
+pub mod pack;
+pub mod push;
+pub mod registry;
 
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 pub use blob::{decompressed, verified};
+use registry::Repository;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, EngineImage};
 use crate::oci::document::{MAX_DOCUMENT_BYTES, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, Reference};
-use crate::registry::Repository;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const MAX_LAYERS: usize = 1000;
 const MAX_INDEX_DEPTH: usize = 4;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Blob, Blobs, Image, Stored, read_document, verified};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::oci::document::{corrupt, null_as_default, parse_json};
+use crate::oci::paths::clean_path;
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest};
-use crate::paths::clean_path;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 const MAX_MEMBERS: usize = 100_000;
 

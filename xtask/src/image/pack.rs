@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::io::{BufWriter, Read, Write};
 use std::sync::Arc;
 
-use super::{Parcel, gzip};
-use crate::diagnostic::Result;
+use super::artifact::Parcel;
+use super::{Blob, Blobs, Image, Place, Stored, decompressed, gzip};
 use crate::host::files::Scratch;
 use crate::host::terminal;
-use crate::image::{Blob, Blobs, Image, Place, Stored, decompressed};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
+use crate::support::diagnostic::Result;
 
 const EMPTY: &str = "application/vnd.oci.empty.v1+json";
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::Parcel;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::artifact::Parcel;
+use super::registry::Repository;
 use crate::host::parallel;
 use crate::oci::document::corrupt;
 use crate::oci::{Descriptor, Digest, RawManifest};
-use crate::registry::Repository;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const UPLOADS_AT_ONCE: usize = 4;
 const MAX_MANIFESTS: usize = 500;

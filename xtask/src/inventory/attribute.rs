@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{EntryCost, Found, Inventory, Kind, Origin, Package, Survey};
+use crate::manifest::recipe::{Recipe, entry_key};
+use crate::manifest::requirement::{Requirement, apt_name, split_npm};
 use crate::manifest::{Binary, Format, Manifest};
-use crate::recipe::{Recipe, entry_key};
-use crate::requirement::{Requirement, apt_name, split_npm};
 
 pub(super) fn attribute(
     survey: &mut Survey,

@@ -3,9 +3,12 @@
 mod attribute;
 pub mod diff;
 mod dpkg;
+pub mod html;
 mod npm;
 mod python;
+pub mod sbom;
 pub mod scan;
+pub mod text;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -15,9 +18,9 @@ use scan::{Content, ScannedLayer};
 use serde::{Deserialize, Serialize};
 use tree::Tree;
 
-use crate::diagnostic::{Code, Diagnostic};
+use crate::manifest::recipe::Recipe;
 use crate::oci::Digest;
-use crate::recipe::Recipe;
+use crate::support::diagnostic::{Code, Diagnostic};
 
 /// An image and what it holds: the document that `inspect --json` prints.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -207,7 +210,7 @@ impl Inspection {
 
 impl Package {
     pub fn is_named(&self, name: &str) -> bool {
-        let normalize = crate::requirement::normalize_pip_name;
+        let normalize = crate::manifest::requirement::normalize_pip_name;
         self.name == name || (self.kind == Kind::Pip && normalize(&self.name) == normalize(name))
     }
 }

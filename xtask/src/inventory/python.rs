@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::tree::{File, Tree, join, split};
 use super::{Found, Kind, Package, Survey};
-use crate::requirement::{Requirement, normalize_pip_name};
+use crate::manifest::requirement::{Requirement, normalize_pip_name};
 
 const KEPT_HEADERS: [&str; 6] =
     ["Name:", "Version:", "License:", "License-Expression:", "Classifier: License ::", "Requires-Dist:"];

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tar::EntryType;
 
 use super::{dpkg, npm, python};
-use crate::diagnostic::Result;
 use crate::oci::layer::{damaged, for_each_entry, past_limit};
+use crate::oci::paths::clean_path;
 use crate::oci::{Digest, Hashing};
-use crate::paths::clean_path;
+use crate::support::diagnostic::Result;
 
 const MAX_DATABASE_BYTES: u64 = 32_000_000;
 /// What the scans of one image may keep: room for about two million files.

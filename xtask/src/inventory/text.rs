@@ -1,10 +1,10 @@
 //! What is in an image, and what changed, as tables.
 
-use super::table::markdown_text;
-use super::{Table, heading, printable};
-use crate::inventory::diff::Diff;
-use crate::inventory::{Inspection, Origin};
-use crate::units::{count, size, size_change};
+use super::diff::Diff;
+use super::{Inspection, Origin};
+use crate::support::table::{Table, markdown_text};
+use crate::support::text::{heading, printable};
+use crate::support::units::{count, size, size_change};
 
 /// The long list comes first, so that a terminal is left showing the totals.
 pub fn inspection(inspection: &Inspection) -> String {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::scan::{Content, Entry, ScannedLayer, Shape};
-use crate::paths::{clean_path, hidden_by};
+use crate::oci::paths::{clean_path, hidden_by};
 
 const MAX_LINK_HOPS: usize = 40;
 

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use super::requirement::{Requirement, apt_name, apt_package, normalize_pip_name};
 use super::{Class, Format, Tail};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::requirement::{Requirement, apt_name, apt_package, normalize_pip_name};
+use crate::support::diagnostic::{Code, Diagnostic};
 
 /// Entries that are alike in every way were folded into one before this.
 pub fn among_entries(class: &Class) -> Vec<Diagnostic> {

@@ -3,11 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use super::layout::{Rendered, numbered, run};
+use super::instructions::{Rendered, numbered, run};
+use super::kinds::apt;
 use super::locked::{Mode, VENDOR};
-use super::{apt, quote};
-use crate::manifest::{AptSource, Binary, ByArch, Format, Manifest, url_ending};
+use super::{AptSource, Binary, ByArch, Format, Manifest, url_ending};
 use crate::oci::{ARCHITECTURES, Platform};
+use crate::support::quote;
 
 pub const STAGE: &str = "downloads";
 const CURL: &str = "curl --fail --silent --show-error --location --globoff --retry 3";

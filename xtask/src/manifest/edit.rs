@@ -6,9 +6,9 @@ use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item};
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::document::{self, JSON_OPTIONS, Node, is_toml};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::document::{self, JSON_OPTIONS, Node, is_toml};
+use crate::support::source::Source;
 
 /// The order in which the keys of an entry read best.
 const KEY_ORDER: [&str; 9] =

@@ -259,7 +259,7 @@ impl Npm {
     }
 
     pub fn name(&self) -> &str {
-        crate::requirement::split_npm(self.spec()).0
+        crate::manifest::requirement::split_npm(self.spec()).0
     }
 
     pub fn runs_scripts(&self) -> bool {

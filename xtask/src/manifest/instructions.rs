@@ -23,18 +23,18 @@ pub struct Instruction {
 
 impl Rendered {
     /// Adds an instruction that opens a paragraph.
-    pub(super) fn paragraph(&mut self, text: String) -> &mut Instruction {
+    pub fn paragraph(&mut self, text: String) -> &mut Instruction {
         let instruction = self.line(text);
         instruction.starts_paragraph = true;
         instruction
     }
 
-    pub(super) fn line(&mut self, text: String) -> &mut Instruction {
+    pub fn line(&mut self, text: String) -> &mut Instruction {
         self.instructions.push_mut(Instruction { text, ..Instruction::default() })
     }
 
     /// Adds as few `RUN`s as will hold the commands of these entries.
-    pub(super) fn run_entries(&mut self, entries: impl IntoIterator<Item = (String, Vec<String>)>) {
+    pub fn run_entries(&mut self, entries: impl IntoIterator<Item = (String, Vec<String>)>) {
         let mut entries = entries.into_iter().filter(|(_, commands)| !commands.is_empty()).peekable();
         while entries.peek().is_some() {
             let (mut paths, mut commands, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -72,39 +72,34 @@ impl Rendered {
 }
 
 impl Instruction {
-    pub(super) fn comment(&mut self, text: &str) -> &mut Self {
+    pub fn comment(&mut self, text: &str) -> &mut Self {
         self.comments.extend(text.lines().map(str::to_owned));
         self
     }
 
-    pub(super) fn blame(&mut self, entries: impl IntoIterator<Item = String>) -> &mut Self {
+    pub fn blame(&mut self, entries: impl IntoIterator<Item = String>) -> &mut Self {
         self.entries.extend(entries);
         self
     }
 }
 
-pub(super) fn run<T: AsRef<str>>(commands: &[T]) -> String {
+pub fn run<T: AsRef<str>>(commands: &[T]) -> String {
     let commands: Vec<&str> = commands.iter().map(AsRef::as_ref).collect();
     format!("RUN {}", commands.join(" \\\n && "))
 }
 
-/// A command with one argument to a line, so that adding one is a one-line diff.
-pub(super) fn list(command: &str, arguments: impl IntoIterator<Item = String>) -> String {
-    arguments.into_iter().fold(command.to_owned(), |text, argument| format!("{text} \\\n      {argument}"))
-}
-
 /// `ENV` or `LABEL` with one pair to a line.
-pub(super) fn pairs(keyword: &str, pairs: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> String {
+pub fn pairs(keyword: &str, pairs: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> String {
     let pairs: Vec<String> =
         pairs.into_iter().map(|(name, value)| format!("{}={value}", name.as_ref())).collect();
     format!("{keyword} {}", pairs.join(&format!(" \\\n{} ", " ".repeat(keyword.len()))))
 }
 
 /// Each item with its path in the manifest.
-pub(super) fn numbered<'a, T>(key: &'a str, items: &'a [T]) -> impl Iterator<Item = (String, &'a T)> {
+pub fn numbered<'a, T>(key: &'a str, items: &'a [T]) -> impl Iterator<Item = (String, &'a T)> {
     items.iter().enumerate().map(move |(index, item)| (format!("{key}/{index}"), item))
 }
 
-pub(super) fn paths_of<T>(key: &str, items: &[T]) -> Vec<String> {
+pub fn paths_of<T>(key: &str, items: &[T]) -> Vec<String> {
     numbered(key, items).map(|(path, _)| path).collect()
 }

@@ -7,9 +7,9 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use super::{Class, Manifest, Tail, conflict, validate};
-use crate::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::document::{self, Data, Node};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::document::{self, Data, Node};
+use crate::support::source::Source;
 
 const MAX_INCLUDES: usize = 256;
 const MAX_MERGED_BYTES: usize = 4_000_000;

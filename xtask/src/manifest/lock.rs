@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::requirement::normalize_pip_name;
 use crate::oci::{Digest, Platform, is_sha256_hex};
-use crate::requirement::normalize_pip_name;
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
+use crate::support::source::Source;
 
 pub const VERSION: u32 = 1;
 
@@ -79,7 +80,7 @@ impl Lock {
                 format!("{} is not a lock that can be read: {why}", source.name),
             );
             problem
-                .at(crate::diagnostic::Location::new(&source.name, line))
+                .at(crate::support::diagnostic::Location::new(&source.name, line))
                 .hint("restore it from git, or delete it and lock again")
                 .invalid()
         };
@@ -114,13 +115,13 @@ impl Lock {
                 format!(
                     "{}{}: {}",
                     "  ".repeat(depth + 1),
-                    crate::json::compact(key),
+                    json::compact(key),
                     write(member, depth + 1, is_package)
                 )
             });
             format!("{{\n{}\n{}}}", lines.collect::<Vec<_>>().join(",\n"), "  ".repeat(depth))
         }
-        write(&crate::json::value(self), 0, false) + "\n"
+        write(&json::value(self), 0, false) + "\n"
     }
 
     pub fn moves_since(&self, old: Option<&Self>) -> Vec<Move> {
@@ -146,7 +147,11 @@ impl Lock {
         for (platform, closure) in &self.platforms {
             versions.extend(closure.apt.iter().map(|(name, deb)| {
                 (
-                    ("apt", crate::requirement::apt_name(name).to_owned(), format!("{platform}{name}")),
+                    (
+                        "apt",
+                        crate::manifest::requirement::apt_name(name).to_owned(),
+                        format!("{platform}{name}"),
+                    ),
                     deb.version.clone(),
                 )
             }));
@@ -157,8 +162,9 @@ impl Lock {
                     .map(|(name, wheel)| (("pip", name.clone(), platform.clone()), wheel.version.clone())),
             );
             for (entry, packages) in &closure.npm {
-                let place =
-                    |path: &str| format!("{platform}{}{path}", crate::requirement::split_npm(entry).0);
+                let place = |path: &str| {
+                    format!("{platform}{}{path}", crate::manifest::requirement::split_npm(entry).0)
+                };
                 versions.extend(packages.iter().map(|(path, package)| {
                     (
                         ("npm", npm_name(path, package).to_owned(), place(path)),
@@ -184,7 +190,7 @@ impl PinnedImage {
 impl Closure {
     /// What is left once the packages with these names are let go.
     pub fn without(mut self, is_freed: impl Fn(&str) -> bool) -> Self {
-        self.apt.retain(|name, _| !is_freed(crate::requirement::apt_name(name)));
+        self.apt.retain(|name, _| !is_freed(crate::manifest::requirement::apt_name(name)));
         self.pip.retain(|name, _| !is_freed(name));
         for packages in self.npm.values_mut() {
             let freed: Vec<String> = packages

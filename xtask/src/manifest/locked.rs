@@ -1,10 +1,13 @@
 //! The installs of a class that has a lock, and of the builds that make the lock and its vendored copy.
 
-use super::layout::{Rendered, list, numbered, paths_of, run};
-use super::{apt, languages, quote};
-use crate::lockfile::{Closure, npm_version};
-use crate::manifest::Manifest;
+use super::Manifest;
+use super::instructions::{Rendered, numbered, paths_of, run};
+use super::kinds::{apt, pip};
+use super::lock::{Closure, npm_version};
+use crate::support::quote::{self, list};
 
+/// In the class's build context.
+pub const FOLDER: &str = "lock";
 /// In the image, for the installs to read and as a record of them.
 const LOCK: &str = "/usr/local/share/sandcast/lock";
 /// Where a build that is only run for its downloads leaves them.
@@ -30,7 +33,7 @@ pub fn stage(out: &mut Rendered, from_base: &str) {
         .comment("What the lock holds for the platform that is being built.")
         .blame(["from".to_owned()]);
     out.line("USER root".into());
-    out.line(format!("COPY {} /platforms", super::lock_files::FOLDER));
+    out.line(format!("COPY {} /platforms", FOLDER));
     out.line(run(&[
         "{ mv \"/platforms/$(uname -m)\" /lock || { echo \"lock: it has nothing for $(uname -m)\" >&2; exit 1; }; }",
         r"find /lock -type f -exec sed -i 's/\r$//; /^#/d' {} +",
@@ -120,7 +123,7 @@ pub fn npm(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure], mode:
     for (index, (path, entry)) in numbered("npm", &manifest.npm).enumerate() {
         let (name, quiet) = (entry.name(), "--no-audit --no-fund --no-update-notifier");
         let home = format!("/usr/local/lib/node_modules/{name}");
-        let mut commands = languages::npm_preamble();
+        let mut commands = pip::npm_preamble();
         commands.push(format!("cp -R {LOCK}/npm-{index} /tmp/sandcast-ci && cd /tmp/sandcast-ci"));
         let downloads = || closures.iter().flat_map(|closure| closure.npm_downloads()).filter(|_| index == 0);
         match mode {
@@ -138,7 +141,7 @@ pub fn npm(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure], mode:
             Mode::Offline => commands.push(format!("cp /{VENDOR}/npm-{index}.json package-lock.json")),
         }
         let scripts = if entry.runs_scripts() {
-            format!("{} npm ci --ignore-scripts=false", languages::ALLOW_SCRIPTS)
+            format!("{} npm ci --ignore-scripts=false", pip::ALLOW_SCRIPTS)
         } else {
             "npm ci --ignore-scripts".to_owned()
         };
@@ -148,7 +151,7 @@ pub fn npm(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure], mode:
             // What is left are its peers.
             format!("find node_modules -depth -type d -empty -delete && {{ test ! -d node_modules || cp -a node_modules {home}; }}"),
             format!("cd / && npm rebuild --global --prefix /usr/local --ignore-scripts {name}"),
-            format!("rm -rf /tmp/sandcast-ci {}", languages::SCRATCH),
+            format!("rm -rf /tmp/sandcast-ci {}", pip::SCRATCH),
         ]);
         out.paragraph(run(&commands)).blame([path]);
     }

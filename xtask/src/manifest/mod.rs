@@ -1,27 +1,35 @@
 //! The manifest: what a class holds. The doc comments here are the schema that editors show.
 
 mod agent;
-mod binary;
 mod conflict;
+pub mod downloads;
 pub mod edit;
 mod entries;
+pub mod instructions;
+pub mod kinds;
 pub mod load;
-mod tail;
+pub mod lock;
+pub mod locked;
+pub mod overlay;
+pub mod recipe;
+pub mod requirement;
+pub mod tails;
 mod validate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use agent::{Agent, AgentItem};
-pub use binary::{Binary, ByArch, Format, url_ending, url_file_name};
 pub use entries::*;
+pub use kinds::binary::{Binary, ByArch, Format, url_ending, url_file_name};
+use lock::Lock;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use tail::{Tail, TailSpec};
+pub use tails::{Tail, TailSpec};
 
-use crate::diagnostic::Location;
-use crate::document::Node;
-use crate::lockfile::Lock;
 use crate::oci::Digest;
+use crate::support::diagnostic::Location;
+use crate::support::document::Node;
+use crate::support::json;
 
 /// What an image holds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -136,7 +144,7 @@ impl Manifest {
 
     /// The same for every way of writing the same entries.
     pub fn digest(&self) -> Digest {
-        Digest::of(crate::json::compact(self))
+        Digest::of(json::compact(self))
     }
 
     /// The URL and sum of every keyring and binary.

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::manifest::Class;
+use super::Class;
 use crate::oci::sha256_hex;
+use crate::support::json;
 
 #[derive(Debug, Clone)]
 pub struct Overlay {
@@ -36,7 +37,7 @@ impl Overlay {
 pub fn hash(mut written: Value, contents: &BTreeMap<String, Content>) -> String {
     for file in written.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Some(content) = file["source"].as_str().and_then(|source| contents.get(source)) {
-            file["content"] = crate::json::value(content);
+            file["content"] = json::value(content);
         }
     }
     written.sort_all_objects();

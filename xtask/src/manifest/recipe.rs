@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::manifest::{Class, Manifest, Tail, TailSpec};
+use super::{Class, Manifest, Tail, TailSpec};
 use crate::oci::{Digest, ImageConfig};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 pub const CLASS_LABEL: &str = "sandcast.class";
 pub const TAIL_LABEL: &str = "sandcast.tail";

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Difference, EPOCH};
-use crate::oci::Digest;
+use super::Digest;
+use super::tree::{Difference, EPOCH};
 
 const SETTINGS: [&str; 12] = [
     "Cmd",

@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, Platform};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::json;
 
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -130,7 +131,7 @@ impl ImageManifest {
     }
 
     pub fn seal(self) -> RawManifest {
-        let bytes = crate::json::compact(&self).into_bytes();
+        let bytes = json::compact(&self).into_bytes();
         RawManifest { digest: Digest::of(&bytes), bytes, parsed: self }
     }
 }

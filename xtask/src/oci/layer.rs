@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Read};
 use std::rc::Rc;
 
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 const MAX_LAYER_BYTES: u64 = 64_000_000_000;
 const MAX_PATH_BYTES: usize = 4096;

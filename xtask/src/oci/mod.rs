@@ -1,10 +1,13 @@
 //! The vocabulary of the OCI specifications: digests, references, platforms and documents.
 
+pub mod config;
 mod digest;
 pub mod document;
 pub mod layer;
+pub mod paths;
 mod platform;
 mod reference;
+pub mod tree;
 
 pub use digest::{Digest, Hashing, is_sha256_hex, sha256_hex};
 pub use document::{Descriptor, ImageConfig, ImageManifest, RawManifest};

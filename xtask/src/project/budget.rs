@@ -1,11 +1,11 @@
 //! A class held to its budget.
 
-use crate::diagnostic::{Code, Diagnostic, Location};
+use super::receipt::{Receipt, Series};
+use super::settings::{Budget, ProjectFile};
 use crate::inventory::Inventory;
 use crate::manifest::Class;
-use crate::measurement::{Receipt, Series};
-use crate::settings::{Budget, ProjectFile};
-use crate::units::{MB, size};
+use crate::support::diagnostic::{Code, Diagnostic, Location};
+use crate::support::units::{MB, size};
 
 const NAMED_ENTRIES: usize = 3;
 

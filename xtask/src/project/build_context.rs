@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use walkdir::WalkDir;
 
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::dockerfile::import::{BuildContext, ContextFile};
 use crate::host::files;
-use crate::import::{BuildContext, ContextFile};
-use crate::paths::clean_path;
+use crate::oci::paths::clean_path;
+use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
 
 const AS_DOCKER: MatchOptions = MatchOptions {
     case_sensitive: true,

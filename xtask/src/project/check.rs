@@ -1,16 +1,17 @@
 //! What a class renders to, and all that can be held against it with no engine and no network.
 
-use super::{locking, measuring};
-use crate::diagnostic::{Diagnostic, Result, Verdict};
-use crate::document::Node;
+use super::Project;
+use super::budget::Gate;
+use crate::build::closure;
+use crate::cold_start;
+use crate::dockerfile::pins;
+use crate::dockerfile::render::{self, lock_files};
+use crate::manifest::locked::Mode;
 use crate::manifest::{Class, Manifest};
-use crate::plan::gate::Gate;
-use crate::project::Project;
-use crate::render::generated::Generated;
-use crate::render::lock_files;
-use crate::render::locked::Mode;
-use crate::source::Source;
-use crate::{document, lint, render};
+use crate::support::diagnostic::{Diagnostic, Result, Verdict};
+use crate::support::document::{self, Node};
+use crate::support::generated::Generated;
+use crate::support::source::Source;
 
 /// Given every class, it also looks for what a class that is gone left behind.
 pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
@@ -29,22 +30,22 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
         generated(class).map_or_else(|stale| Ok(stale.findings), |wanted| project.root.drift(&wanted))?;
     let mut verdict = Verdict {
         findings,
-        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
+        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| closure::steps_note(class))),
     };
     verdict.extend(pins_of(class)?);
-    verdict.notes.extend(lint::literal::notes(class));
-    let receipt = measuring::read_receipt(project, &class.name)?;
+    verdict.notes.extend(pins::literal::notes(class));
+    let receipt = cold_start::read_receipt(project, &class.name)?;
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
     if let Some(pair) = project.settings.pair(&class.name) {
         let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
-        verdict.findings.extend(lint::pair::check(class, pair, &package_json));
+        verdict.findings.extend(pins::pair::check(class, pair, &package_json));
     }
     Ok(verdict)
 }
 
 /// The files that a class renders to, its Dockerfile first.
 pub fn generated(class: &Class) -> Result<Vec<Generated>> {
-    let of_lock = locking::current(class)?
+    let of_lock = closure::current(class)?
         .map(|lock| lock_files::generated(&class.name, &class.manifest, lock, Mode::Install));
     let text = render::dockerfile(class, &class.manifest.from).text();
     let dockerfile = Generated {
@@ -61,7 +62,7 @@ pub fn pins_of(class: &Class) -> Result<Verdict> {
         class,
         if class.manifest.from.is_empty() { "scratch" } else { &class.manifest.from },
     );
-    let mut verdict = lint::pins(&Source::new(class.file(), &rendered.text()), false)?;
+    let mut verdict = pins::pins(&Source::new(class.file(), &rendered.text()), false)?;
     for diagnostic in verdict.findings.iter_mut().chain(&mut verdict.notes) {
         let entry =
             diagnostic.location.as_ref().and_then(|at| rendered.instruction_at(at.line)?.entries.first());

@@ -3,19 +3,18 @@
 use std::cell::RefCell;
 use std::path::PathBuf;
 
-use super::running::kept;
+use super::Project;
 use super::site::{Site, SiteOptions};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::folder::Folder;
 use crate::host::files;
+use crate::host::folder::Folder;
 use crate::host::home::Home;
 use crate::image::Image;
-use crate::inventory::Inspection;
+use crate::inventory::{Inspection, html};
 use crate::oci::Platform;
-use crate::project::Project;
-use crate::record::RUN_PREFIX;
-use crate::report;
-use crate::store::Store;
+use crate::run::kept;
+use crate::run::record::RUN_PREFIX;
+use crate::run::store::Store;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
 
@@ -98,7 +97,7 @@ impl Context {
         }
         let bytes = files::read_bytes(&path, name, MAX_SAVED_REPORT_BYTES)?;
         let text = String::from_utf8_lossy(&bytes);
-        let json = report::html::embedded_data(&text).unwrap_or(&text).trim_start_matches('\u{feff}');
+        let json = html::embedded_data(&text).unwrap_or(&text).trim_start_matches('\u{feff}');
         let saved: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
         let images = saved["images"].as_array().map_or(std::slice::from_ref(&saved), Vec::as_slice);
         let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Context, Outcome, checking};
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
-use crate::document::{self, Node};
-use crate::folder::Folder;
+use super::context::Context;
+use super::settings::{self, ProjectFile};
+use super::{Project, check, overlay};
+use crate::cli::outcome::Outcome;
+use crate::host::folder::Folder;
+use crate::manifest::requirement::{apt_package, pip_name, split_npm};
 use crate::manifest::{Manifest, url_file_name};
-use crate::project::Project;
-use crate::requirement::{apt_package, pip_name, split_npm};
-use crate::settings::{self, ProjectFile};
-use crate::source::Source;
-use crate::{overlay_file, report};
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::document::{self, Node};
+use crate::support::source::Source;
+use crate::support::text::wrote;
 
 pub struct Editable {
     pub source: Arc<Source>,
@@ -95,12 +96,11 @@ impl Editable {
     pub fn save(&self, said: Vec<String>) -> Result<Outcome> {
         let generated = match &self.classes {
             Some((project, names)) => {
-                let rendered = names
-                    .iter()
-                    .map(|name| checking::generated(&project.class_after_edit(name, &self.source)?));
-                crate::diagnostic::all(rendered).map(|files| files.concat())
+                let rendered =
+                    names.iter().map(|name| check::generated(&project.class_after_edit(name, &self.source)?));
+                crate::support::diagnostic::all(rendered).map(|files| files.concat())
             }
-            None => overlay_file::load(&self.root, &self.source).map(|_| Vec::new()),
+            None => overlay::load(&self.root, &self.source).map(|_| Vec::new()),
         };
         let (generated, findings) = match generated {
             Ok(generated) => (generated, Vec::new()),
@@ -116,7 +116,7 @@ impl Editable {
             .iter()
             .cloned()
             .map(|line| line + "\n")
-            .chain([report::written(&written)])
+            .chain([wrote(&written)])
             .chain(is_new_overlay.then(|| {
                 format!("a profile names it with `images = {{ overlay = {:?} }}`\n", self.source.name)
             }))

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::overlay::Overlay;
-use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
-use crate::document::did_you_mean;
+use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Profile, Target};
+use super::settings::{ProjectFile, is_namespace};
+use crate::manifest::overlay::Overlay;
 use crate::oci::Reference;
-use crate::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Profile, Target};
-use crate::settings::{ProjectFile, is_namespace};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::document::did_you_mean;
 
 pub const CLOUDFLARE: &str = "cloudflare";
 

@@ -1,19 +1,32 @@
 //! A project on disk: finding it, loading its classes, and writing what is generated from them.
 
+pub mod budget;
+pub mod build_context;
+pub mod check;
+pub mod context;
+pub mod edit;
+pub mod installation;
+pub mod overlay;
+pub mod receipt;
+pub mod resolve;
+pub mod settings;
+pub mod site;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
-use crate::document::{self, did_you_mean};
-use crate::folder::Folder;
+use settings::ProjectFile;
+
 use crate::host::files;
-use crate::lockfile::Lock;
+use crate::host::folder::Folder;
 use crate::manifest::Class;
 use crate::manifest::load::{self, Found, Role, Surroundings};
+use crate::manifest::lock::Lock;
 use crate::oci::OWN_NAMES;
-use crate::settings::{self, ProjectFile};
-use crate::source::Source;
+use crate::support::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
+use crate::support::document::{self, did_you_mean};
+use crate::support::source::Source;
 
 #[derive(Debug, Clone)]
 pub struct Project {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use crate::diagnostic::Result;
-use crate::folder::Folder;
+use super::OnDisk;
 use crate::host::files::sha256_of;
+use crate::host::folder::Folder;
 use crate::manifest::load::{self, Role};
-use crate::plan::overlay::{self, Content, Overlay};
-use crate::project::OnDisk;
-use crate::source::Source;
+use crate::manifest::overlay::{self, Content, Overlay};
+use crate::support::diagnostic::Result;
+use crate::support::source::Source;
 
 /// `source` is named relative to `root`.
 pub fn load(root: &Folder, source: &Arc<Source>) -> Result<Overlay> {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::recipe::Base;
 use crate::oci::Digest;
-use crate::recipe::Base;
 
 pub const RECEIPT_VERSION: u32 = 1;
 

@@ -7,15 +7,15 @@ use std::str::FromStr;
 use pep440_rs::{Version, VersionSpecifiers};
 use serde_json::Value;
 
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::host::process::Command;
 use crate::host::terminal;
+use crate::image::registry::{Repository, http};
 use crate::image::{decompressed, parse_reference};
+use crate::manifest::requirement::{Requirement, split_npm};
 use crate::manifest::{EnvValue, Format, Manifest};
 use crate::oci::layer::for_each_entry;
 use crate::oci::{Hashing, Platform};
-use crate::registry::{Repository, http};
-use crate::requirement::{Requirement, split_npm};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 const MAX_LISTED_MEMBERS: usize = 10_000;
 /// Up to that of Ubuntu 22.04, the oldest base that is in use. pip does not take one for those below it.

@@ -4,23 +4,24 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Context;
-use crate::diagnostic::{self, Code, Diagnostic, Failure, Result, Verdict};
-use crate::document::did_you_mean;
-use crate::folder::Folder;
+use super::context::Context;
+use super::installation::{Installation, previous_release};
+use super::settings::ProjectFile;
+use super::settings::profile::{EXAMPLE, Origin, Overlays, Profile, Target};
+use super::{Project, overlay};
+use crate::host::folder::Folder;
 use crate::host::{git, parallel};
-use crate::manifest::Tail;
+use crate::image::artifact::Parcel;
+use crate::image::registry::Repository;
+use crate::image::registry::destination::Destination;
+use crate::manifest::{Tail, recipe};
 use crate::oci::Reference;
-use crate::plan::images::{self, Held, Step};
-use crate::plan::installation::{Installation, previous_release};
-use crate::project::Project;
-use crate::publish::{Destination, Parcel};
-use crate::registry::Repository;
-use crate::render::targets;
-use crate::settings::ProjectFile;
-use crate::settings::profile::{EXAMPLE, Origin, Overlays, Profile, Target};
-use crate::source::Source;
-use crate::{overlay_file, recipe};
+use crate::release::plan::{self, Held, Step};
+use crate::release::targets;
+use crate::support::diagnostic::{self, Code, Diagnostic, Failure, Result, Verdict};
+use crate::support::document::did_you_mean;
+use crate::support::quote;
+use crate::support::source::Source;
 
 #[derive(clap::Args, Default)]
 pub struct SiteOptions {
@@ -81,7 +82,7 @@ impl Site {
             let shown = here.show(&profile_folder.join(path));
             let hint =
                 format!("the profile names it as an overlay; `sandcast add {shown} apt PACKAGE` makes one");
-            overlay_file::load(here, &read_or_advise(here, &shown, &hint)?)
+            overlay::load(here, &read_or_advise(here, &shown, &hint)?)
         };
         match profile.images().overlay {
             None => {}
@@ -156,15 +157,15 @@ impl Site {
     pub fn survey(&self) -> Result<(Vec<Step>, Verdict)> {
         let installation = &self.installation;
         let threads = if matches!(self.destination, Destination::Registry) { 8 } else { 1 };
-        let answers = parallel::map(&images::steps(installation, |_| None), threads, |step| {
+        let answers = parallel::map(&plan::steps(installation, |_| None), threads, |step| {
             Ok(self.destination.held(&step.target)?.map(|held| (step.target.to_string(), held)))
         })?;
         let held: HashMap<String, Held> = answers.into_iter().flatten().collect();
-        let steps = images::steps(installation, |target| held.get(&target.to_string()));
+        let steps = plan::steps(installation, |target| held.get(&target.to_string()));
         let commit = (installation.base == Origin::Built).then(|| self.release_commit()).flatten();
         let findings = steps.iter().filter_map(|step| {
             let base = held.get(&installation.base_image(&step.class).to_string());
-            images::mismatch(installation, step, held.get(&step.target.to_string())?, base, commit.as_deref())
+            plan::mismatch(installation, step, held.get(&step.target.to_string())?, base, commit.as_deref())
         });
         let verdict = Verdict { findings: findings.collect(), notes: self.notes.clone() };
         Ok((steps, verdict))
@@ -200,7 +201,7 @@ impl Site {
 impl SiteOptions {
     /// The flags that select the same installation in another command.
     pub fn flags(&self) -> String {
-        let flag = |name: &str, value: &str| format!(" --{name} {}", crate::render::quote::shell(value));
+        let flag = |name: &str, value: &str| format!(" --{name} {}", quote::shell(value));
         let profile = self.profile.iter().map(|path| flag("profile", &path.to_string_lossy()));
         profile.chain(self.registry.iter().map(|registry| flag("registry", registry))).collect()
     }

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{TOOL_VERSION, without_nulls};
+use crate::inventory::sbom::TOOL_VERSION;
+use crate::manifest::recipe::Recipe;
 use crate::oci::{Digest, Reference};
-use crate::recipe::Recipe;
+use crate::support::json::without_nulls;
 
 /// Who built it, as far as the environment says.
 #[derive(Debug, Default)]

@@ -1,9 +1,9 @@
 //! The limits that Cloudflare puts on images, as wrangler applies them.
 
-use crate::diagnostic::{Code, Diagnostic};
-use crate::document::did_you_mean;
 use crate::inventory::Inspection;
-use crate::units::size;
+use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::document::did_you_mean;
+use crate::support::units::size;
 
 const GB: u64 = 1_000_000_000;
 const ACCOUNT_BYTES: u64 = 50 * GB;

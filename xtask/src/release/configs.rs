@@ -1,12 +1,12 @@
 //! The deploy configs of an installation, as `init` writes them and `plan` expects them.
 
-use super::site::Site;
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
-use crate::plan::installation::CLOUDFLARE;
-use crate::publish::cloudflare;
-use crate::render::generated::Generated;
-use crate::render::targets::{Deployment, config_path};
-use crate::settings::profile::{Mode, Target};
+use super::targets::{Deployment, config_path};
+use crate::image::registry::cloudflare;
+use crate::project::installation::CLOUDFLARE;
+use crate::project::settings::profile::{Mode, Target};
+use crate::project::site::Site;
+use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::support::generated::Generated;
 
 pub fn generated(site: &Site) -> Result<Vec<Generated>> {
     let installation = &site.installation;

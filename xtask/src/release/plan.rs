@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::installation::Installation;
-use crate::diagnostic::{Code, Diagnostic};
+use crate::manifest::recipe::Recipe;
 use crate::oci::{Digest, Reference};
-use crate::recipe::Recipe;
-use crate::settings::profile::{Mode, Origin};
+use crate::project::installation::Installation;
+use crate::project::settings::profile::{Mode, Origin};
+use crate::support::diagnostic::{Code, Diagnostic};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::document::{self, Node};
-use crate::render::quote;
-use crate::requirement::Requirement;
-use crate::source::Source;
+use crate::manifest::requirement::Requirement;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::document::{self, Node};
+use crate::support::quote;
+use crate::support::source::Source;
 
 /// An environment that sees nothing of what the image has installed.
 const VENV: &str = "/tmp/sandcast-venv";
@@ -132,7 +132,7 @@ pub fn missing_modules(output: &str) -> Vec<&str> {
 }
 
 impl Declared {
-    fn pip(&mut self, spec: &str, at: crate::diagnostic::Location) {
+    fn pip(&mut self, spec: &str, at: crate::support::diagnostic::Location) {
         let requirement = Requirement::pip(spec);
         self.names.push(requirement.name().unwrap_or(spec).to_owned());
         if matches!(requirement, Requirement::Floating { .. } | Requirement::Remote { pinned: false }) {

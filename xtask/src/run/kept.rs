@@ -1,13 +1,13 @@
 //! The images that records and snapshots need, and what is in them.
 
-use crate::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use super::record::{RUN_PREFIX, Record};
+use super::store::Store;
 use crate::engine::{Engine, EngineImage};
 use crate::host::home::Home;
 use crate::image::Image;
 use crate::oci::{Digest, Platform};
-use crate::record::{RUN_PREFIX, Record};
-use crate::store::Store;
-use crate::workflow::Context;
+use crate::project::context::Context;
+use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 
 /// A tag here keeps `docker image prune` from taking an image that a record or a snapshot needs.
 pub const KEPT: &str = "sandcast.local/kept";

@@ -1,21 +1,27 @@
 //! One recorded run, as `run`, `replay` and `prepare` all make it.
 
-pub mod frozen;
+pub mod clean_room;
 pub mod kept;
+pub mod record;
+pub mod retention;
+pub mod snapshot;
+pub mod store;
 mod subject;
+pub mod tables;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use record::{Conditions, Ending, Record, Workspace};
+use store::Store;
 pub use subject::Subject;
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::cli::outcome::Outcome;
 use crate::engine::{Container, Ended, Engine, EngineImage, Lease};
 use crate::host::{self, git, terminal};
-use crate::recipe::{CLASS_LABEL, Recipe};
-use crate::record::{Conditions, Ending, Record, Workspace};
-use crate::store::Store;
-use crate::workflow::{Context, Outcome};
+use crate::manifest::recipe::{CLASS_LABEL, Recipe};
+use crate::project::context::Context;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
 const OWN_FAILURE: u8 = 125;

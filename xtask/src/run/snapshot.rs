@@ -1,16 +1,18 @@
 //! Snapshots and prepared starts: freezing a container, who may resume it, and the hooks.
 
 use super::kept::keep;
+use super::record::Frozen;
 use super::secret_values;
-use crate::diagnostic::{Code, Diagnostic, Exit, Result};
+use super::store::{Shelf, Store};
+use crate::build::unpacked::Clean;
 use crate::engine::{Container, Engine, EngineImage};
 use crate::host::home::Home;
 use crate::host::process::Command;
 use crate::host::{self, terminal};
+use crate::image::pack::Packer;
 use crate::oci::Digest;
-use crate::publish::{Clean, Packer};
-use crate::record::Frozen;
-use crate::store::{Shelf, Store};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::json;
 
 /// Makes an image of the container's files, `image` plus one layer, and has `shelve` list it.
 /// If either fails, the container stays, since it holds the work.
@@ -33,14 +35,14 @@ fn frozen_copy(container: &Container, image: &EngineImage, secret_names: &[Strin
     let blanks: Vec<String> = secret_names.iter().map(|name| format!("ENV {name}=\"\"")).collect();
     let (committed, _remove) = container.commit(&blanks)?;
     // The config is the image's own, so that nothing of the run's environment is in it.
-    let mut config = crate::json::value(&image.config.platform);
+    let mut config = json::value(&image.config.platform);
     config["config"] = image.raw_settings.clone();
     if committed.config.config.working_dir == "/workspace" {
         config["config"]["WorkingDir"] = "/workspace".into();
     }
     let committed = crate::image::Image::from_engine(&engine, "the container", committed);
     let (clean, left_out) = Clean::of_container(&committed, image.config.rootfs.diff_ids.len(), config)?;
-    left_out.iter().for_each(|path| terminal::progress("Leaving out", crate::report::printable(path)));
+    left_out.iter().for_each(|path| terminal::progress("Leaving out", crate::support::text::printable(path)));
 
     let mut findings = Vec::new();
     for (name, value) in secret_names.iter().zip(secret_values(secret_names)?) {

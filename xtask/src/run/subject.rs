@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::diagnostic::{Code, Result};
+use super::record::RUN_PREFIX;
+use crate::build::{self, BuildOptions};
 use crate::engine::{Engine, EngineImage, Network};
 use crate::image::has_transport;
-use crate::record::RUN_PREFIX;
-use crate::workflow::Context;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::context::{ImageOptions, names_class};
-use crate::workflow::site::{Site, SiteOptions};
+use crate::project::context::{Context, ImageOptions, names_class};
+use crate::project::site::{Site, SiteOptions};
+use crate::support::diagnostic::{Code, Result};
 
 #[derive(clap::Args)]
 pub struct Subject {
@@ -48,7 +47,7 @@ impl Subject {
                 network: if network == "host" { Network::Host } else { Network::Default },
                 ..BuildOptions::default()
             };
-            let built = building::build_checked(context, &project, &project.class(name)?, &options)?;
+            let built = build::build_checked(context, &project, &project.class(name)?, &options)?;
             return Ok((built.image.name, engine.image(built.image.id.as_str())?));
         }
         let image = match name.strip_prefix("docker://") {

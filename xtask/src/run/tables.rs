@@ -1,14 +1,14 @@
 //! Runs and snapshots as tables.
 
-use super::Table;
-use crate::record::{Frozen, Record};
-use crate::render::quote;
+use super::record::{Frozen, Record};
+use crate::support::table::Table;
+use crate::support::{json, quote, units};
 
 const COMMAND_COLUMNS: usize = 50;
 
 pub fn table(records: &[Record]) -> Table {
     let rows = records.iter().map(|record| {
-        let ending = || crate::json::value(&record.outcome).as_str().unwrap_or_default().to_owned();
+        let ending = || json::value(&record.outcome).as_str().unwrap_or_default().to_owned();
         let command = record.command.iter().map(|word| quote::shell(word)).collect::<Vec<_>>().join(" ");
 
         [
@@ -19,7 +19,7 @@ pub fn table(records: &[Record]) -> Table {
             record.task.clone().unwrap_or_default(),
             record.replay_of.clone().unwrap_or_default(),
             record.exit_code.map_or_else(ending, |code| format!("exit {code}")),
-            crate::units::shortened(&command, COMMAND_COLUMNS),
+            units::shortened(&command, COMMAND_COLUMNS),
         ]
     });
     Table::new(&["id", "started", "image", "digest", "task", "replay of", "outcome", "command"], rows)

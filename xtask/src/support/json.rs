@@ -17,3 +17,11 @@ pub fn compact(data: &(impl Serialize + ?Sized)) -> String {
 pub fn pretty(data: &impl Serialize) -> String {
     serde_json::to_string_pretty(data).expect(INFALLIBLE) + "\n"
 }
+
+/// Drops the members that are `null`, so that an optional one can be written in its place.
+pub fn without_nulls(mut value: Value) -> Value {
+    if let Some(members) = value.as_object_mut() {
+        members.retain(|_, member| !member.is_null());
+    }
+    value
+}

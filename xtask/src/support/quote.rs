@@ -1,6 +1,6 @@
 //! Users' text, made safe for each of the four ways in which a Dockerfile reads text.
 
-use crate::json;
+use super::json;
 
 /// One word for the shell. Validation has refused line breaks wherever this is used.
 pub fn shell(text: &str) -> String {
@@ -54,7 +54,7 @@ pub fn printf(text: &str) -> String {
     match &lines[..] {
         [] => "printf ''".to_owned(),
         [line] => format!("printf {format} {line}"),
-        _ => super::layout::list(&format!("printf {format}"), lines),
+        _ => list(&format!("printf {format}"), lines),
     }
 }
 
@@ -83,4 +83,9 @@ pub fn owner(owner: &str) -> String {
         _ if owner.parse::<u32>().is_ok() => format!("{owner}:{owner}"),
         _ => format!("{owner}:"),
     })
+}
+
+/// A command with one argument to a line, so that adding one is a one-line diff.
+pub fn list(command: &str, arguments: impl IntoIterator<Item = String>) -> String {
+    arguments.into_iter().fold(command.to_owned(), |text, argument| format!("{text} \\\n      {argument}"))
 }

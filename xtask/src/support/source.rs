@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::diagnostic::Location;
+use super::diagnostic::Location;
 
 /// A longer line is reported by number alone: a minified file would be copied into every finding.
 const MAX_EXCERPT_BYTES: usize = 1000;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::text::printable;
+
 pub struct Table {
     /// A heading that starts with `>` makes its column flush right.
     headings: &'static [&'static str],
@@ -13,7 +15,7 @@ impl Table {
         headings: &'static [&'static str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
-        let clean = |cell: &String| super::printable(cell).replace(['\n', '\t'], " ");
+        let clean = |cell: &String| printable(cell).replace(['\n', '\t'], " ");
         Self { headings, rows: rows.into_iter().map(|row| row.iter().map(clean).collect()).collect() }
     }
 

@@ -1,14 +1,5 @@
 //! Results as text: for a terminal, a CI log, a job summary or a browser.
 
-pub mod cold_start;
-pub mod diagnostics;
-pub mod html;
-pub mod image;
-pub mod records;
-mod table;
-
-pub use table::Table;
-
 /// Text from an image or a file, with nothing left in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
@@ -19,6 +10,6 @@ pub fn heading(text: &str) -> String {
     format!("{bold}{}{bold:#}\n", printable(text))
 }
 
-pub fn written(paths: &[String]) -> String {
+pub fn wrote(paths: &[String]) -> String {
     paths.iter().map(|path| format!("wrote {path}\n")).collect()
 }

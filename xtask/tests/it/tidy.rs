@@ -63,7 +63,7 @@ fn imports_point_one_way() {
 }
 
 fn every_code_is_documented() {
-    let (source, page) = (read("xtask/src/diagnostic/code.rs"), read("docs/codes.md"));
+    let (source, page) = (read("xtask/src/support/diagnostic/code.rs"), read("docs/codes.md"));
     let rows = source.lines().filter_map(|line| match line.split('"').collect::<Vec<_>>()[..] {
         [_, code, " ", summary, ","] => Some(format!("| `{code}` | {summary} |")),
         _ => None,

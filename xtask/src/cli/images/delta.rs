@@ -1,15 +1,15 @@
 //! `--delta`: the release to build on, and a note wherever the image is a full one after all.
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::build::CleanBuild;
 use crate::image::Image;
+use crate::image::artifact::Parcel;
+use crate::manifest::recipe::Recipe;
 use crate::oci::Reference;
-use crate::plan::images::Step;
-use crate::plan::installation::previous_release;
-use crate::publish::Parcel;
-use crate::recipe::Recipe;
-use crate::units::count;
-use crate::workflow::building::CleanBuild;
-use crate::workflow::site::Site;
+use crate::project::installation::previous_release;
+use crate::project::site::Site;
+use crate::release::plan::Step;
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::units::count;
 
 pub struct Parent {
     pub reference: Reference,

@@ -1,24 +1,26 @@
 //! An overlay, built on exactly the image that the registry holds or is about to hold.
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use crate::build::unpacked::Clean;
+use crate::dockerfile::render::{self, Inherited};
 use crate::engine::{Build, Engine, Network};
 use crate::host::{files, terminal};
-use crate::image::Image;
+use crate::image::artifact::Parcel;
+use crate::image::pack::Packer;
+use crate::image::registry::Repository;
+use crate::image::{Image, gzip};
 use crate::manifest::load::hold_to_tail;
-use crate::plan::images::Step;
-use crate::publish::{Clean, Packer, Parcel, gzip};
-use crate::recipe::{self, Derivation, Recipe};
-use crate::registry::Repository;
-use crate::render::{self, Inherited};
-use crate::settings::profile::Origin;
-use crate::workflow::checking;
-use crate::workflow::site::Site;
+use crate::manifest::recipe::{self, Derivation, Recipe};
+use crate::project::check;
+use crate::project::settings::profile::Origin;
+use crate::project::site::Site;
+use crate::release::plan::Step;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
 
 /// What can be refused with no engine.
 pub fn vet(site: &Site, class: &str) -> Result<()> {
     let overlay = &site.installation.overlays[class].entries;
     site.tail_of(class)?.iter().try_for_each(|tail| hold_to_tail(overlay, tail))?;
-    Exit::Refused.unless_empty(checking::pins_of(overlay)?.findings)
+    Exit::Refused.unless_empty(check::pins_of(overlay)?.findings)
 }
 
 pub fn build(

@@ -6,22 +6,23 @@ mod release;
 
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use super::outcome::Outcome;
+use crate::build::BuildOptions;
 use crate::engine::Network;
 use crate::host::home::Home;
 use crate::host::terminal;
+use crate::image::artifact::Parcel;
+use crate::image::registry::Repository;
+use crate::image::registry::destination::Destination;
 use crate::oci::Platform;
-use crate::plan::cloudflare;
-use crate::plan::images::{Source, Step};
-use crate::publish::{Destination, Parcel};
-use crate::registry::Repository;
-use crate::render::targets;
-use crate::report::Table;
-use crate::settings::profile::{EXAMPLE, Target};
-use crate::units::{count, size};
-use crate::workflow::building::BuildOptions;
-use crate::workflow::site::{Site, SiteOptions, unpublished};
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::project::settings::profile::{EXAMPLE, Target};
+use crate::project::site::{Site, SiteOptions, unpublished};
+use crate::release::plan::{Source, Step};
+use crate::release::{cloudflare, targets};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use crate::support::table::Table;
+use crate::support::units::{count, size};
 
 const RELEASE: &str = "With no profile, it releases the `version` in deploy/images.toml to `published`. That needs a clean tree at \
     the git tag v<version>, and each class within its budget.";

@@ -1,29 +1,32 @@
 //! A class built from the checkout: what must hold first, and what is attached to it.
 
 use super::delta;
-use crate::attest::{self, Builder};
-use crate::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
-use crate::engine::bootstrap;
+use crate::build::{self, BuildOptions, bootstrap};
+use crate::cold_start;
 use crate::host::git;
 use crate::host::home::Home;
-use crate::json;
-use crate::plan::gate::Gate;
-use crate::plan::images::Step;
-use crate::publish::{Parcel, artifact};
-use crate::units::count;
-use crate::workflow::building::{self, BuildOptions};
-use crate::workflow::site::Site;
-use crate::workflow::{Context, checking, measuring};
+use crate::image::artifact::Parcel;
+use crate::image::pack::artifact;
+use crate::inventory::sbom;
+use crate::project::budget::Gate;
+use crate::project::check;
+use crate::project::context::Context;
+use crate::project::site::Site;
+use crate::release::attest::{self, Builder};
+use crate::release::plan::Step;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result, Verdict};
+use crate::support::json;
+use crate::support::units::count;
 
 /// Every reason at once for which these classes may not be released.
 pub fn vet(site: &Site, classes: &[String]) -> Result<()> {
     let project = site.checkout()?;
     let (classes, tag) = (project.classes(classes)?, format!("v{}", site.installation.version));
-    let mut findings = checking::check(project, &classes)?.findings;
+    let mut findings = check::check(project, &classes)?.findings;
     for class in &classes {
         findings.extend(
             Gate::new(&project.settings, class)
-                .release(measuring::read_receipt(project, &class.name)?.as_ref()),
+                .release(cold_start::read_receipt(project, &class.name)?.as_ref()),
         );
     }
     let mut refuse = |message: String, hint: String| {
@@ -87,7 +90,7 @@ pub fn build(
 ) -> Result<Parcel> {
     let project = site.checkout()?;
     let class = project.class(&step.class)?;
-    let built = building::build_clean(context, project, &class, options)?;
+    let built = build::build_clean(context, project, &class, options)?;
     verdict.notes.extend(built.notes.clone());
     let delta = if as_delta { delta::pack(site, step, &built, verdict)? } else { None };
     let (mut parcel, parent) = match delta {
@@ -110,7 +113,7 @@ pub fn build(
             &builder(),
         );
         for (media_type, document) in [
-            ("application/vnd.cyclonedx+json", attest::cyclonedx(&inspection)),
+            ("application/vnd.cyclonedx+json", sbom::cyclonedx(&inspection)),
             ("application/vnd.in-toto+json", provenance),
         ] {
             parcel.attached.push((None, artifact(&parcel.manifest, media_type, &json::pretty(&document))?));

@@ -6,15 +6,16 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::cli::outcome::Outcome;
 use crate::host::{self, files, terminal};
+use crate::image::registry::Repository;
 use crate::oci::{Digest, Reference};
-use crate::record::Record;
-use crate::registry::Repository;
-use crate::store::Store;
-use crate::units::count;
-use crate::workflow::running::new_id;
-use crate::workflow::{Context, Outcome};
+use crate::project::context::Context;
+use crate::run::new_id;
+use crate::run::record::Record;
+use crate::run::store::Store;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::units::count;
 
 const MAX_INPUT_BYTES: u64 = 100_000_000;
 

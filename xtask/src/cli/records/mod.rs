@@ -2,13 +2,16 @@ mod add;
 
 use serde_json::json;
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
+use super::outcome::Outcome;
 use crate::host::terminal;
-use crate::record::Record;
-use crate::store::{Filter, Store, decode};
-use crate::workflow::running::kept::list_packages;
-use crate::workflow::{Context, Outcome};
-use crate::{json, report};
+use crate::project::context::Context;
+use crate::run::kept::list_packages;
+use crate::run::record::Record;
+use crate::run::store::{Filter, Store, decode};
+use crate::run::tables;
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::json;
+use crate::support::text::printable;
 
 /// List, show, add and export the records of runs
 #[derive(clap::Args)]
@@ -62,7 +65,7 @@ impl Records {
                 if records.is_empty() {
                     let caveat =
                         if verdict.notes.is_empty() { "" } else { ", but not every run could be searched" };
-                    terminal::progress("Found", report::printable(&store.explain_nothing(filter, caveat)?));
+                    terminal::progress("Found", printable(&store.explain_nothing(filter, caveat)?));
                 } else if records.len() > *limit as usize {
                     records.pop();
                     let note =
@@ -70,7 +73,7 @@ impl Records {
                     verdict.notes.push(note.hint("raise `--limit`, or use `records export`"));
                 }
                 let data = json!({ "records": records, "complete": verdict.notes.is_empty() });
-                Ok(Outcome::new(&data, report::records::table(&records).to_string()).with(verdict))
+                Ok(Outcome::new(&data, tables::table(&records).to_string()).with(verdict))
             }
         }
     }

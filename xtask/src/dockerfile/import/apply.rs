@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::draft::Draft;
 use super::lift::Lift;
+use crate::manifest::requirement::{apt_name, apt_package, pip_name};
 use crate::manifest::{Binary, File, Kind};
-use crate::requirement::{apt_name, apt_package, pip_name};
 
 const APT_WORDS: [&str; 7] = ["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"];
 

@@ -2,11 +2,11 @@
 
 use super::draft::MAX_ENTRIES;
 use super::{ContextFile, Importer, absolute, downloads, lift};
-use crate::dockerfile::Instruction;
-use crate::dockerfile::arguments::is_among;
+use crate::dockerfile::parse::Instruction;
+use crate::dockerfile::parse::arguments::is_among;
+use crate::manifest::requirement::is_git_url;
 use crate::manifest::{CopiedPath, File, Format, Kind, url_file_name};
-use crate::render::quote;
-use crate::requirement::is_git_url;
+use crate::support::quote;
 
 /// Where a file waits for its turn, when a step must come before it. That step may well empty `/tmp`.
 const STAGING: &str = "/imported";

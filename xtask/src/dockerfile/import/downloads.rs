@@ -3,10 +3,10 @@
 use super::absolute;
 use super::draft::Draft;
 use super::lift::{Lift, only, words_of};
-use crate::dockerfile::arguments::{Arguments, is_among};
-use crate::dockerfile::calls::program_of;
-use crate::dockerfile::fetch::{self, Fetch};
-use crate::dockerfile::shell::Command;
+use crate::dockerfile::parse::arguments::{Arguments, is_among};
+use crate::dockerfile::parse::calls::program_of;
+use crate::dockerfile::parse::fetch::{self, Fetch};
+use crate::dockerfile::parse::shell::Command;
 use crate::manifest::{AptSource, Binary, ByArch, Format, url_file_name};
 use crate::oci::is_sha256_hex;
 

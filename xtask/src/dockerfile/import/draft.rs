@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::manifest::{EnvValue, File, Kind, Manifest, Step};
-use crate::render::quote;
+use crate::support::{json, quote};
 
 /// As much as a manifest can hold.
 pub const MAX_BYTES: usize = 130_000;
@@ -75,7 +75,7 @@ impl Draft {
     /// Notes that an entry of this kind was added.
     pub fn reach(&mut self, kind: Kind) {
         self.reached = self.reached.max(Some(kind));
-        self.record(crate::json::value(&kind).as_str().unwrap_or_default());
+        self.record(json::value(&kind).as_str().unwrap_or_default());
     }
 
     pub fn is_untouched(&self) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Importer;
-use crate::dockerfile::{Instruction, Value};
-use crate::render::quote;
+use crate::dockerfile::parse::{Instruction, Value};
+use crate::support::quote;
 
 /// Build arguments that act on programs without being named in the command.
 const AMBIENT: [&str; 6] = ["DEBIAN_", "DEBCONF_", "PIP_", "NPM_", "TZ", "HOME"];

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use super::draft::Draft;
 use super::{absolute, downloads};
-use crate::dockerfile::Word;
-use crate::dockerfile::arguments::{Arguments, is_among};
-use crate::dockerfile::calls::{self, program_of};
-use crate::dockerfile::install::{self, Ecosystem};
-use crate::dockerfile::shell::Command;
+use crate::dockerfile::parse::Word;
+use crate::dockerfile::parse::arguments::{Arguments, is_among};
+use crate::dockerfile::parse::calls::{self, program_of};
+use crate::dockerfile::parse::install::{self, Ecosystem};
+use crate::dockerfile::parse::shell::Command;
+use crate::manifest::requirement::{Requirement, apt_name};
 use crate::manifest::{AptSource, Binary, File, Kind, Npm, User};
-use crate::requirement::{Requirement, apt_name};
 
 const CACHES: [&str; 6] =
     ["/var/lib/apt/lists", "/var/cache/apt", "/root/.npm", "~/.npm", "/root/.cache/pip", "~/.cache/pip"];
@@ -188,7 +188,7 @@ fn packages(words: &[Word], draft: &Draft) -> Option<Lift> {
 fn text_file(
     program: &str,
     rest: &[Word],
-    output: &crate::dockerfile::shell::Redirect,
+    output: &crate::dockerfile::parse::shell::Redirect,
     folder: &str,
 ) -> Option<Lift> {
     let text = rest.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");

@@ -17,11 +17,12 @@ use std::collections::{BTreeMap, HashSet};
 use draft::{Draft, MAX_BYTES, MAX_ENTRIES};
 use serde::Serialize;
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
-use crate::dockerfile::scope::Scope;
-use crate::dockerfile::{self, Instruction, Text};
+use super::parse::scope::Scope;
+use super::parse::{self, Instruction, Text};
 use crate::manifest::Manifest;
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::source::Source;
+use crate::support::units;
 
 /// The Dockerfile's build context. Importing reaches the disk only through this.
 pub trait BuildContext {
@@ -75,7 +76,7 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
         );
         return Err(problem.hint("move long scripts and heredocs into files").invalid());
     }
-    let file = dockerfile::parse(source)?;
+    let file = parse::parse(source)?;
     let kept = kept_stages(&file);
     if kept.is_empty() {
         return Err(Diagnostic::new(Code::Syntax, "there is no `FROM`")
@@ -111,7 +112,7 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
                 .invalid());
         }
         let words = format!("{} {}", instruction.keyword, instruction.arguments);
-        let words = crate::units::shortened(&words.split_whitespace().collect::<Vec<_>>().join(" "), 60);
+        let words = units::shortened(&words.split_whitespace().collect::<Vec<_>>().join(" "), 60);
         fates.push(Fate {
             line: source.line_of(instruction.span.start),
             instruction: words,
@@ -123,7 +124,7 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
 }
 
 /// The last stage, and those that it is built on.
-fn kept_stages(file: &dockerfile::Dockerfile) -> Vec<usize> {
+fn kept_stages(file: &parse::Dockerfile) -> Vec<usize> {
     let (mut scope, mut stages) = (Scope::new(file.escape), Vec::new());
     for instruction in &file.instructions {
         stages.extend((instruction.keyword == "FROM").then(|| scope.from(instruction)));
@@ -221,7 +222,7 @@ impl Importer<'_> {
 fn absolute(base: &str, path: &str) -> String {
     format!(
         "/{}",
-        crate::paths::clean_path(
+        crate::oci::paths::clean_path(
             format!("{}/{path}", if path.starts_with('/') { "" } else { base }).as_bytes()
         )
     )

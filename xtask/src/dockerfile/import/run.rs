@@ -3,12 +3,12 @@
 use super::exports::steers_installs;
 use super::lift::{self, Lift};
 use super::{Importer, absolute};
-use crate::dockerfile::arguments::is_among;
-use crate::dockerfile::calls::{self, program_of};
-use crate::dockerfile::shell::{self, Command, Joint};
-use crate::dockerfile::{Instruction, Text, Word};
-use crate::lint::split_exemption;
-use crate::render::quote;
+use crate::dockerfile::parse::arguments::is_among;
+use crate::dockerfile::parse::calls::{self, program_of};
+use crate::dockerfile::parse::shell::{self, Command, Joint};
+use crate::dockerfile::parse::{Instruction, Text, Word};
+use crate::dockerfile::pins::split_exemption;
+use crate::support::quote;
 
 /// Besides apt itself, these need its lists of packages.
 const CALLS_APT: [&str; 3] = ["rosdep ", "mk-build-deps", "gdebi "];

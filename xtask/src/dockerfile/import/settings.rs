@@ -2,7 +2,7 @@
 
 use super::exports::platform_word;
 use super::{Importer, absolute};
-use crate::dockerfile::{Instruction, Value, Word};
+use crate::dockerfile::parse::{Instruction, Value, Word};
 use crate::manifest::{EnvValue, Port};
 
 impl Importer<'_> {

@@ -2,7 +2,9 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::dockerfile;
 use crate::fuzz::Anything;
+use crate::support::json;
 
 /// The manifest of `FROM a:1` and these instructions, without its `from`.
 #[track_caller]
@@ -10,7 +12,7 @@ fn check(instructions: &str, mut expected: Value) {
     let imported =
         import(&Source::new("Dockerfile", &format!("FROM a:1\n{instructions}")), &Anything).unwrap();
     expected["from"] = "a:1".into();
-    assert_eq!(crate::json::value(&imported.manifest), expected);
+    assert_eq!(json::value(&imported.manifest), expected);
     assert!(imported.fates.iter().all(|fate| !fate.became.is_empty()), "{:?}", imported.fates);
 }
 
@@ -199,7 +201,7 @@ fn only_a_stage_that_builds_is_a_gap() {
     let text = "FROM uv:1 AS uv\nFROM go:1 AS build\nRUN make\nFROM a:1 AS base\nENV A=1\nFROM base\nCOPY --from=uv /uv /bin/\nCOPY --from=build /out /out\n";
     let imported = import(&Source::new("Dockerfile", text), &Anything).unwrap();
     let expected = json!({ "from": "a:1", "env": { "A": "1" }, "copies": [{ "image": "uv:1", "source": "/uv", "path": "/bin/" }] });
-    assert_eq!(crate::json::value(&imported.manifest), expected);
+    assert_eq!(json::value(&imported.manifest), expected);
     assert_eq!(
         imported.verdict.findings.iter().map(|gap| gap.location.as_ref().unwrap().line).collect::<Vec<_>>(),
         [8]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Text;
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::document::did_you_mean;
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::document::did_you_mean;
+use crate::support::source::Source;
 
 /// Twice what Linux takes as the one argument that a `RUN` becomes.
 const MAX_INSTRUCTION_BYTES: usize = 262_144;

@@ -7,14 +7,14 @@ pub mod arguments;
 pub mod calls;
 pub mod fetch;
 pub mod install;
-mod parse;
+mod instructions;
 pub mod scope;
 pub mod shell;
 mod text;
 mod variables;
 mod word;
 
-pub use parse::{Comment, Dockerfile, Instruction, parse};
+pub use instructions::{Comment, Dockerfile, Instruction, parse};
 pub use text::Text;
 pub use variables::{Value, Variables};
 pub use word::Word;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::variables::MAX_EXPANDED_BYTES;
 use super::{Instruction, Text, Value, Variables, Word, word};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::source::Source;
 
 /// Takes the instructions in order through [`Scope::apply`].
 #[derive(Default)]

@@ -1,8 +1,8 @@
 //! `floating-action`: GitHub Actions that a workflow names by tag or branch.
 
-use crate::diagnostic::{Code, Diagnostic};
-use crate::requirement::is_commit;
-use crate::source::Source;
+use crate::manifest::requirement::is_commit;
+use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::source::Source;
 
 pub fn pins(workflow: &Source) -> Vec<Diagnostic> {
     let mut findings = Vec::new();

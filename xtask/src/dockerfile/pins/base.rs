@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::{Certainty, Observation};
-use crate::diagnostic::Code;
-use crate::dockerfile::scope::Scope;
-use crate::dockerfile::{Dockerfile, Instruction, Word};
+use crate::dockerfile::parse::scope::Scope;
+use crate::dockerfile::parse::{Dockerfile, Instruction, Word};
 use crate::oci::Reference;
+use crate::support::diagnostic::Code;
 
 pub struct Images {
     /// `--from` may name a stage that comes later.

@@ -7,14 +7,14 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::{Certainty, Observation};
-use crate::diagnostic::Code;
-use crate::dockerfile::arguments::{Arguments, is_among};
-use crate::dockerfile::calls::Call;
-use crate::dockerfile::scope::Scope;
-use crate::dockerfile::shell::Joint;
-use crate::dockerfile::{Instruction, Word, fetch};
+use crate::dockerfile::parse::arguments::{Arguments, is_among};
+use crate::dockerfile::parse::calls::Call;
+use crate::dockerfile::parse::scope::Scope;
+use crate::dockerfile::parse::shell::Joint;
+use crate::dockerfile::parse::{Instruction, Word, fetch};
+use crate::manifest::requirement::{is_commit, is_git_url, is_revision};
 use crate::manifest::url_file_name;
-use crate::requirement::{is_commit, is_git_url, is_revision};
+use crate::support::diagnostic::Code;
 
 const HASHERS: &str = "sha256sum sha384sum sha512sum sha224sum b2sum shasum sha3sum";
 /// Programs that can name a file without acting on its content.

@@ -1,10 +1,10 @@
 //! Comments that exempt one instruction from one rule: `# sandcast: allow CODE: the reason`.
 
 use super::Observation;
-use crate::diagnostic::{Code, Diagnostic, Verdict};
-use crate::dockerfile::{Comment, Dockerfile};
-use crate::document::did_you_mean;
-use crate::source::Source;
+use crate::dockerfile::parse::{Comment, Dockerfile};
+use crate::support::diagnostic::{Code, Diagnostic, Verdict};
+use crate::support::document::did_you_mean;
+use crate::support::source::Source;
 
 const RULES: [Code; 5] =
     [Code::FloatingBase, Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];

@@ -12,10 +12,10 @@ use std::ops::Range;
 
 pub use exemption::{comment as exemption_comment, split as split_exemption};
 
-use crate::diagnostic::{Code, Diagnostic, Result, Verdict};
-use crate::dockerfile::scope::Scope;
-use crate::dockerfile::{self, calls};
-use crate::source::Source;
+use super::parse::scope::Scope;
+use super::parse::{self, calls};
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::support::source::Source;
 
 /// Something that a rule saw, before exemptions are applied.
 struct Observation {
@@ -48,7 +48,7 @@ impl Observation {
         Self { rule, certainty, span, message, hint: hint.into() }
     }
 
-    fn unknown(rule: Code, word: &dockerfile::Word) -> Self {
+    fn unknown(rule: Code, word: &parse::Word) -> Self {
         let message = format!("whether `{}` is pinned depends on a value from outside the file", word.text);
         Self::new(
             rule,
@@ -62,7 +62,7 @@ impl Observation {
 
 /// With `strict`, an image needs a digest as well.
 pub fn pins(source: &Source, strict: bool) -> Result<Verdict> {
-    let file = dockerfile::parse(source)?;
+    let file = parse::parse(source)?;
     let mut scope = Scope::new(file.escape);
     let images = base::Images::new(&file, strict);
     let mut downloads = download::Downloads::default();
@@ -97,7 +97,7 @@ pub fn pins(source: &Source, strict: bool) -> Result<Verdict> {
 }
 
 /// Shell that never runs, or that could not be read.
-fn unread_parts(source: &Source, run: &dockerfile::Instruction, calls: &calls::Calls) -> Vec<Observation> {
+fn unread_parts(source: &Source, run: &parse::Instruction, calls: &calls::Calls) -> Vec<Observation> {
     let swallowing = calls
         .comments
         .iter()

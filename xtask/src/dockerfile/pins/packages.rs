@@ -1,12 +1,12 @@
 //! `floating-npm` and `floating-pip`: global installs without an exact version.
 
 use super::{Certainty, Observation};
-use crate::diagnostic::Code;
-use crate::dockerfile::arguments::is_among;
-use crate::dockerfile::calls::Call;
-use crate::dockerfile::install::{self, Ecosystem};
-use crate::dockerfile::{Value, Variables, Word};
-use crate::requirement::Requirement;
+use crate::dockerfile::parse::arguments::is_among;
+use crate::dockerfile::parse::calls::Call;
+use crate::dockerfile::parse::install::{self, Ecosystem};
+use crate::dockerfile::parse::{Value, Variables, Word};
+use crate::manifest::requirement::Requirement;
+use crate::support::diagnostic::Code;
 
 pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
     let Some(install) = install::recognize(&call.command.words, npm_is_global(call, variables)) else {

@@ -1,11 +1,11 @@
 //! `pair-mismatch`: a base image and the library that talks to it must be the same release.
 
-use crate::diagnostic::{Code, Diagnostic};
-use crate::document::Node;
 use crate::manifest::Class;
+use crate::manifest::requirement::is_exact_semver;
 use crate::oci::Reference;
-use crate::requirement::is_exact_semver;
-use crate::settings::Pair;
+use crate::project::settings::Pair;
+use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::document::Node;
 
 const SECTIONS: [&str; 4] = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
 

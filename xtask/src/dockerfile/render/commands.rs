@@ -1,9 +1,9 @@
 //! Steps and checks: shell that the user wrote, handed to the shell unchanged.
 
-use super::layout::{Instruction, Rendered, numbered};
-use super::quote;
-use crate::lint::exemption_comment;
+use crate::dockerfile::pins::exemption_comment;
+use crate::manifest::instructions::{Instruction, Rendered, numbered};
 use crate::manifest::{Check, Kind, Step};
+use crate::support::quote;
 
 pub fn steps(out: &mut Rendered, steps: &[Step], after: Kind) {
     for (path, step) in numbered("steps", steps).filter(|(_, step)| step.after == after) {

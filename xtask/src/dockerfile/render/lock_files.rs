@@ -2,15 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::generated::{Generated, header};
-use super::locked::{Mode, VENDOR};
-use crate::lockfile::{Closure, Lock, is_npm_download, npm_file};
+use crate::manifest::lock::{Closure, Lock, is_npm_download, npm_file};
+use crate::manifest::locked::{FOLDER, Mode, VENDOR};
+use crate::manifest::requirement::split_npm;
 use crate::manifest::{Manifest, Npm};
 use crate::oci::Platform;
-use crate::requirement::split_npm;
-
-/// In the class's build context.
-pub const FOLDER: &str = "lock";
+use crate::support::generated::{Generated, header};
+use crate::support::json;
 
 /// What the build reads of the lock, in a folder for each `uname -m`.
 pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> Vec<Generated> {
@@ -50,7 +48,7 @@ pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> V
             {
                 // JSON has no comments, so the header is a key.
                 document["//"] = mark.lines().next().into();
-                add(format!("npm-{index}/{name}.json"), crate::json::pretty(&document));
+                add(format!("npm-{index}/{name}.json"), json::pretty(&document));
             }
         }
     }

@@ -2,11 +2,17 @@
 //!
 //! The output keeps to what the legacy builder knows: no heredocs, no `--chmod`, no `--mount`.
 
-use super::layout::{Rendered, list, numbered, pairs, paths_of, run};
-use super::locked::{self, Mode};
-use super::{apt, commands, downloads, files, generated, languages, quote, tail};
-use crate::manifest::{Class, CopiedPath, EnvValue, Kind, Manifest, Tail, User};
-use crate::recipe::{CLASS_LABEL, TAIL_LABEL};
+pub mod commands;
+pub mod lock_files;
+
+use crate::manifest::instructions::{Rendered, numbered, pairs, paths_of, run};
+use crate::manifest::kinds::{apt, file, pip};
+use crate::manifest::locked::{self, Mode};
+use crate::manifest::recipe::{CLASS_LABEL, TAIL_LABEL};
+use crate::manifest::tails::instructions;
+use crate::manifest::{Class, CopiedPath, EnvValue, Kind, Manifest, Tail, User, downloads};
+use crate::support::generated;
+use crate::support::quote::{self, list};
 
 /// What an overlay takes over from the image that it builds on.
 #[derive(Debug, Clone)]
@@ -37,7 +43,7 @@ pub fn dockerfile_for(class: &Class, base: &str, mode: Mode) -> Rendered {
     }
     let tail = manifest.tail();
     if let Some(tail) = &tail {
-        tail::set_up(&mut out, tail);
+        instructions::set_up(&mut out, tail);
     }
     commands::checks(&mut out, &manifest.checks);
     config(&mut out, class, tail.as_ref());
@@ -50,7 +56,7 @@ pub fn overlay_dockerfile(overlay: &Class, base: &str, inherited: &Inherited) ->
     overlay.manifest.platform = Some(inherited.platform.clone());
     installs(&mut out, &overlay, &from(base, Some(&inherited.platform)), None);
     if let Some(tail) = &inherited.tail {
-        tail::assert_again(&mut out, tail);
+        instructions::assert_again(&mut out, tail);
     }
     commands::checks(&mut out, &overlay.manifest.checks);
     if !inherited.user.is_empty() {
@@ -73,7 +79,7 @@ fn installs(out: &mut Rendered, class: &Class, from_base: &str, locked: Option<M
     }
     downloads::stage(out, manifest, from_base, locked);
     locked.iter().for_each(|_| locked::stage(out, from_base));
-    files::stage(out, class, from_base);
+    file::stage(out, class, from_base);
     out.paragraph(from_base.to_owned()).blame(["from".to_owned()]);
     out.line("USER root".into());
 
@@ -105,14 +111,14 @@ fn installs(out: &mut Rendered, class: &Class, from_base: &str, locked: Option<M
                 }
             }
             Kind::Binaries => downloads::install(out, manifest, locked),
-            Kind::Files => files::install(out, class),
+            Kind::Files => file::install(out, class),
             Kind::Npm => match class.lock.as_ref().zip(locked) {
                 Some((lock, mode)) => {
                     locked::npm(out, manifest, &lock.platforms.values().collect::<Vec<_>>(), mode)
                 }
-                None => languages::npm(out, &manifest.npm),
+                None => pip::npm(out, &manifest.npm),
             },
-            Kind::Pip => languages::pip(out, manifest, locked),
+            Kind::Pip => pip::pip(out, manifest, locked),
         }
         // The last steps cannot change what is downloaded, and may need what such a build leaves out.
         if kind != Kind::Pip || !matches!(locked, Some(Mode::Resolve | Mode::Vendor)) {
@@ -230,3 +236,6 @@ fn config(out: &mut Rendered, class: &Class, tail: Option<&Tail>) {
         out.line(line).blame(["config".to_owned()]);
     }
 }
+
+#[cfg(test)]
+mod tests;

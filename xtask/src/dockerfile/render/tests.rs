@@ -1,12 +1,12 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::*;
-use crate::dockerfile::scope::Scope;
-use crate::dockerfile::{self, calls};
-use crate::lint;
+use super::dockerfile;
+use crate::dockerfile::parse::scope::Scope;
+use crate::dockerfile::parse::{self, calls};
+use crate::dockerfile::pins;
 use crate::manifest::load::fixture;
-use crate::source::Source;
+use crate::support::source::Source;
 
 const AWKWARD: &[&str] = &[
     "a",
@@ -81,10 +81,10 @@ proptest! {
         let class = fixture::class(&[("demo.json", &manifest.to_string())]).unwrap();
         let rendered = dockerfile(&class, &class.manifest.from);
         let source = Source::new("Dockerfile", &rendered.text());
-        let verdict = lint::pins(&source, false).unwrap();
+        let verdict = pins::pins(&source, false).unwrap();
         prop_assert_eq!((verdict.findings, verdict.notes), (vec![], vec![]));
 
-        let parsed = dockerfile::parse(&source).unwrap();
+        let parsed = parse::parse(&source).unwrap();
         prop_assert_eq!(parsed.instructions.len(), rendered.instructions.len());
         let (mut scope, mut words) = (Scope::new('\\'), Vec::new());
         for instruction in &parsed.instructions {

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::http::agent;
 use super::session::Fault;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// Asked again at every challenge, so that a credential that has expired is renewed.
 pub type Credentials = Arc<dyn Fn(&str) -> Result<Option<Credential>> + Send + Sync>;

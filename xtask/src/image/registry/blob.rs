@@ -4,8 +4,8 @@ use std::io::{self, Read};
 
 use super::Repository;
 use super::session::{Fault, MAX_RETRIES, Opener, Request, retry};
-use crate::diagnostic::Result;
 use crate::oci::{Descriptor, Digest};
+use crate::support::diagnostic::Result;
 
 impl Repository {
     /// The bytes as stored, unverified. A dropped connection is picked up where it broke.

@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Parcel, Sent};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::{Credential, Repository};
 use crate::engine::Engine;
 use crate::host::parallel;
 use crate::host::process::Command;
+use crate::image::artifact::Parcel;
+use crate::image::push::Sent;
 use crate::oci::{Platform, Reference};
-use crate::registry::{Credential, Repository};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const DEFAULT_HOST: &str = "registry.cloudflare.com";
 
@@ -128,7 +129,7 @@ pub fn namespace() -> Result<String> {
     };
     account
         .map(|account| format!("{host}/{account}"))
-        .filter(|namespace| crate::settings::is_namespace(namespace))
+        .filter(|namespace| crate::project::settings::is_namespace(namespace))
         .ok_or_else(|| {
             Diagnostic::new(Code::Usage, "the Cloudflare account is not known")
                 .hint("set CLOUDFLARE_ACCOUNT_ID")

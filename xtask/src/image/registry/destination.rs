@@ -1,13 +1,14 @@
 //! An installation's registry: any OCI registry, or Cloudflare's.
 
+use super::Repository;
 use super::cloudflare::Cloudflare;
-use super::{Parcel, Sent, send};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::image::artifact::Parcel;
+use crate::image::push::{Sent, send};
+use crate::manifest::recipe::Recipe;
 use crate::oci::Reference;
-use crate::plan::images::Held;
-use crate::plan::installation::CLOUDFLARE;
-use crate::recipe::Recipe;
-use crate::registry::Repository;
+use crate::project::installation::CLOUDFLARE;
+use crate::release::plan::Held;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 pub enum Destination {
     Registry,

@@ -2,6 +2,8 @@
 
 pub mod auth;
 mod blob;
+pub mod cloudflare;
+pub mod destination;
 pub mod http;
 mod referrers;
 mod session;
@@ -14,11 +16,11 @@ pub use referrers::fallback_tag;
 use serde::Deserialize;
 use session::{Fault, Request, Session, retry};
 
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::oci::document::{
     DOCKER_INDEX, DOCKER_MANIFEST, INDEX, MANIFEST, corrupt, null_as_default, parse_json,
 };
 use crate::oci::{Digest, RawManifest, Reference};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 #[derive(Clone)]
 pub struct Repository {

@@ -1,9 +1,9 @@
 //! Manifests that are attached to an image: by the referrers API, or by its fallback tag.
 
 use super::Repository;
-use crate::diagnostic::Result;
 use crate::oci::document::INDEX;
 use crate::oci::{Descriptor, Digest, ImageManifest, RawManifest};
+use crate::support::diagnostic::Result;
 
 impl Repository {
     pub fn referrers(&self, subject: &Digest) -> Result<Vec<Descriptor>> {

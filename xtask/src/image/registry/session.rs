@@ -10,9 +10,9 @@ use url::Url;
 
 use super::auth::{self, Credentials};
 use super::http::agent;
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::oci::document::MAX_DOCUMENT_BYTES;
 use crate::oci::{Reference, is_loopback};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 pub const MAX_RETRIES: u32 = 5;
 const MAX_CHALLENGES: usize = 3;

@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 
 use treemap::Rectangle;
 
-use crate::inventory::diff::Diff;
-use crate::inventory::{Inspection, Origin, Package};
-use crate::measurement::Series;
-use crate::units::{size, size_change};
+use super::diff::Diff;
+use super::{Inspection, Origin, Package, text};
+use crate::support::json;
+use crate::support::units::{size, size_change};
 
 const DATA_OPENING: &str = r#"<script type="application/json" id="inspection">"#;
 
-pub fn page(inspection: &Inspection, diff: Option<&Diff>, cold_starts: &[Series]) -> String {
+/// `plot` is a further section, as HTML.
+pub fn page(inspection: &Inspection, diff: Option<&Diff>, plot: &str) -> String {
     let inventory = &inspection.inventory;
     let figures = [
         (size(inventory.size_bytes), "unpacked"),
@@ -27,7 +28,7 @@ pub fn page(inspection: &Inspection, diff: Option<&Diff>, cold_starts: &[Series]
     let unreadable: String =
         inventory.unreadable.iter().map(|what| format!(r#"<p class="alarm">{}</p>"#, escape(what))).collect();
     // In a script element, `<` is all that could end it.
-    let data = crate::json::compact(inspection).replace('<', "\\u003c");
+    let data = json::compact(inspection).replace('<', "\\u003c");
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -56,7 +57,6 @@ pub fn page(inspection: &Inspection, diff: Option<&Diff>, cold_starts: &[Series]
         style = include_str!("page.css"),
         script = include_str!("page.js"),
         treemap = tiles(inspection),
-        plot = if cold_starts.is_empty() { String::new() } else { super::cold_start::html(cold_starts) },
         changes = diff.map(changes).unwrap_or_default(),
         packages = packages(inspection),
     )
@@ -141,11 +141,7 @@ fn changes(diff: &Diff) -> String {
         ]
     });
     let table = table("changes", &["Name", "Size", "Change", "Version", "Kind", "Architecture"], rows);
-    format!(
-        "<h2>Changes since {}</h2>\n<p>{}</p>\n{table}",
-        escape(&diff.from),
-        super::image::diff_totals(diff)
-    )
+    format!("<h2>Changes since {}</h2>\n<p>{}</p>\n{table}", escape(&diff.from), text::diff_totals(diff))
 }
 
 fn table(id: &str, headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

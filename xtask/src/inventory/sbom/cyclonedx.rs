@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp, without_nulls,
-};
+use super::{TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp};
 use crate::inventory::{Inspection, Kind, Origin, Package};
+use crate::support::json::without_nulls;
 
 pub fn cyclonedx(inspection: &Inspection) -> Value {
     let packages = &inspection.inventory.packages;

@@ -2,18 +2,16 @@
 //! always gives the same bytes.
 
 mod cyclonedx;
-mod provenance;
 mod spdx;
 
 pub use cyclonedx::cyclonedx;
 use packageurl::PackageUrl;
-pub use provenance::{Builder, provenance};
 pub use spdx::spdx;
 
-use crate::inventory::{Inspection, Kind, Package};
-use crate::requirement::normalize_pip_name;
+use super::{Inspection, Kind, Package};
+use crate::manifest::requirement::normalize_pip_name;
 
-const TOOL_VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const TOOL_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// An image is named by what it says it is and by its id: the same from a registry, an engine or a file.
 fn subject_name(inspection: &Inspection) -> &str {
@@ -76,12 +74,4 @@ fn agent_items(inspection: &Inspection) -> Vec<(&'static str, &str, Option<&str>
             .map(move |(index, item)| (list, item.parts().0, item.parts().1, format!("agent-{list}-{index}")))
     });
     items.collect()
-}
-
-/// Drops the members that are `null`, so that an optional one can be written in its place.
-fn without_nulls(mut value: serde_json::Value) -> serde_json::Value {
-    if let Some(members) = value.as_object_mut() {
-        members.retain(|_, member| !member.is_null());
-    }
-    value
 }

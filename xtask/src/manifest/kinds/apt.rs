@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::layout::{Rendered, list, paths_of, run};
-use super::locked::{self, Mode};
-use super::{downloads, quote};
-use crate::manifest::{AptSource, Manifest};
-use crate::requirement::apt_name;
+use crate::manifest::instructions::{Rendered, paths_of, run};
+use crate::manifest::locked::{self, Mode};
+use crate::manifest::requirement::apt_name;
+use crate::manifest::{AptSource, Manifest, downloads};
+use crate::support::quote::{self, list};
 
 pub const UPDATE: &str = "apt-get update";
 pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends";

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use crate::manifest::is_default;
 
 /// A table with `name`, `url` and `sha256`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

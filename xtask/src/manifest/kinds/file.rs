@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::layout::{Rendered, numbered};
-use super::quote;
+use crate::manifest::instructions::{Rendered, numbered};
 use crate::manifest::{Class, File, User};
+use crate::support::quote;
 
 const STAGE: &str = "files";
 

@@ -1,9 +1,10 @@
 //! npm and pip. Both install under `/usr/local`, whose `bin` is on the path that `su` sets too.
 
-use super::layout::{Rendered, list, paths_of, run};
-use super::locked::{self, Mode};
-use super::{apt, quote};
+use super::apt;
+use crate::manifest::instructions::{Rendered, paths_of, run};
+use crate::manifest::locked::{self, Mode};
 use crate::manifest::{Manifest, Npm};
+use crate::support::quote::{self, list};
 
 /// npm's cache and logs, and Node's compile cache.
 pub const SCRATCH: &str = "/tmp/sandcast-npm";

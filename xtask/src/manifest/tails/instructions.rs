@@ -1,9 +1,9 @@
 //! How a tail is put in place, and the assertions that show it still holds.
 //! What each tail sets, and why, is in `manifest::tail`.
 
-use super::layout::{Rendered, pairs, run};
-use super::quote;
 use crate::manifest::Tail;
+use crate::manifest::instructions::{Rendered, pairs, run};
+use crate::support::quote;
 
 const CONFIG: &str = Tail::GIT_CONFIG;
 

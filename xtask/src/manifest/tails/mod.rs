@@ -1,6 +1,7 @@
 //! The tails: what an image is set up to be, apart from what is installed in it.
 //! This file says what each one sets; `render::tail` says how.
 
+pub mod instructions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

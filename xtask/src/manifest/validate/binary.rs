@@ -3,13 +3,13 @@
 use super::Rules;
 use super::entries::quoted;
 use super::values::{is_line, is_relative};
-use crate::diagnostic::Code;
-use crate::document::did_you_mean;
 use crate::manifest::{Binary, Format, url_ending};
 use crate::oci::{ARCHITECTURES, Platform};
+use crate::support::diagnostic::Code;
+use crate::support::document::did_you_mean;
 
 impl Rules<'_> {
-    pub(super) fn binary(&mut self, at: &str, binary: &Binary) {
+    pub fn binary(&mut self, at: &str, binary: &Binary) {
         self.name(&format!("{at}/name"), &binary.name);
         binary.url.values().into_iter().for_each(|url| self.url(&format!("{at}/url"), url));
         let fill = format!("binary {}", quoted(binary.url.values().first().unwrap_or(&"URL")));

@@ -2,16 +2,16 @@
 
 use super::Rules;
 use super::values::{is_account, is_line, made_of};
-use crate::diagnostic::Code;
-use crate::document::did_you_mean;
+use crate::manifest::requirement::{Requirement, apt_name};
 use crate::manifest::{AptSource, Config, EnvValue, File, Step, User};
-use crate::requirement::{Requirement, apt_name};
+use crate::support::diagnostic::Code;
+use crate::support::document::did_you_mean;
 
 const EXEMPTABLE: [Code; 4] =
     [Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];
 
 impl Rules<'_> {
-    pub(super) fn env(&mut self, at: &str, name: &str, value: &EnvValue) {
+    pub fn env(&mut self, at: &str, name: &str, value: &EnvValue) {
         let is_name = made_of(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit());
         self.require(
             is_name,
@@ -36,7 +36,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn apt_source(&mut self, at: &str, source: &AptSource) {
+    pub fn apt_source(&mut self, at: &str, source: &AptSource) {
         self.name(&format!("{at}/name"), &source.name);
         self.sha256(&format!("{at}/sha256"), &source.sha256, &format!("apt-source {}", source.name));
         let keyring_at = format!("{at}/keyring");
@@ -62,7 +62,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn apt(&mut self, at: &str, entry: &str) {
+    pub fn apt(&mut self, at: &str, entry: &str) {
         let name = apt_name(entry);
         // apt reads a trailing `-` as "remove".
         let is_package = made_of(entry, "+-.:=~/*")
@@ -78,7 +78,7 @@ impl Rules<'_> {
         );
     }
 
-    pub(super) fn user(&mut self, at: &str, user: &User) {
+    pub fn user(&mut self, at: &str, user: &User) {
         for name in std::iter::once(&user.name).chain(&user.groups) {
             let is_name = is_account(name) && !name.starts_with(|c: char| c.is_ascii_digit());
             self.require(
@@ -93,7 +93,7 @@ impl Rules<'_> {
         user.shell.iter().chain(&user.home).for_each(|path| self.absolute(at, path));
     }
 
-    pub(super) fn file(&mut self, at: &str, file: &File) {
+    pub fn file(&mut self, at: &str, file: &File) {
         let is_folder = self.class.copies_folder(file);
         let rule = if is_folder { Self::folder } else { Self::absolute };
         rule(self, &format!("{at}/path"), &file.path);
@@ -146,7 +146,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn npm(&mut self, at: &str, spec: &str) {
+    pub fn npm(&mut self, at: &str, spec: &str) {
         let requirement = Requirement::npm(spec);
         if !matches!(requirement, Requirement::Exact { name, .. } if spec.starts_with(&format!("{name}@")) && !spec.contains(':'))
         {
@@ -165,7 +165,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn pip(&mut self, at: &str, spec: &str) {
+    pub fn pip(&mut self, at: &str, spec: &str) {
         let requirement = Requirement::pip(spec);
         if !matches!(requirement, Requirement::Exact { .. }) {
             let name = requirement.name().unwrap_or("NAME");
@@ -184,7 +184,7 @@ impl Rules<'_> {
         self.line(at, spec);
     }
 
-    pub(super) fn step(&mut self, at: &str, step: &Step) {
+    pub fn step(&mut self, at: &str, step: &Step) {
         self.require(!step.run.trim().is_empty(), at, &step.run, "a command", "write a shell command");
         self.text(at, &step.run);
         step.shell.iter().for_each(|word| self.line(&format!("{at}/shell"), word));
@@ -213,7 +213,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn config(&mut self, config: &Config) {
+    pub fn config(&mut self, config: &Config) {
         config.user.iter().for_each(|user| self.owner("config/user", user));
         config.workdir.iter().for_each(|path| self.folder("config/workdir", path));
         for (key, words) in [("config/entrypoint", &config.entrypoint), ("config/cmd", &config.cmd)] {
@@ -251,7 +251,7 @@ impl Rules<'_> {
 }
 
 /// For a command in a hint.
-pub(super) fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     if made_of(word, "@/:._-") {
         word.to_owned()
     } else {

@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use values::is_line;
 
-use crate::diagnostic::{Code, Diagnostic};
-use crate::manifest::Class;
-use crate::manifest::load::{CLASS_ONLY_KEYS, Role, Surroundings};
-use crate::requirement::apt_name;
+use super::Class;
+use super::load::{CLASS_ONLY_KEYS, Role, Surroundings};
+use super::requirement::apt_name;
+use crate::support::diagnostic::{Code, Diagnostic};
 
 pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Diagnostic> {
     let mut rules = Rules { class, around, problems: Vec::new() };

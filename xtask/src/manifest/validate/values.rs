@@ -1,15 +1,15 @@
 //! The rules of the values that entries are made of: images, URLs, paths, names and text.
 
 use super::Rules;
-use crate::diagnostic::Code;
 use crate::manifest::load::Found;
 use crate::oci::{Platform, Reference, is_sha256_hex};
+use crate::support::diagnostic::Code;
 
 /// A Dockerfile line holds 64 KiB and one shell argument 128 KiB; quoting can multiply a value.
 const MAX_VALUE_BYTES: usize = 30_000;
 
 impl Rules<'_> {
-    pub(super) fn image(&mut self, at: &str, text: &str) {
+    pub fn image(&mut self, at: &str, text: &str) {
         match Reference::parse(text) {
             None => self.require(
                 false,
@@ -34,7 +34,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn platform(&mut self, at: &str, text: Option<&str>) {
+    pub fn platform(&mut self, at: &str, text: Option<&str>) {
         if let Some(text) = text {
             self.require(
                 Platform::parse(text).is_some(),
@@ -46,7 +46,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn url(&mut self, at: &str, text: &str) {
+    pub fn url(&mut self, at: &str, text: &str) {
         let url = url::Url::parse(text)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https") && is_line(text));
@@ -60,7 +60,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn context_path(&mut self, at: &str, path: &str) {
+    pub fn context_path(&mut self, at: &str, path: &str) {
         let found = if is_relative(path) { self.around.probe(path) } else { Found::Outside };
         let hint =
             "a source is relative to `deploy/<class>/` (in an overlay, to the overlay), and stays inside it";
@@ -84,20 +84,20 @@ impl Rules<'_> {
     }
 
     /// An absolute path other than `/` itself.
-    pub(super) fn absolute(&mut self, at: &str, path: &str) {
+    pub fn absolute(&mut self, at: &str, path: &str) {
         let is_root = path.starts_with('/') && path.split('/').all(|part| part.is_empty() || part == ".");
         self.require(!is_root, at, path, "a path that an entry can have", "name something below `/`");
         self.folder(at, path);
     }
 
-    pub(super) fn folder(&mut self, at: &str, path: &str) {
+    pub fn folder(&mut self, at: &str, path: &str) {
         let is_absolute = path.starts_with('/') && !path.split('/').any(|part| part == "..");
         self.require(is_absolute, at, path, "an absolute path", "start it with `/`, and use no `..`");
         self.line(at, path);
     }
 
     /// `fill` is what `add` must be told to record the sum.
-    pub(super) fn sha256(&mut self, at: &str, sum: &str, fill: &str) {
+    pub fn sha256(&mut self, at: &str, sum: &str, fill: &str) {
         if sum.is_empty() {
             let hint = format!("`sandcast add {} {fill}` records the sum that it has now", self.class.name);
             return self.report(Code::UncheckedDownload, at, "the download has no sha256".into(), &hint);
@@ -111,7 +111,7 @@ impl Rules<'_> {
         );
     }
 
-    pub(super) fn name(&mut self, at: &str, name: &str) {
+    pub fn name(&mut self, at: &str, name: &str) {
         let is_name = made_of(name, "._+-")
             && name.len() <= 100
             && name.starts_with(|c: char| c.is_ascii_alphanumeric());
@@ -124,7 +124,7 @@ impl Rules<'_> {
         );
     }
 
-    pub(super) fn owner(&mut self, at: &str, owner: &str) {
+    pub fn owner(&mut self, at: &str, owner: &str) {
         self.require(
             owner.splitn(2, ':').all(is_account),
             at,
@@ -134,7 +134,7 @@ impl Rules<'_> {
         );
     }
 
-    pub(super) fn line(&mut self, at: &str, text: &str) {
+    pub fn line(&mut self, at: &str, text: &str) {
         if is_line(text) {
             self.text(at, text);
         } else {
@@ -148,7 +148,7 @@ impl Rules<'_> {
         }
     }
 
-    pub(super) fn text(&mut self, at: &str, text: &str) {
+    pub fn text(&mut self, at: &str, text: &str) {
         let hint = "put it in a file, and bring that in with `files` and `source`";
         if text.len() > MAX_VALUE_BYTES {
             self.report(Code::Limit, at, format!("the value is longer than {MAX_VALUE_BYTES} bytes"), hint);
@@ -158,18 +158,18 @@ impl Rules<'_> {
     }
 }
 
-pub(super) fn made_of(text: &str, punctuation: &str) -> bool {
+pub fn made_of(text: &str, punctuation: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
-pub(super) fn is_account(name: &str) -> bool {
+pub fn is_account(name: &str) -> bool {
     made_of(name, "_-.") && name.len() <= 32 && !name.starts_with(['-', '.'])
 }
 
-pub(super) fn is_line(text: &str) -> bool {
+pub fn is_line(text: &str) -> bool {
     !text.contains(|c: char| c.is_control() && c != '\t')
 }
 
-pub(super) fn is_relative(path: &str) -> bool {
+pub fn is_relative(path: &str) -> bool {
     !path.is_empty() && !path.starts_with('/') && !path.split('/').any(|part| part == "..")
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tar::EntryType;
 
 use super::{EPOCH, Node, Tree};
-use crate::paths::{WHITEOUT, parent, split};
+use crate::oci::paths::{WHITEOUT, parent, split};
 
 pub struct Change<'a> {
     new: &'a Tree,

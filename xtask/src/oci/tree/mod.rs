@@ -4,7 +4,6 @@
 //! reproducible image is its base plus the layer to the normalised build; a delta release is the
 //! previous release plus the layer to that.
 
-pub mod config;
 mod difference;
 mod normalize;
 mod read;
@@ -15,7 +14,7 @@ use std::collections::BTreeMap;
 pub use difference::{Difference, compare, difference};
 pub use normalize::normalize;
 
-use crate::oci::Digest;
+use super::Digest;
 
 /// 2020-01-01, the time of everything that sandcast builds. It never changes, so that a file that
 /// is the same in two releases is the same in every byte.

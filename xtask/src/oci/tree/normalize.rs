@@ -46,7 +46,8 @@ pub fn normalize(base: &Tree, built: &Tree, spool: &mut (impl Read + Write + See
     };
     let kept = built.0.iter().filter(|(path, _)| !is_volatile(path));
     let has_home = |path: &[u8]| {
-        crate::paths::parent(path).is_none_or(|folder| built.0.contains_key(folder) || is_volatile(folder))
+        crate::oci::paths::parent(path)
+            .is_none_or(|folder| built.0.contains_key(folder) || is_volatile(folder))
     };
     let restored = base.0.iter().filter(|(path, _)| is_volatile(path) && has_home(path));
     let mut tree = Tree(kept.chain(restored).map(|(path, node)| (path.clone(), node.clone())).collect());

@@ -7,11 +7,11 @@ use std::ops::Bound;
 use tar::EntryType;
 
 use super::{Facts, Names, Node, Tree};
-use crate::diagnostic::Result;
 use crate::oci::document::corrupt;
 use crate::oci::layer::{damaged, for_each_entry};
+use crate::oci::paths::{Hidden, clean, hidden_by};
 use crate::oci::{Digest, Hashing};
-use crate::paths::{Hidden, clean, hidden_by};
+use crate::support::diagnostic::Result;
 
 impl Tree {
     /// Contents are appended to `spool`. Gives the bytes of the files in the layer.

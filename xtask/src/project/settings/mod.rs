@@ -5,9 +5,9 @@ mod project_file;
 
 pub use project_file::{Budget, Pair, ProjectFile};
 
-use crate::diagnostic::{Code, Diagnostic};
-use crate::document::Node;
 use crate::oci::{Reference, is_repository, is_tag};
+use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::document::Node;
 
 /// Whether `name` can be a class's name or a project's: both become part of an image's name.
 pub fn is_name(name: &str) -> bool {

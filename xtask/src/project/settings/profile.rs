@@ -6,9 +6,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
-use crate::document::{self, Node};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::document::{self, Node};
+use crate::support::source::Source;
 
 /// For help texts and hints.
 pub const EXAMPLE: &str = r#"A profile is a TOML or JSON file that you write:

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::{Code, Diagnostic, Exit, Location, Result};
-use crate::document::{self, Node, did_you_mean};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::document::{self, Node, did_you_mean};
+use crate::support::source::Source;
 
 /// A project's name, version, pairs and budgets.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::generated::{Generated, header};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::document::{self, JSON_OPTIONS};
 use crate::manifest::edit::set;
 use crate::oci::sha256_hex;
-use crate::settings::profile::Target;
-use crate::source::Source;
+use crate::project::settings::profile::Target;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::document::{self, JSON_OPTIONS};
+use crate::support::generated::{Generated, header};
+use crate::support::source::Source;
 
 const WORKER: &str = "worker.js";
 

@@ -3,8 +3,9 @@
 use rusqlite::params;
 
 use super::Store;
-use crate::diagnostic::Result;
-use crate::record::Frozen;
+use crate::run::record::Frozen;
+use crate::support::diagnostic::Result;
+use crate::support::json;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Shelf {
@@ -36,7 +37,7 @@ impl Store {
             .connection
             .execute(
                 "REPLACE INTO frozen VALUES (?, ?, ?)",
-                params![shelf.name(), entry.name, crate::json::compact(entry)],
+                params![shelf.name(), entry.name, json::compact(entry)],
             )
             .map(drop)?)
     }

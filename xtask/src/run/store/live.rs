@@ -1,10 +1,10 @@
 //! Runs that are going on, and those whose sandcast was killed.
 
 use super::Store;
-use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::engine::{Engine, Lease};
 use crate::oci::sha256_hex;
-use crate::record::{Ending, Record};
+use crate::run::record::{Ending, Record};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 impl Store {
     /// Writes the record of a run that is about to start.

@@ -11,13 +11,13 @@ use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, 
 pub use search::Filter;
 use serde::de::DeserializeOwned;
 
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use super::record::{Ending, RUN_PREFIX, Record};
 use crate::host::home::Home;
 use crate::inventory::Package;
-use crate::json;
+use crate::manifest::requirement::normalize_pip_name;
 use crate::oci::Digest;
-use crate::record::{Ending, RUN_PREFIX, Record};
-use crate::requirement::normalize_pip_name;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::json;
 
 /// Only ever appended to. The store's version is how many of them it has had.
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];

@@ -3,8 +3,8 @@
 use rusqlite::params;
 
 use super::Store;
-use crate::diagnostic::Result;
-use crate::requirement::{normalize_pip_name, split_npm};
+use crate::manifest::requirement::{normalize_pip_name, split_npm};
+use crate::support::diagnostic::Result;
 
 /// Of a digest, so that the name of a class is not taken for one.
 const SHORTEST_PREFIX: usize = 8;

@@ -1,12 +1,15 @@
 //! What sandcast says when something is wrong, and the exit code that goes with it.
 
 mod code;
+pub mod print;
 
 use std::fmt;
 use std::ops::Range;
 
 pub use code::Code;
 use serde::Serialize;
+
+use super::json;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -127,9 +130,7 @@ pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
             Err(failure) => {
                 exit = failure.exit;
                 // Classes that share a group would each report its faults.
-                findings.extend(
-                    failure.findings.into_iter().filter(|new| seen.insert(crate::json::compact(new))),
-                );
+                findings.extend(failure.findings.into_iter().filter(|new| seen.insert(json::compact(new))));
             }
         }
     }

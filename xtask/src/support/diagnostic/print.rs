@@ -6,8 +6,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
-use super::printable;
-use crate::diagnostic::{Code, Diagnostic, Verdict};
+use super::{Code, Diagnostic, Verdict};
+use crate::support::text::printable;
 
 const MAX_SHOWN: usize = 500;
 

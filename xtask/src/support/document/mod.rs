@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use shape::{conform, did_you_mean, schema_of};
 
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
-use crate::source::Source;
+use super::diagnostic::{Code, Diagnostic, Location, Result};
+use super::source::Source;
 
 /// Of the files that hold manifests, groups and overlays.
 pub const ENDINGS: [&str; 3] = ["json", "jsonc", "toml"];

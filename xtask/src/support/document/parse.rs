@@ -11,8 +11,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Data, Node, Span};
-use crate::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::source::Source;
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::source::Source;
 
 /// JSON with comments and trailing commas, and none of the parser's other leniencies.
 pub const JSON_OPTIONS: ParseOptions = ParseOptions {

@@ -8,7 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::{Data, Node};
-use crate::diagnostic::{Code, Diagnostic, Exit, Failure, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Failure, Result};
 
 const WHOLE: &str = "the file";
 

@@ -1,0 +1,6 @@
+//! x
+
+pub mod apt;
+pub mod binary;
+pub mod file;
+pub mod pip;

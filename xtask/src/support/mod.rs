@@ -1,0 +1,11 @@
+//! What every folder uses: diagnostics, places in files, JSON and TOML as one tree, units and tables.
+
+pub mod diagnostic;
+pub mod document;
+pub mod generated;
+pub mod json;
+pub mod quote;
+pub mod source;
+pub mod table;
+pub mod text;
+pub mod units;

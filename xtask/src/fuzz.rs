@@ -1,8 +1,7 @@
 //! Every reader of sandcast's own, with what uses its result, on any bytes. None may panic.
 //! `fuzz/run` drives these by coverage; the test below drives them with spliced seeds.
 
-use std::io::Cursor;
-
+use crate::build::normalize::normalize;
 use crate::dockerfile::import::{BuildContext, ContextFile, import};
 use crate::dockerfile::render::{self, lock_files};
 use crate::dockerfile::{parse, pins};
@@ -15,8 +14,8 @@ use crate::manifest::locked::Mode;
 use crate::manifest::recipe::Recipe;
 use crate::manifest::requirement::Requirement;
 use crate::manifest::{Binary, Class};
-use crate::oci::tree::{self, Tree};
-use crate::oci::{Digest, Platform, RawManifest, Reference};
+use crate::oci::tree::{self, Content, Layer, Tree};
+use crate::oci::{Digest, ImageConfig, Platform, RawManifest, Reference};
 use crate::project::installation;
 use crate::project::settings::ProjectFile;
 use crate::project::settings::profile::{Profile, Target};
@@ -77,7 +76,7 @@ fn a_document(name: &str, text: &str) {
     let _ = (Profile::parse(&source), ProjectFile::parse(&source, &["demo"]));
     let _ = clean_room::declared(|_| Ok(Some(source.clone())), true);
     let (name, image) = ("demo", "demo:1".to_owned());
-    let deployment = targets::Deployment {
+    let workload = targets::Workload {
         name,
         version: "1",
         class: name,
@@ -86,7 +85,7 @@ fn a_document(name: &str, text: &str) {
         origin: name,
         remake: name,
     };
-    let _ = [Target::Wrangler, Target::Devcontainer].map(|target| deployment.render(target, &source));
+    let _ = [Target::Wrangler, Target::Devcontainer].map(|target| workload.render(target, &source));
 }
 
 /// No text of the user's may become an instruction, or swallow one.
@@ -148,7 +147,7 @@ fn layers(bytes: &[u8]) {
     let recipe =
         serde_json::json!({ "manifest": { "apt": ["jq"], "npm": ["cli@1.0.0"], "pip": ["ruff==1"] } });
     let recipe: Option<Recipe> = serde_json::from_value(recipe).ok();
-    let inventory = inventory::take(scanned, recipe.as_ref(), "amd64");
+    let inventory = inventory::take(scanned, &ImageConfig::default(), recipe.as_ref());
     let packaged: u64 = inventory.packages.iter().map(|package| package.size_bytes).sum();
     assert_eq!(packaged + inventory.unowned_bytes + inventory.wasted_bytes, inventory.size_bytes);
     let (image, digest, platform) = ("demo".to_owned(), Digest::of(bytes), "linux/amd64".to_owned());
@@ -164,12 +163,16 @@ fn layers(bytes: &[u8]) {
     };
     let _ = (sbom::cyclonedx(&inspection), sbom::spdx(&inspection), html::page(&inspection, None, ""));
 
-    let (mut tree, mut spool) = (Tree::default(), Cursor::new(Vec::new()));
+    let mut before = Tree::new();
     for layer in &archives {
-        let before = tree.clone();
-        let Ok(_) = tree.apply(&layer[..], &mut spool) else { return };
-        let normalized = tree::normalize(&before, &tree, &mut spool).expect("memory is there");
-        let _ = tree::difference(&before, &normalized).write(&mut spool, Vec::new());
+        let Ok(after) =
+            Layer::of_files(&layer[..], Content::in_memory).and_then(|layer| before.with(&[layer]))
+        else {
+            return;
+        };
+        let (normalized, _) = normalize(&before, &after, &[]).expect("memory is there");
+        let _ = tree::difference(&before, &normalized).write(Vec::new());
+        before = after;
     }
 }
 

@@ -54,8 +54,8 @@ pub fn base(engine: &Engine, home: &Home) -> Result<String> {
     if engine.find_image(&name)?.is_some() {
         return Ok(name);
     }
-    fs_err::create_dir_all(&home.cache)?;
-    let turn = fs_err::File::create(home.cache.join("bootstrap.lock"))?;
+    fs_err::create_dir_all(home.cache("")?)?;
+    let turn = fs_err::File::create(home.cache("bootstrap.lock")?)?;
     turn.file().lock()?;
     if engine.find_image(&name)?.is_none() {
         terminal::progress(
@@ -82,7 +82,7 @@ fn make(
         files::write(&extras_folder.join(path), text)?;
     }
     // apt, and mmdebstrap when it is not root, read these as another user.
-    for entry in walkdir::WalkDir::new(&scratch.path).into_iter().flatten() {
+    for entry in files::walk(&scratch.path, |_| false)? {
         fs_err::set_permissions(
             entry.path(),
             PermissionsExt::from_mode(if entry.file_type().is_dir() { 0o755 } else { 0o644 }),
@@ -121,7 +121,8 @@ fn host_sources() -> Result<(String, String)> {
         "apt-get",
         ["indextargets", "--no-release-info", "--format", format, "Identifier: Packages"],
     );
-    let listing = listing.read(Code::Tool).unwrap_or_default();
+    let hint = "`--base bootstrap` needs a Debian or Ubuntu host; elsewhere, give `--base` an image";
+    let listing = listing.read(Code::Tool).map_err(|failure| failure.advising(Code::Tool, hint))?;
     let lines = listing.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [url, release, component @ ("main" | "universe")]
             if matches!(release.strip_prefix(suite)?, "" | "-updates" | "-security") =>
@@ -142,11 +143,9 @@ fn host_sources() -> Result<(String, String)> {
 
 /// The certificate authorities that were added to the host, such as a company proxy's.
 fn host_authorities() -> Result<Vec<(String, String)>> {
-    let added = walkdir::WalkDir::new(HOST_AUTHORITIES)
-        .sort_by_file_name()
-        .into_iter()
-        .flatten()
-        .map(walkdir::DirEntry::into_path);
+    let folder = Path::new(HOST_AUTHORITIES);
+    let added = if fs_err::exists(folder)? { files::walk(folder, |_| false)? } else { Vec::new() };
+    let added = added.into_iter().map(walkdir::DirEntry::into_path);
     let named = std::env::var_os("SSL_CERT_FILE")
         .map(PathBuf::from)
         .filter(|path| path != Path::new(BUNDLE) && path.is_file());
@@ -186,7 +185,7 @@ fn without_credential(url: &str) -> Option<String> {
 
 /// The host's, or else one unpacked into the cache. The host's own apt state is left alone.
 fn mmdebstrap(home: &Home, sources: &Path) -> Result<PathBuf> {
-    let unpacked = home.cache.join("mmdebstrap");
+    let unpacked = home.cache("mmdebstrap")?;
     let own = unpacked.join("usr/bin/mmdebstrap");
     if let Some(program) = process::find("mmdebstrap").or(own.is_file().then(|| own.clone())) {
         return Ok(program);
@@ -205,7 +204,7 @@ fn mmdebstrap(home: &Home, sources: &Path) -> Result<PathBuf> {
         let arguments = settings.iter().flat_map(|setting| ["-o", setting]).chain(action.iter().copied());
         Command::new("apt-get", arguments).with(|apt| apt.dir(&scratch.path)).read(Code::Tool)?;
     }
-    for package in files::names_in(&scratch.path).iter().filter(|name| name.ends_with(".deb")) {
+    for package in files::names_in(&scratch.path)?.iter().filter(|name| name.ends_with(".deb")) {
         Command::new("dpkg-deb", [Path::new("--extract"), &scratch.path.join(package), &unpacked])
             .read(Code::Tool)?;
     }

@@ -5,46 +5,32 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::{BuildOptions, raw};
 use crate::dockerfile::render::lock_files;
 use crate::engine::{Engine, EngineImage};
 use crate::host::files::{self, Scratch};
+use crate::image::Context;
 use crate::manifest::Class;
-use crate::manifest::lock::{Closure, Deb, Lock, PinnedImage, Wheel};
+use crate::manifest::lock::{Closure, Deb, PinnedImage, Wheel};
 use crate::manifest::locked::{self, Mode};
 use crate::manifest::requirement::{apt_name, normalize_pip_name};
 use crate::oci::Platform;
 use crate::oci::document::parse_json;
 use crate::project::Project;
-use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::project::locking::stale;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 pub const VENDOR_FOLDER: &str = "vendor/sandcast";
 
-/// The class's lock, which must be of its manifest as it is now.
-pub fn current(class: &Class) -> Result<Option<&Lock>> {
-    match &class.lock {
-        Some(lock) if lock.manifest != class.manifest.digest() => {
-            Err(stale(class, "the manifest has changed since it was locked".into()).refused())
-        }
-        lock => Ok(lock.as_ref()),
+/// The named classes or, if none is named, those that have a lock.
+pub fn locked_classes(context: &Context, project: &Project, names: &[String]) -> Result<Vec<Class>> {
+    let mut classes = project.classes(names)?;
+    classes.retain(|class| class.lock.is_some() || !names.is_empty());
+    if classes.is_empty() {
+        let note = Diagnostic::new(Code::OutsideLock, "no class has a lock, so there was nothing to do");
+        context.note(note.hint("`sandcast lock CLASS` makes one"));
     }
-}
-
-pub fn none_is_locked() -> Diagnostic {
-    Diagnostic::new(Code::OutsideLock, "no class has a lock, so there was nothing to do")
-        .hint("`sandcast lock CLASS` makes one")
-}
-
-pub fn stale(class: &Class, message: String) -> Diagnostic {
-    Diagnostic::new(Code::StaleLock, message)
-        .at(Location::new(Lock::path(&class.name), 1))
-        .hint(format!("run `sandcast lock {}`", class.name))
-}
-
-pub fn steps_note(class: &Class) -> Option<Diagnostic> {
-    let note =
-        Diagnostic::new(Code::OutsideLock, format!("the steps of `{}` are outside its lock", class.name));
-    (!class.manifest.steps.is_empty())
-        .then(|| note.at(class.locate("steps/0")).hint("whatever they fetch can still change"))
+    Ok(classes)
 }
 
 pub fn closure<'a>(class: &'a Class, platform: &Platform) -> Result<&'a Closure> {
@@ -115,7 +101,8 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
         for (stored, name) in lock_files::vendored(&class.manifest, closure, &platform.architecture) {
             fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name)).map_err(
                 |error| {
-                    Diagnostic::new(Code::Unreadable, format!("a vendored file is missing: {error}"))
+                    Diagnostic::new(Code::Unreadable, "a vendored file is missing")
+                        .because(error)
                         .hint(format!("run `sandcast vendor {}`", class.name))
                         .invalid()
                 },
@@ -125,23 +112,35 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
     Ok(scratch)
 }
 
-/// What a build that was run only for its downloads kept.
-pub fn kept_by(image: &crate::image::Image) -> Result<Scratch> {
-    let (engine, scratch) = (Engine::new(), Scratch::new()?);
-    let container = engine.create(&["--entrypoint=true", image.id.as_str()])?;
-    engine.read(&["cp", &format!("{}:{}/.", container.id, locked::KEPT), &scratch.path.to_string_lossy()])?;
+/// Builds a class only for its downloads, and gives what that kept.
+pub fn kept_by(
+    context: &Context,
+    project: &Project,
+    class: &Class,
+    options: &BuildOptions,
+    mode: Mode,
+) -> Result<Scratch> {
+    let (raw, scratch) = (raw::of_class(context, project, class, options, mode)?, Scratch::new()?);
+    let container = context.engine.create(&["--entrypoint=true", raw.image.id.as_str()])?;
+    context.engine.read(&[
+        "cp",
+        &format!("{}:{}/.", container.id, locked::KEPT),
+        &scratch.path.to_string_lossy(),
+    ])?;
     Ok(scratch)
 }
 
 /// What a build in [`Mode::Resolve`] installed, from the folder that it kept.
 pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Closure> {
-    let read = |name: &str| std::fs::read_to_string(kept.join(name)).unwrap_or_default();
-    let (installed, automatic) = (read("installed"), read("automatic"));
+    // A base without apt has nothing to say of what is automatic.
+    let read = |name: &str| fs_err::read_to_string(kept.join(name));
+    let (installed, debs) = (read("installed")?, read("debs")?);
+    let automatic = if debs.is_empty() { String::new() } else { read("automatic")? };
     let (installed, automatic): (HashSet<&str>, HashSet<&str>) =
         (installed.lines().collect(), automatic.lines().collect());
     let own_downloads = class.manifest.downloads(architecture);
     let mut closure = Closure::default();
-    for line in read("debs").lines() {
+    for line in debs.lines() {
         let [sha256, name, version] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
         if installed.contains(format!("installed {name} {version}").as_str())
             && !own_downloads.iter().any(|(_, sum)| sum == sha256)
@@ -156,7 +155,7 @@ pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Cl
             );
         }
     }
-    for file in files::names_in(&kept.join("pip")) {
+    for file in files::names_in(&kept.join("pip"))? {
         let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
         let sha256 = files::sha256_of(&kept.join("pip").join(&file))?;
         closure.pip.insert(
@@ -165,9 +164,9 @@ pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Cl
         );
     }
     for (index, entry) in class.manifest.npm.iter().enumerate() {
-        let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json")).as_bytes())?;
+        let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json"))?.as_bytes())?;
         let mut packages: BTreeMap<String, Value> =
-            serde_json::from_value(lock["packages"].clone()).unwrap_or_default();
+            parse_json("npm's lock file", lock["packages"].to_string().as_bytes())?;
         packages.remove("");
         // A registry's archives are under `/-/`. Without the address, npm asks whichever mirror it has.
         let is_noise = |key: &str, value: &Value| {

@@ -1,6 +1,6 @@
 use super::outcome::Outcome;
+use crate::image::Context;
 use crate::project::check;
-use crate::project::context::Context;
 use crate::support::diagnostic::Result;
 use crate::support::units::count;
 

@@ -1,13 +1,10 @@
 use serde_json::json;
 
 use super::outcome::Outcome;
-use crate::image::artifact::Parcel;
-use crate::image::pack::Packer;
-use crate::image::push::send;
-use crate::image::registry::Repository;
-use crate::image::{gzip, parse_reference};
-use crate::project::context::{Context, ImageOptions};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::image::push::copy;
+use crate::image::{Context, parse_reference};
+use crate::project::lookup::ImageOptions;
+use crate::support::diagnostic::{Result, usage};
 use crate::support::units::size;
 
 /// Put any image into a registry, without moving a tag that exists
@@ -27,30 +24,20 @@ pub struct Copy {
 impl Copy {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let target = parse_reference(self.target.trim_start_matches("docker://"))?;
-        let usage =
-            |message: String, hint: &str| Err(Diagnostic::new(Code::Usage, message).hint(hint).invalid());
         if target.tag.is_none() && target.digest.is_none() {
-            return usage(format!("{target} has no tag"), "name one, such as :1.0.0; it will never move");
+            return Err(usage(
+                format!("{target} has no tag"),
+                "name one, such as :1.0.0; it will never move",
+            ));
+        } else if self.image.starts_with("docker://") && self.options.platform.is_some() {
+            return Err(usage(
+                "`docker://` copies every platform",
+                "leave out `--platform`, or name that platform's digest",
+            ));
         }
-        let parcel = match self.image.strip_prefix("docker://") {
-            Some(_) if self.options.platform.is_some() => {
-                return usage(
-                    "`docker://` copies every platform".into(),
-                    "leave out `--platform`, or name that platform's digest",
-                );
-            }
-            Some(source) => Parcel::with_attachments(&Repository::new(&parse_reference(source)?))?,
-            None => Packer::new(gzip::DEFAULT_LEVEL)?.pack(&context.image(&self.image, &self.options)?)?,
-        };
-        let (sent, digest) = (send(&parcel, &Repository::new(&target))?, &parcel.manifest.digest);
-        if sent.digest.as_ref() != Some(digest) {
-            let problem = Diagnostic::new(
-                Code::TagMismatch,
-                format!("{target} exists, and names another image than {digest}"),
-            );
-            return Err(problem.hint("sandcast never moves a tag: choose another").refused());
-        }
-        let text = format!("{target} is {digest}; {} pushed\n", size(sent.bytes));
-        Ok(Outcome::new(&json!({ "target": target, "digest": digest, "pushedBytes": sent.bytes }), text))
+        let (digest, bytes) =
+            copy(context, &self.image, &target, || context.image(&self.image, &self.options))?;
+        let text = format!("{target} is {digest}; {} pushed\n", size(bytes));
+        Ok(Outcome::new(&json!({ "target": target, "digest": digest, "pushedBytes": bytes }), text))
     }
 }

@@ -1,6 +1,7 @@
 use super::outcome::Outcome;
+use crate::image::Context;
 use crate::inventory::{self, text};
-use crate::project::context::{Context, ImageOptions};
+use crate::project::lookup::ImageOptions;
 use crate::support::diagnostic::Result;
 
 /// Show the packages added, removed and changed between two images

@@ -5,9 +5,10 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::cold_start::{self, plot};
 use crate::host::files;
+use crate::image::Context;
 use crate::inventory::diff::diff;
 use crate::inventory::html;
-use crate::project::context::{Context, ImageOptions};
+use crate::project::lookup::ImageOptions;
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 /// Write one HTML page with a treemap and a searchable table
@@ -31,10 +32,9 @@ pub struct Report {
 
 impl Report {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let out = context.folder.join(&self.out);
-        let found = std::fs::read(&out).unwrap_or_default();
-        if !self.force && !found.is_empty() && html::embedded_data(&String::from_utf8_lossy(&found)).is_none()
-        {
+        let out = context.cwd.join(&self.out);
+        let found = if !self.force && fs_err::exists(&out)? { fs_err::read(&out)? } else { Vec::new() };
+        if !found.is_empty() && html::embedded_data(&String::from_utf8_lossy(&found)).is_none() {
             let problem = Diagnostic::new(
                 Code::NotGenerated,
                 format!("{} was not written by sandcast", self.out.display()),
@@ -48,7 +48,7 @@ impl Report {
             .map(|name| context.inspect_or_read(name, inspection.class.as_deref(), &self.options));
         let earlier = earlier.transpose()?;
         let changes = earlier.as_ref().map(|earlier| diff(earlier, &inspection));
-        let cold_starts = cold_start::recall(&inspection, context.project().ok().as_ref())?;
+        let cold_starts = context.or_note(cold_start::recall(context, &inspection)).unwrap_or_default();
         files::write(&out, html::page(&inspection, changes.as_ref(), &plot::html(&cold_starts)))?;
         let outcome =
             Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()));

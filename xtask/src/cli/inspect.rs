@@ -1,6 +1,7 @@
 use super::outcome::Outcome;
+use crate::image::Context;
 use crate::inventory::text;
-use crate::project::context::{Context, ImageOptions};
+use crate::project::lookup::ImageOptions;
 use crate::support::diagnostic::Result;
 
 /// List what is really installed in an image, without running it

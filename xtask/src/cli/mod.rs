@@ -1,46 +1,52 @@
 //! The command line: which command to run, and how its outcome is printed.
 
-pub mod add;
-pub mod check;
-pub mod check_image;
-pub mod cold_start;
-pub mod copy;
-pub mod diff;
-pub mod fit;
-pub mod html_report;
-pub mod images;
-pub mod import;
-pub mod init;
-pub mod inspect;
-pub mod lock;
-pub mod new;
-pub mod outcome;
-pub mod pins;
-pub mod plan;
-pub mod prepare;
-pub mod prune;
-pub mod records;
-pub mod remove;
-pub mod render;
-pub mod replay;
-pub mod reproduce;
-pub mod run;
-pub mod sbom;
-pub mod schema;
-pub mod snapshots;
-pub mod vendor;
-pub mod verify;
-pub mod why;
+mod add;
+mod check;
+mod check_image;
+mod cold_start;
+mod copy;
+mod diff;
+mod fit;
+mod html_report;
+mod images;
+mod import;
+mod init;
+mod inspect;
+mod lock;
+mod new;
+mod outcome;
+mod pins;
+mod plan;
+mod prepare;
+mod prune;
+mod records;
+mod remove;
+mod render;
+mod replay;
+mod reproduce;
+mod run;
+mod sbom;
+mod schema;
+mod snapshots;
+mod vendor;
+mod verify;
+mod why;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use outcome::Outcome;
 
-use crate::host::{terminal, undo};
-use crate::project::context::Context;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result, Verdict, print};
+use crate::engine::Engine;
+use crate::host::home::Home;
+use crate::host::root::Root;
+use crate::host::{files, terminal, undo};
+use crate::image::Context;
+use crate::image::registry::Registries;
+use crate::run::kept;
+use crate::support::diagnostic::{Failure, Result};
 
 /// The container images that coding agents run in, from a short manifest.
 #[derive(Parser)]
@@ -52,6 +58,9 @@ struct Cli {
     /// Print one JSON document instead of text
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
+    /// Show what builds and pulls print, and every package of a built image
+    #[arg(long, short, global = true, help_heading = "Global options")]
+    verbose: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -106,23 +115,33 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = dispatch(&cli).unwrap_or_else(Outcome::from);
-    let printed = print(&outcome, cli.json);
-    ExitCode::from(
-        printed.map_or_else(|failure| Outcome::from(failure).exit_code(), |()| outcome.exit_code()),
-    )
+    let outcome = start(&cli).map_or_else(Outcome::from, |context| {
+        dispatch(&cli.command, &context).unwrap_or_else(Outcome::from).with_notes(context.take_notes())
+    });
+    let document = if cli.json { outcome.to_json() } else { None };
+    let unprinted = terminal::result(document.as_deref().unwrap_or(&outcome.text)).err();
+    let unprinted = unprinted.map(|error| Outcome::from(Failure::from(error)));
+    [&outcome].into_iter().chain(&unprinted).for_each(|outcome| terminal::verdict(&outcome.verdict));
+    ExitCode::from(unprinted.unwrap_or(outcome).exit_code())
 }
 
-fn dispatch(cli: &Cli) -> Result<Outcome> {
+fn start(cli: &Cli) -> Result<Context> {
     undo::watch_signals()?;
-    let start = cli.folder.clone().unwrap_or(".".into());
-    let folder = start.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(|| {
-        Diagnostic::new(Code::Usage, format!("{} is not a folder", start.display()))
-            .hint("check the value of `-C`")
-            .invalid()
-    })?;
-    let context = &Context::new(folder, cli.json);
-    let outcome = match &cli.command {
+    terminal::VERBOSE.store(cli.verbose, Ordering::Relaxed);
+    let (folder, home) = (cli.folder.as_deref().unwrap_or(Path::new(".")), Home::find()?);
+    Ok(Context {
+        cwd: Root(files::real_folder(folder, folder, "check the value of `-C`")?),
+        engine: Engine::new(&home),
+        home,
+        registries: Registries::default(),
+        is_json: cli.json,
+        image_of_run: kept::image_of_run,
+        notes: Default::default(),
+    })
+}
+
+fn dispatch(command: &Command, context: &Context) -> Result<Outcome> {
+    match command {
         Command::Render(command) => command.run(context),
         Command::Check(command) => command.run(context),
         Command::CheckImage(command) => command.run(context),
@@ -158,16 +177,5 @@ fn dispatch(cli: &Cli) -> Result<Outcome> {
             clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);
             Ok(Outcome::document(String::from_utf8_lossy(&script).into_owned()))
         }
-    };
-    Ok(outcome?.with_notes(context.notes.take()))
-}
-
-fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
-    let document = outcome.to_json().filter(|_| as_json);
-    let printed = terminal::result(document.as_deref().unwrap_or(&outcome.text)).map_err(Failure::from);
-    let unwritten = printed.clone().err().map(Verdict::from).unwrap_or_default();
-    for verdict in [&outcome.verdict, &unwritten] {
-        print::human(verdict).iter().for_each(|text| terminal::diagnostic(text));
     }
-    printed
 }

@@ -3,10 +3,17 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::host::root::Synced;
+use crate::host::terminal;
 use crate::inventory::Inspection;
-use crate::support::diagnostic::{Diagnostic, Exit, Failure, Verdict};
-use crate::support::generated::Generated;
+use crate::project::edit::Saved;
+use crate::run::record::Record;
+use crate::support::diagnostic::{Diagnostic, Exit, Failure, Result, Verdict};
 use crate::support::json;
+use crate::support::text::wrote;
+
+/// The exit code of `run` and `replay` when the failure is theirs and not the command's.
+const OWN_FAILURE: u8 = 125;
 
 pub struct Outcome {
     pub text: String,
@@ -32,13 +39,34 @@ impl Outcome {
         Self::new(&json!({}), text).with(verdict)
     }
 
-    /// Which of the generated files had to be written.
-    pub fn written(wanted: &[Generated], written: &[String]) -> Self {
-        let state = |file: &Generated| if written.contains(&file.path) { "wrote" } else { "unchanged" };
-        Self::new(
-            &json!({ "written": written }),
-            wanted.iter().map(|file| format!("{} {}\n", state(file), file.path)).collect(),
-        )
+    /// `noun` says what the generated files are.
+    pub fn synced(synced: Synced, noun: &str) -> Self {
+        let files = match synced {
+            Synced::Checked(findings) => {
+                return Self::judged(
+                    Verdict { findings, notes: Vec::new() },
+                    format!("every {noun} is up to date"),
+                );
+            }
+            Synced::Written(files) => files,
+        };
+        let lines = files.iter().map(|(path, is_written)| {
+            format!("{} {path}\n", if *is_written { "wrote" } else { "unchanged" })
+        });
+        let written: Vec<_> =
+            files.iter().filter(|(_, is_written)| *is_written).map(|(path, _)| path).collect();
+        Self::new(&json!({ "written": written }), lines.collect())
+    }
+
+    /// For `run` and `replay`, which exit as the command did.
+    pub fn of_run(ran: Result<Record>) -> Self {
+        match ran {
+            Ok(record) => {
+                terminal::progress("Recorded", &record.id);
+                Self::new(&record, String::new()).exiting(record.exit_code.unwrap_or_default() as u8)
+            }
+            Err(failure) => Self::from(failure).exiting(OWN_FAILURE),
+        }
     }
 
     /// Fails a command whose answer rests on a list of packages that is not whole.
@@ -79,5 +107,15 @@ impl From<Failure> for Outcome {
     fn from(failure: Failure) -> Self {
         let code = failure.exit as u8;
         Self::judged(failure.into(), String::new()).exiting(code)
+    }
+}
+
+impl From<Saved> for Outcome {
+    fn from(Saved { changes, written, new_overlay, verdict }: Saved) -> Self {
+        let mut text = changes.iter().map(|line| format!("{line}\n")).collect::<String>() + &wrote(&written);
+        text.extend(
+            new_overlay.map(|path| format!("a profile names it with `images = {{ overlay = {path:?} }}`\n")),
+        );
+        Self::new(&json!({ "changes": changes, "written": written }), text).with(verdict)
     }
 }

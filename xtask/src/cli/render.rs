@@ -1,7 +1,7 @@
 use super::outcome::Outcome;
-use crate::project::check;
-use crate::project::context::Context;
-use crate::support::diagnostic::{Result, Verdict};
+use crate::image::Context;
+use crate::project::check::render_all;
+use crate::support::diagnostic::Result;
 
 /// Write each class's Dockerfile from its manifest
 #[derive(clap::Args)]
@@ -20,18 +20,6 @@ pub struct Render {
 
 impl Render {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let project = context.project()?;
-        let classes = project.classes(&self.classes)?;
-        let wanted = classes.iter().map(check::generated).collect::<Result<Vec<_>>>()?.concat();
-        let orphans = if self.classes.is_empty() { project.orphans() } else { Vec::new() };
-        if self.check {
-            let findings = [project.root.drift(&wanted)?, orphans].concat();
-            return Ok(Outcome::judged(
-                Verdict { findings, notes: Vec::new() },
-                "every Dockerfile is up to date".into(),
-            ));
-        }
-        let written = project.root.write(&wanted, &[], self.force)?;
-        Ok(Outcome::written(&wanted, &written).with_notes(orphans))
+        Ok(Outcome::synced(render_all(context, &self.classes, self.check, self.force)?, "Dockerfile"))
     }
 }

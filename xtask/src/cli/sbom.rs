@@ -1,6 +1,7 @@
 use super::outcome::Outcome;
+use crate::image::Context;
 use crate::inventory::sbom;
-use crate::project::context::{Context, ImageOptions};
+use crate::project::lookup::ImageOptions;
 use crate::support::diagnostic::Result;
 use crate::support::json;
 

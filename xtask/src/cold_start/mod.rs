@@ -1,108 +1,112 @@
-//! What `cold-start`, `fit`, `check` and `report` share: subjects, verdicts and receipts.
+//! Cold starts: measuring them, holding a class to its budget, and keeping the receipt.
 
+pub mod fit;
+pub mod measure;
 pub mod plot;
 pub mod sampler;
 pub mod server;
 pub mod unique;
 pub mod worker;
 
-use sampler::Subject;
+use std::path::PathBuf;
 
-use crate::host::files;
-use crate::host::home::Home;
-use crate::image::pack::Packer;
-use crate::image::{Image, Place, gzip};
+use crate::build::Proved;
+use crate::cold_start::sampler::Subject;
+use crate::engine::Engine;
+use crate::host;
+use crate::host::home::cache_key;
+use crate::host::root::Root;
+use crate::image::artifact::Artifact;
+use crate::image::{Context, Packer, gzip};
 use crate::inventory::Inspection;
 use crate::manifest::Class;
-use crate::manifest::recipe::{Base, Recipe};
+use crate::manifest::recipe::Recipe;
+use crate::oci::document::parse_json;
 use crate::project::Project;
+use crate::project::lookup::ImageOptions;
 use crate::project::receipt::{RECEIPT_VERSION, Receipt, Series};
-use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
-use crate::support::json;
+use crate::support::diagnostic::Result;
 
-/// An image from a registry keeps its own blobs. Any other is compressed as `images` would.
-pub fn subject(name: &str, image: &Image, is_baseline: bool) -> Result<(Subject, Inspection)> {
-    let mut packer = Packer::new(
-        Recipe::of(&image.config)?.map_or(gzip::DEFAULT_LEVEL, |recipe| gzip::level_of(&recipe.manifest)),
-    )?;
-    if let Place::Stored(_) = image.place {
-        packer.fetch_gzip_layers(image)?;
-    }
-    let parcel = packer.pack(image)?;
-    let inspection = parcel.image(name, None)?.inspect(&Home::find()?)?;
-    let compressed_bytes = parcel.manifest.parsed.layers.iter().map(|layer| layer.size).sum();
-    let series = Series {
-        image: name.to_owned(),
-        is_baseline,
-        size_bytes: inspection.inventory.size_bytes,
-        compressed_bytes,
-        ..Series::default()
-    };
-    Ok((Subject { parcel, series }, inspection))
+/// An image as `copy` would push it: with its own blobs, if it has any.
+fn subject_of_image(context: &Context, name: &str) -> Result<(Subject, Inspection)> {
+    let image = context.image(name, &ImageOptions::default())?;
+    let level =
+        Recipe::of(&image.config)?.map_or(gzip::DEFAULT_LEVEL, |recipe| gzip::level_of(&recipe.manifest));
+    let mut packer = Packer::temporary(level)?;
+    packer.reuse(&image);
+    packer.fetch()?;
+    subject(context, name, packer.pack(&image)?)
 }
 
-pub fn receipt(
+/// A class's image as `images` would push it, and its base as the baseline.
+fn subjects_of_class(
+    context: &Context,
+    name: &str,
+    built: &Proved,
+) -> Result<(Subject, Inspection, Subject)> {
+    let published = context.or_note(built.base.in_registry(context)).flatten();
+    let mut packer = built.packer(&context.engine, published.as_ref())?;
+    packer.fetch()?;
+    let (own, inspection) = subject(context, name, packer.artifact(&built.image)?)?;
+    Ok((
+        own,
+        inspection,
+        subject(context, &built.base.name, packer.artifact(&built.base.image)?)?.0.into_baseline(),
+    ))
+}
+
+fn subject(context: &Context, name: &str, artifact: Artifact) -> Result<(Subject, Inspection)> {
+    let inspection = artifact.image(name, None)?.inspect(&context.home)?;
+    let (size_bytes, compressed_bytes) = (
+        inspection.inventory.size_bytes,
+        artifact.manifest.parsed.layers.iter().map(|layer| layer.size).sum(),
+    );
+    let series = Series { image: name.to_owned(), size_bytes, compressed_bytes, ..Series::default() };
+    Ok((Subject { artifact, series }, inspection))
+}
+
+/// With no `inspection`, it is of a Worker.
+fn receipt(
+    engine: &Engine,
     class: &Class,
-    base: Option<Base>,
-    instrument: String,
+    inspection: Option<&Inspection>,
+    method: &str,
     baseline: Option<&Series>,
     result: &Series,
-) -> Receipt {
+) -> Result<Receipt> {
     // The phases of each sample would bury the figures in a diff.
     let brief = |series: &Series| Series { samples: Vec::new(), ..series.clone() };
-    Receipt {
+    Ok(Receipt {
         version: RECEIPT_VERSION,
         class: class.name.clone(),
         manifest: class.manifest.digest(),
-        machine: if base.is_some() { sampler::machine() } else { "the Worker's platform".to_owned() },
-        base,
-        instrument,
-        measured_at: crate::host::now(),
+        machine: if inspection.is_some() {
+            sampler::machine(engine)?
+        } else {
+            "the Worker's platform".to_owned()
+        },
+        base: inspection.and_then(|inspection| Some(inspection.recipe.as_ref()?.base.clone())),
+        method: method.to_owned(),
+        measured_at: host::now(),
         baseline: baseline.map(brief),
         result: brief(result),
-    }
-}
-
-pub fn read_receipt(project: &Project, class: &str) -> Result<Option<Receipt>> {
-    let path = Receipt::path(class);
-    if !project.root.join(&path).exists() {
-        return Ok(None);
-    }
-    let receipt =
-        serde_json::from_str::<Receipt>(&project.root.read(&path)?.text).map_err(|error| error.to_string());
-    let receipt = receipt.and_then(|receipt| {
-        if receipt.version <= RECEIPT_VERSION { Ok(receipt) } else { Err("a newer sandcast wrote it".into()) }
-    });
-    receipt.map(Some).map_err(|why| {
-        let problem =
-            Diagnostic::new(Code::Unreadable, format!("{path} is not a receipt that can be read: {why}"))
-                .at(Location::new(&path, 1));
-        problem.hint(format!("delete it, and run `sandcast cold-start {class}`")).invalid()
-    })
-}
-
-/// Keeps a measurement for the HTML report of each image in it.
-pub fn remember(inspections: &[&Inspection], results: &[Series]) -> Result<()> {
-    let home = Home::find()?;
-    inspections.iter().try_for_each(|inspection| {
-        files::write(&home.state.join(memory_of(inspection)), json::compact(results))
     })
 }
 
 /// This machine's last measurement of the image or, failing that, its class's receipt.
-pub fn recall(inspection: &Inspection, project: Option<&Project>) -> Result<Vec<Series>> {
-    let remembered = std::fs::read(Home::find()?.state.join(memory_of(inspection)))
-        .ok()
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    let committed = || {
-        let recipe = inspection.recipe.as_ref()?;
-        let receipt = read_receipt(project?, &recipe.class).ok()??;
-        (receipt.manifest == recipe.manifest.digest())
-            .then(|| receipt.baseline.into_iter().chain([receipt.result]).collect())
+pub fn recall(context: &Context, inspection: &Inspection) -> Result<Vec<Series>> {
+    let path = memory_of(context, inspection)?;
+    if fs_err::exists(&path)? {
+        return parse_json(&path.to_string_lossy(), &fs_err::read(&path)?);
+    }
+    let (Some(recipe), Some(root)) = (&inspection.recipe, Project::root_above(&context.cwd.0)) else {
+        return Ok(Vec::new());
     };
-    Ok(remembered.or_else(committed).unwrap_or_default())
+    let receipt = Receipt::read(&Root(root.to_owned()), &recipe.class)?
+        .filter(|receipt| receipt.manifest == recipe.manifest.digest());
+    Ok(receipt.into_iter().flat_map(|receipt| receipt.baseline.into_iter().chain([receipt.result])).collect())
 }
 
-fn memory_of(inspection: &Inspection) -> String {
-    format!("cold-starts/{}.json", crate::oci::sha256_hex(json::compact(&inspection.inventory.layers)))
+fn memory_of(context: &Context, inspection: &Inspection) -> Result<PathBuf> {
+    context.home.state(&cache_key("cold-starts", &inspection.inventory.layers))
 }

@@ -9,10 +9,9 @@ use crate::engine::temporary::{self, SAMPLES};
 use crate::engine::{Container, Engine};
 use crate::host::undo::{self, Undo};
 use crate::host::{parallel, terminal};
-use crate::image::artifact::Parcel;
-use crate::image::parse_reference;
-use crate::image::push::send;
-use crate::image::registry::Repository;
+use crate::image::artifact::Artifact;
+use crate::image::push::push;
+use crate::image::{Context, parse_reference};
 use crate::oci::Reference;
 use crate::project::receipt::{Sample, Series};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
@@ -22,7 +21,7 @@ const PULL_ATTEMPTS: usize = 3;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Measuring options")]
-pub struct Instrument {
+pub struct Sampler {
     /// How many samples to take of each image
     #[arg(long, default_value_t = 20, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub runs: u32,
@@ -40,28 +39,35 @@ pub struct Instrument {
     timeout: Duration,
 }
 
-/// An image whose gzip layers are at hand.
+/// An image whose blobs are at hand.
 pub struct Subject {
-    pub parcel: Parcel,
+    pub artifact: Artifact,
     pub series: Series,
 }
 
-impl Instrument {
+impl Subject {
+    pub fn into_baseline(self) -> Self {
+        Self { series: Series { is_baseline: true, ..self.series }, ..self }
+    }
+}
+
+impl Sampler {
     /// One sample of each subject in turn, so that the machine's noise hits all alike.
     /// `held` is what the node holds before each sample.
-    pub fn measure(&self, subjects: &[&Subject], held: Option<&Parcel>) -> Result<Vec<Series>> {
-        let (engine, server) = (Engine::new(), Server::start(self.bandwidth)?);
+    pub fn measure(
+        &self,
+        context: &Context,
+        subjects: &[&Subject],
+        held: Option<&Artifact>,
+    ) -> Result<Vec<Series>> {
+        let server = Server::start(self.bandwidth)?;
         // Now, or it would count against the first sample.
-        engine.reclaim_unrecorded()?;
+        context.engine.reclaim_unrecorded()?;
         let mut samples = vec![Vec::new(); subjects.len()];
         for run in 1..=self.runs {
             for (subject, samples) in subjects.iter().zip(&mut samples) {
-                let sample = self.sample(
-                    &engine,
-                    &server,
-                    &subject.parcel,
-                    held.filter(|_| !subject.series.is_baseline),
-                )?;
+                let held = if subject.series.is_baseline { None } else { held };
+                let sample = self.sample(context, &server, &subject.artifact, held)?;
                 terminal::progress(
                     "Sampled",
                     format!("{run}/{} {}: {} ms", self.runs, subject.series.image, sample.total_ms()),
@@ -92,31 +98,29 @@ impl Instrument {
 
     fn sample(
         &self,
-        engine: &Engine,
+        context: &Context,
         server: &Server,
-        parcel: &Parcel,
-        held: Option<&Parcel>,
+        artifact: &Artifact,
+        held: Option<&Artifact>,
     ) -> Result<Sample> {
-        let nonce = temporary::fresh_tag();
+        let (engine, nonce) = (&context.engine, temporary::fresh_tag());
         let (held, fresh) = (
             held.map(|held| unique::unique_copy(held, &nonce)).transpose()?,
-            unique::unique_copy(parcel, &nonce)?,
+            unique::unique_copy(artifact, &nonce)?,
         );
         let _held = held.as_ref().map(|held| {
-            let (name, cleanup) = self.offer(engine, server, held, &format!("{nonce}-held"))?;
+            let (name, cleanup) = self.offer(context, server, held, &format!("{nonce}-held"))?;
             self.pull(engine, server, &name).map(|_| cleanup)
         });
         let _held = _held.transpose()?;
-        let (name, _cleanup) = self.offer(engine, server, &fresh, &nonce)?;
+        let (name, _cleanup) = self.offer(context, server, &fresh, &nonce)?;
 
         let began = Instant::now();
         let said = self.pull(engine, server, &name)?;
         let pulled = began.elapsed();
-        // A shell that waits on its open input keeps any image alive, whatever its entrypoint.
-        let container = engine.create(&["--interactive", "--entrypoint=sh", &name.to_string()])?;
-        engine.read(&["start", &container.id])?;
+        let container = engine.start_idle(&name.to_string(), &[])?;
         let started = began.elapsed();
-        self.first_command(engine, &container)?;
+        self.first_command(&container)?;
         let answered = began.elapsed();
 
         let had: HashSet<_> =
@@ -152,22 +156,23 @@ impl Instrument {
     /// Makes the image pullable under a name of its own, until the guards are dropped.
     fn offer(
         &self,
-        engine: &Engine,
+        context: &Context,
         server: &Server,
-        parcel: &Parcel,
+        artifact: &Artifact,
         tag: &str,
     ) -> Result<(Reference, Vec<Undo>)> {
         let name = parse_reference(&format!(
             "{}/{SAMPLES}:{tag}",
             self.registry.as_deref().unwrap_or(&server.host).trim_end_matches('/')
         ))?;
-        let mut cleanup = vec![engine.remove_later(&name.to_string())];
+        let mut cleanup = vec![context.engine.remove_later(&name.to_string())];
         if self.registry.is_some() {
-            let (repository, digest) = (Repository::new(&name), parcel.manifest.digest.clone());
-            send(parcel, &repository)?;
+            let (repository, digest) =
+                (context.registries.repository(&name), artifact.manifest.digest.clone());
+            push(artifact, &repository)?;
             cleanup.push(undo::later(move || drop(repository.delete_manifest(&digest))));
         } else {
-            server.offer(parcel);
+            server.offer(artifact);
         }
         Ok((name, cleanup))
     }
@@ -191,10 +196,10 @@ impl Instrument {
         }
     }
 
-    fn first_command(&self, engine: &Engine, container: &Container) -> Result<()> {
+    fn first_command(&self, container: &Container) -> Result<()> {
         let began = Instant::now();
         loop {
-            let output = engine.command(["exec", &container.id, "sh", "-c", &self.command]).output()?;
+            let output = container.exec(&["sh", "-c", &self.command]).output()?;
             if output.succeeded {
                 return Ok(());
             } else if began.elapsed() > self.timeout {
@@ -211,11 +216,12 @@ impl Instrument {
 }
 
 /// For the receipt. It names no host.
-pub fn machine() -> String {
+pub fn machine(engine: &Engine) -> Result<String> {
     let system = rustix::system::uname();
-    let engine = Engine::new()
-        .read(&["info", "--format", "engine {{.ServerVersion}} on {{.Driver}}"])
-        .unwrap_or("an engine".into());
+    // Docker's words, and then Podman's.
+    let ask = |format| engine.read(&["info", "--format", format]);
+    let engine = ask("engine {{.ServerVersion}} on {{.Driver}}")
+        .or_else(|_| ask("engine {{.Version.Version}} on {{.Store.GraphDriverName}}"))?;
     let (kernel, architecture) = (system.sysname().to_string_lossy(), system.machine().to_string_lossy());
-    format!("{kernel} {architecture}, {}, {engine}", count(parallel::cores(), "core"))
+    Ok(format!("{kernel} {architecture}, {}, {engine}", count(parallel::cores(), "core")))
 }

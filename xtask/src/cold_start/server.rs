@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::image::Blob;
-use crate::image::artifact::Parcel;
+use crate::image::artifact::Artifact;
 use crate::oci::{Descriptor, Digest};
 use crate::support::diagnostic::Result;
 
@@ -29,7 +29,7 @@ pub struct Server {
 struct Shared(Arc<Mutex<State>>);
 
 struct State {
-    offered: Option<Parcel>,
+    offered: Option<Artifact>,
     served: HashMap<Digest, u64>,
     /// In bytes a second, for all connections together.
     bandwidth: Option<f64>,
@@ -52,9 +52,9 @@ impl Server {
     }
 
     /// Also starts the count afresh.
-    pub fn offer(&self, parcel: &Parcel) {
+    pub fn offer(&self, artifact: &Artifact) {
         let mut state = self.shared.lock();
-        (state.offered, state.served) = (Some(parcel.clone()), HashMap::new());
+        (state.offered, state.served) = (Some(artifact.clone()), HashMap::new());
     }
 
     pub fn served(&self) -> HashMap<Digest, u64> {
@@ -90,18 +90,18 @@ fn answer(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
     };
 
     let offered = shared.lock().offered.clone();
-    let Some(parcel) = offered.filter(|_| path != "/v2/") else {
+    let (Some(artifact), false) = (offered, path == "/v2/") else {
         return reply("200 OK", "Content-Length: 0");
     };
-    let (found, content): (Descriptor, Blob) = match parcel
+    let (found, content): (Descriptor, Blob) = match artifact
         .manifest
         .parsed
         .blobs()
         .find(|blob| path.ends_with(&format!("/blobs/{}", blob.digest)))
     {
-        Some(blob) => (blob.clone(), parcel.store.blob(blob)?),
+        Some(blob) => (blob.clone(), artifact.store.blob(blob)?),
         None if path.contains("/manifests/") => {
-            (parcel.manifest.descriptor(), Box::new(io::Cursor::new(parcel.manifest.bytes.clone())))
+            (artifact.manifest.descriptor(), Box::new(io::Cursor::new(artifact.manifest.bytes.clone())))
         }
         None => return reply("404 Not Found", "Content-Length: 0"),
     };

@@ -1,7 +1,7 @@
 //! An image made unrecognisable to an engine's caches, with every byte of its content the same.
 //!
 //! An engine knows a layer by the layers below it, so one tiny, unique layer goes first. Newer
-//! engines also know a compressed blob by its digest, so each gets an empty gzip member in front.
+//! engines also know a compressed blob by its digest, so each gets an ending that unpacks to nothing.
 //! The user's own images stay where they are.
 
 use std::collections::HashMap;
@@ -9,26 +9,29 @@ use std::io::{Cursor, Read, Write};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tar::EntryType;
 
 use crate::host::parallel;
-use crate::image::artifact::Parcel;
-use crate::image::{Blob, Blobs};
+use crate::image::artifact::Artifact;
+use crate::image::{Blob, Blobs, Decompressed, decompressed};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt, parse_json};
+use crate::oci::tree::Facts;
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
 use crate::support::diagnostic::Result;
 
+/// How a zstd frame that decoders pass over begins.
+const SKIPPED_FRAME: [u8; 4] = [0x50, 0x2a, 0x4d, 0x18];
+
 struct UniqueCopy {
     original: Arc<dyn Blobs>,
-    /// Each blob is some bytes of its own, and then perhaps one of the original's.
+    /// Each blob is perhaps one of the original's, and then some bytes of its own.
     blobs: HashMap<Digest, (Vec<u8>, Option<Descriptor>)>,
 }
 
 /// Two images with one nonce share what they shared before.
-pub fn unique_copy(parcel: &Parcel, nonce: &str) -> Result<Parcel> {
-    let manifest = &parcel.manifest.parsed;
-    let mut header = tar::Header::new_gnu();
-    header.set_mode(0o644);
-    header.set_size(0);
+pub fn unique_copy(artifact: &Artifact, nonce: &str) -> Result<Artifact> {
+    let manifest = &artifact.manifest.parsed;
+    let mut header = Facts::new(EntryType::Regular, 0o644, (0, 0)).header(0);
     let mut marker = tar::Builder::new(Vec::new());
     marker.append_data(&mut header, format!(".sandcast-{nonce}"), &[][..])?;
     let marker = marker.into_inner()?;
@@ -37,31 +40,38 @@ pub fn unique_copy(parcel: &Parcel, nonce: &str) -> Result<Parcel> {
     manifest
         .config
         .iter()
-        .try_for_each(|config| parcel.store.blob(config)?.read_to_end(&mut raw_config).map(drop))?;
+        .try_for_each(|config| artifact.store.blob(config)?.read_to_end(&mut raw_config).map(drop))?;
     let mut config: Value = parse_json("the image's config", &raw_config)?;
+    let mut store = UniqueCopy { original: artifact.store.clone(), blobs: HashMap::new() };
+    let mut layers = vec![store.add(GZIP_LAYER, gzip(&marker, nonce)?)];
+    let changed = parallel::map(&manifest.layers, parallel::cores(), |layer| {
+        let (ending, is_plain) = match decompressed(artifact.store.blob(layer)?)? {
+            Decompressed::Gzip(_) => (gzip(&[], nonce)?, false),
+            Decompressed::Zstd(_) => {
+                ([&SKIPPED_FRAME[..], &(nonce.len() as u32).to_le_bytes(), nonce.as_bytes()].concat(), false)
+            }
+            Decompressed::Plain(_) => ([&[0; 1024], nonce.as_bytes()].concat(), true),
+        };
+        let digest = Hashing::new(artifact.store.blob(layer)?.chain(&ending[..])).drain()?;
+        Ok((Descriptor::new(&layer.media_type, digest, layer.size + ending.len() as u64), ending, is_plain))
+    })?;
+    for (index, (layer, ending, is_plain)) in changed.into_iter().enumerate() {
+        if is_plain {
+            config["rootfs"]["diff_ids"][index] = json!(layer.digest);
+        }
+        store.blobs.insert(layer.digest.clone(), (ending, Some(manifest.layers[index].clone())));
+        layers.push(layer);
+    }
     for (list, first) in [
         ("/rootfs/diff_ids", json!(Digest::of(&marker))),
         ("/history", json!({ "created_by": "sandcast cold-start" })),
     ] {
-        config
-            .pointer_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|list| list.insert(0, first.clone()));
+        if let Some(Value::Array(list)) = config.pointer_mut(list) {
+            list.insert(0, first);
+        }
     }
-
-    let mut store = UniqueCopy { original: parcel.store.clone(), blobs: HashMap::new() };
     let config = store.add(CONFIG, config.to_string().into_bytes());
-    let mut layers = vec![store.add(GZIP_LAYER, gzip(&marker, nonce)?)];
-    let prefix = gzip(&[], nonce)?;
-    let digests = parallel::map(&manifest.layers, parallel::cores(), |layer| {
-        Ok(Hashing::new(prefix.chain(parcel.store.blob(layer)?)).drain()?)
-    })?;
-    for (layer, digest) in manifest.layers.iter().zip(digests) {
-        layers.push(Descriptor::new(GZIP_LAYER, digest.clone(), prefix.len() as u64 + layer.size));
-        store.blobs.insert(digest, (prefix.clone(), Some(layer.clone())));
-    }
-    Ok(Parcel {
+    Ok(Artifact {
         store: Arc::new(store),
         manifest: ImageManifest::image(config, layers).seal(),
         neighbour: None,
@@ -94,7 +104,7 @@ impl Blobs for UniqueCopy {
             self.blobs.get(&blob.digest).ok_or_else(|| corrupt(format!("no blob {}", blob.digest)))?;
         let own = Cursor::new(own.clone());
         Ok(match rest {
-            Some(rest) => Box::new(own.chain(self.original.blob(rest)?)),
+            Some(rest) => Box::new(self.original.blob(rest)?.chain(own)),
             None => Box::new(own),
         })
     }

@@ -7,12 +7,11 @@ use crate::host::{terminal, undo, unique_id};
 use crate::image::registry::http::agent;
 use crate::oci::is_loopback;
 use crate::project::receipt::Series;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Diagnostic, Result, usage};
 
 const TOKEN_VARIABLE: &str = "EXEC_TOKEN";
 
 pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
-    let usage = |message: &str, hint: &str| Diagnostic::new(Code::Usage, message).hint(hint).invalid();
     let token = std::env::var(TOKEN_VARIABLE)
         .map_err(|_| usage("the Worker needs its token", &format!("set {TOKEN_VARIABLE}")))?;
     if worker.scheme() != "https" && !worker.host_str().is_some_and(is_loopback) {
@@ -55,7 +54,8 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
 
 fn call(method: &str, url: &Url, token: &str, body: &Value) -> Result<Value> {
     let failed = |why: String| {
-        Diagnostic::new(Code::Worker, format!("{method} {}{} failed: {why}", url.authority(), url.path()))
+        Diagnostic::new(Code::Worker, format!("{method} {}{} failed", url.authority(), url.path()))
+            .because(why)
             .hint(format!("check the URL and {TOKEN_VARIABLE}"))
             .outside()
     };

@@ -4,5 +4,3 @@ pub mod import;
 pub mod parse;
 pub mod pins;
 pub mod render;
-
-pub use parse::parse;

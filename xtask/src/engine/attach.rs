@@ -22,7 +22,20 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// that the watcher ends even if sandcast is killed.
 const WATCHED_SECONDS: i64 = 600;
 
+/// Where a command's output goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Streams {
+    /// It has this program's own.
+    Shared,
+    /// The same, but all of its output goes to standard error.
+    Diverted,
+    /// It gets no input, and its output is shown and kept.
+    Logged,
+}
+
 pub struct Ended {
+    /// With [`Streams::Logged`], its last lines.
+    pub log: String,
     pub exit_code: i32,
     pub started_at: Option<Timestamp>,
 }
@@ -41,7 +54,7 @@ pub struct State {
 impl Engine {
     /// `docker run --rm`, for a container that nothing goes into or comes out of. Each further start of
     /// the client would add a twentieth to a short run, so the start time comes from events, read beside it.
-    pub fn run_once(&self, arguments: &[&str], id_file: &Path, to_stdout: bool) -> Result<Ended> {
+    pub fn run_once(&self, arguments: &[String], id_file: &Path, streams: Streams) -> Result<Ended> {
         let (label, now) =
             (format!("label=sandcast.run={}", crate::host::unique_id()), Timestamp::now().as_second());
         let window =
@@ -51,12 +64,11 @@ impl Engine {
             .follow()?;
 
         let _remove = self.remove_noted_later(id_file.to_owned());
-        let run = self.command(
-            [&["run", "--rm", &format!("--{label}"), &format!("--cidfile={}", id_file.display())], arguments]
-                .concat(),
-        );
+        let own =
+            ["run".into(), "--rm".into(), format!("--{label}"), format!("--cidfile={}", id_file.display())];
+        let run = self.command(own.iter().chain(arguments));
         let noted = id_file.to_owned();
-        let mut exit_code = self.attend(run, to_stdout, move || noted_id(&noted))?;
+        let mut exit_code = self.attend(run, streams, move || noted_id(&noted))?;
 
         let mut started_at = None;
         while let Ok(line) = events.recv_timeout(PATIENCE) {
@@ -69,7 +81,7 @@ impl Engine {
                 Some("destroy" | "remove") => {
                     forget(id_file);
                     return started_at
-                        .map(|_| Ended { exit_code, started_at })
+                        .map(|_| Ended { exit_code, started_at, log: String::new() })
                         .ok_or_else(|| not_started("see above"));
                 }
                 _ => {}
@@ -81,20 +93,21 @@ impl Engine {
             .flatten()
             .is_some_and(|state| state.running);
         match exit_code {
-            _ if is_running => Ok(Ended { exit_code: KILLED, started_at }),
+            _ if is_running => Ok(Ended { exit_code: KILLED, started_at, log: String::new() }),
             CLIENT_FAILED if started_at.is_none() => Err(not_started("see above")),
-            _ => Ok(Ended { exit_code, started_at }),
+            _ => Ok(Ended { exit_code, started_at, log: String::new() }),
         }
     }
 
     fn attend(
         &self,
         client: Command,
-        to_stdout: bool,
+        streams: Streams,
         id: impl Fn() -> Option<String> + Send + 'static,
     ) -> Result<i32> {
         let engine = self.clone();
-        let client = if to_stdout { client } else { client.with(|run| run.stdout_to_stderr()) };
+        let client =
+            if streams == Streams::Shared { client } else { client.with(|run| run.stdout_to_stderr()) };
         client.hand_over(move |signal| {
             id().is_some_and(|id| engine.read(&["kill", &format!("--signal={signal}"), &id]).is_ok())
         })
@@ -111,9 +124,13 @@ impl Engine {
 
 impl Container {
     /// Leaves the container stopped, with its files.
-    pub fn run(&self, to_stdout: bool) -> Result<Ended> {
+    pub fn run(&self, streams: Streams) -> Result<Ended> {
         let (engine, id) = (&self.engine, self.id.clone());
-        engine.attend(self.attached(), to_stdout, move || Some(id.clone()))?;
+        let client = engine.command(["start", "--attach", "--interactive", &id]);
+        let log = match streams {
+            Streams::Logged => client.show()?.stderr,
+            _ => engine.attend(client, streams, move || Some(id.clone())).map(|_| String::new())?,
+        };
         let mut state = self.state()?;
         // The client has lost its streams, as when its output goes to `head`.
         if state.running {
@@ -121,7 +138,7 @@ impl Container {
             state = self.state()?;
         }
         match state.error.is_empty() {
-            true => Ok(Ended { exit_code: state.exit_code, started_at: state.started_at.parse().ok() }),
+            true => Ok(Ended { exit_code: state.exit_code, started_at: state.started_at.parse().ok(), log }),
             false => Err(not_started(&state.error)),
         }
     }
@@ -144,7 +161,8 @@ fn exit_code_of(event: &Value) -> Option<i32> {
 }
 
 fn not_started(why: &str) -> Failure {
-    Diagnostic::new(Code::Engine, format!("the container did not start: {why}"))
+    Diagnostic::new(Code::Engine, "the container did not start")
+        .because(why)
         .hint("check the runtime, network and user")
         .outside()
 }

@@ -6,10 +6,10 @@ use super::{Engine, EngineImage};
 use crate::host::files::{self, Scratch};
 use crate::host::process::Output;
 use crate::host::undo::Undo;
-use crate::manifest::Class;
-use crate::manifest::instructions::{Instruction, Rendered};
+use crate::manifest::instructions::{Instruction, Part, Rendered};
+use crate::manifest::kinds::{Definition, Entry};
 use crate::manifest::recipe::{RECIPE_LABEL, Recipe};
-use crate::manifest::requirement::{Requirement, apt_name, split_npm};
+use crate::manifest::{Class, Step};
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::json;
 
@@ -52,7 +52,7 @@ impl Engine {
         }
         let scratch = Scratch::new()?;
         // Not --iidfile: on containerd, buildx before 0.36 writes an id there that the engine does not know.
-        let (dockerfile, (tag, remove)) = (scratch.path.join("Dockerfile"), self.passing_name());
+        let (dockerfile, (tag, remove)) = (scratch.path.join("Dockerfile"), self.temporary_name());
         files::write(&dockerfile, build.rendered.text())?;
 
         // Without --force-rm, a failed legacy build leaves a container that keeps its layers alive.
@@ -92,19 +92,11 @@ fn explain(build: &Build, output: &Output) -> Failure {
     let lines: Vec<&str> = output.stderr.lines().map(without_progress_prefix).collect();
     let failed = failed_instruction(build.rendered, &lines);
     let complaints = complaints(&lines);
-    let entries = failed.map_or(&[][..], |instruction| &instruction.entries);
-    let entry = entries.iter().find(|entry| is_named_in(class, entry, &complaints)).or(entries.first());
-    let location = entry.map(|entry| class.locate(entry));
-
-    let check = entry
-        .and_then(|entry| class.manifest.checks.get(entry.strip_prefix("checks/")?.parse::<usize>().ok()?));
-    if let Some(check) = check.map(|check| check.as_step()) {
-        let message =
-            format!("the check `{}` failed as {}", check.run, check.user.as_deref().unwrap_or("root"));
-        return Diagnostic::new(Code::CheckFailed, message)
-            .at(location)
-            .hint("its output is above")
-            .refused();
+    let parts = failed.map_or(&[][..], |instruction| &instruction.parts);
+    let part = parts.iter().find(|part| is_named_in(class, part, &complaints)).or(parts.first());
+    let location = part.map(|part| class.locate(part));
+    if let Some(Part::Check(index)) = part {
+        return failed_check(class, *index, "").hint("its output is above").refused();
     }
     let cause =
         if complaints.is_empty() { format!("{:.300}", output.last_words()) } else { complaints.join("\n") };
@@ -124,7 +116,8 @@ fn explain(build: &Build, output: &Output) -> Failure {
         }
         () => "its output is above",
     };
-    Diagnostic::new(Code::BuildFailed, format!("building `{}` failed: {cause}", class.name))
+    Diagnostic::new(Code::BuildFailed, format!("building `{}` failed", class.name))
+        .because(cause)
         .at(location)
         .hint(hint)
         .outside()
@@ -193,15 +186,15 @@ fn complaints<'a>(lines: &[&'a str]) -> Vec<&'a str> {
     found
 }
 
-fn is_named_in(class: &Class, entry: &str, complaints: &[&str]) -> bool {
-    let Some((_, written)) = class.manifest.entries().into_iter().find(|(path, _)| path == entry) else {
-        return false;
-    };
-    let name = match entry.split('/').next() {
-        Some("apt") => apt_name(&written),
-        Some("npm") => split_npm(&written).0,
-        _ => Requirement::pip(&written).name().unwrap_or(&written),
-    };
-    let words = complaints.iter().flat_map(|line| line.split([' ', '\'', '=', '"']));
-    words.map(|word| split_npm(word).0).any(|word| word == name)
+fn is_named_in(class: &Class, part: &Part, complaints: &[&str]) -> bool {
+    let Part::Entry(Entry { kind, index }) = part else { return false };
+    let Definition { names, identity, .. } = kind.definition();
+    let mut words = complaints.iter().flat_map(|line| line.split([' ', '\'', '=', '"']));
+    names(&class.manifest).get(*index).is_some_and(|name| words.any(|word| identity(word) == identity(name)))
+}
+
+pub fn failed_check(class: &Class, index: usize, when: &str) -> Diagnostic {
+    let Step { run, user, .. } = class.manifest.checks[index].as_step();
+    let message = format!("the check `{run}` failed as {}{when}", user.as_deref().unwrap_or("root"));
+    Diagnostic::new(Code::CheckFailed, message).at(class.locate(Part::Check(index)))
 }

@@ -1,12 +1,17 @@
 //! A container that is removed, by its id, when it is dropped or a signal ends the program.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+use tar::EntryType;
+
 use super::{Engine, EngineImage, Lease};
-use crate::host::files::Scratch;
+use crate::host::files;
 use crate::host::process::Command;
 use crate::host::undo::{self, Undo};
+use crate::oci::document::parse_json;
+use crate::oci::tree::Facts;
 use crate::support::diagnostic::{Code, Result};
 
 pub struct Container {
@@ -17,20 +22,38 @@ pub struct Container {
     _end_lease: Option<Undo>,
 }
 
+/// What goes into `/workspace`.
+pub struct Upload<'a> {
+    pub folder: &'a Path,
+    /// Relative to the folder, each after the folders above it.
+    pub paths: &'a [String],
+    /// More files, by their path in the container.
+    pub texts: Vec<(&'a str, Vec<u8>)>,
+}
+
 impl Engine {
     /// A container that no record knows of. `arguments` are those of `docker create`.
-    pub fn create(&self, arguments: &[&str]) -> Result<Container> {
+    pub fn create(&self, arguments: &[impl AsRef<str>]) -> Result<Container> {
         self.reclaim_unrecorded()?;
-        let lease = Lease::take(None)?;
+        let lease = Lease::take(&self.home, None)?;
         let (id_file, end_lease) = (lease.id_file(), undo::later(move || lease.end()));
         Ok(Container { _end_lease: Some(end_lease), ..self.create_noting_id(arguments, id_file)? })
     }
 
+    /// A running container for [`Container::exec`]. A shell that waits on its open input keeps any image
+    /// alive, whatever its entrypoint.
+    pub fn start_idle(&self, image: &str, options: &[&str]) -> Result<Container> {
+        let container = self.create(&[options, &["--interactive", "--entrypoint=sh", image]].concat())?;
+        self.read(&["start", &container.id]).map(|_| container)
+    }
+
     /// The engine writes the id to a file, so that it is known even if a signal comes during `create`.
-    pub fn create_noting_id(&self, arguments: &[&str], id_file: PathBuf) -> Result<Container> {
+    pub fn create_noting_id(&self, arguments: &[impl AsRef<str>], id_file: PathBuf) -> Result<Container> {
         let (_remove, option) =
             (self.remove_noted_later(id_file.clone()), format!("--cidfile={}", id_file.display()));
-        let id = self.command([&["create", &option], arguments].concat()).read_undisturbed(Code::Engine)?;
+        let id = self
+            .command(["create", &option].into_iter().chain(arguments.iter().map(AsRef::as_ref)))
+            .read_undisturbed(Code::Engine)?;
         Ok(Container { id, engine: self.clone(), id_file, _remove, _end_lease: None })
     }
 
@@ -50,45 +73,57 @@ impl Engine {
 }
 
 impl Container {
-    pub fn attached(&self) -> Command {
-        self.engine.command(["start", "--attach", "--interactive", &self.id])
+    /// Streams the files in, as `user`'s own.
+    pub fn upload(&self, upload: &Upload, user: &str) -> Result<()> {
+        let (uid, gid) = self.ids_of(user)?;
+        let write = |stream: &mut dyn Write| {
+            let mut archive = tar::Builder::new(stream);
+            for inside in std::iter::once(&String::new()).chain(upload.paths).map(|path| files::os_path(path))
+            {
+                let (source, name) = (upload.folder.join(&inside), Path::new("workspace").join(inside));
+                let metadata = fs_err::symlink_metadata(&source)?;
+                let mut header = tar::Header::new_gnu();
+                header.set_metadata(&metadata);
+                header.set_uid(uid);
+                header.set_gid(gid);
+                match metadata.file_type() {
+                    kind if kind.is_symlink() => {
+                        archive.append_link(&mut header, name, fs_err::read_link(source)?)?
+                    }
+                    kind if kind.is_file() => archive.append_data(
+                        &mut header,
+                        name,
+                        fs_err::File::open(source)?.take(metadata.len()),
+                    )?,
+                    kind if kind.is_dir() => archive.append_data(&mut header, name, io::empty())?,
+                    _ => {}
+                }
+            }
+            for (path, text) in &upload.texts {
+                let facts =
+                    Facts { size: text.len() as u64, ..Facts::new(EntryType::Regular, 0o600, (uid, gid)) };
+                archive.append_data(&mut facts.header(0), path, &text[..])?;
+            }
+            Ok(archive.finish()?)
+        };
+        self.engine.command(["cp", "-", &format!("{}:/", self.id)]).feed(Code::Engine, write).map(drop)
     }
 
-    /// Copies these paths of `folder` to `/workspace`, as `user`'s own.
-    pub fn bring(&self, folder: &Path, paths: &[PathBuf], user: &str) -> Result<()> {
-        let (scratch, (uid, gid)) = (Scratch::new()?, self.ids_of(user));
-        let path = scratch.path.join("workspace.tar");
-        let mut archive = tar::Builder::new(std::io::BufWriter::new(fs_err::File::create(&path)?));
-        for inside in std::iter::once(&PathBuf::new()).chain(paths) {
-            let (source, name) = (folder.join(inside), Path::new("workspace").join(inside));
-            let (metadata, mut header) = (fs_err::symlink_metadata(&source)?, tar::Header::new_gnu());
-            header.set_metadata(&metadata);
-            header.set_uid(uid);
-            header.set_gid(gid);
-            match metadata.file_type() {
-                kind if kind.is_symlink() => {
-                    archive.append_link(&mut header, name, fs_err::read_link(source)?)?
-                }
-                kind if kind.is_file() => archive.append_data(
-                    &mut header,
-                    name,
-                    fs_err::File::open(source)?.take(metadata.len()),
-                )?,
-                kind if kind.is_dir() => archive.append_data(&mut header, name, std::io::empty())?,
-                _ => {}
-            }
-        }
-        std::io::Write::flush(&mut archive.into_inner()?)?;
-        self.engine
-            .command(["cp", "-", &format!("{}:/", self.id)])
-            .with(|copy| copy.stdin_path(path))
-            .read(Code::Engine)
-            .map(drop)
+    /// The folder in which an overlay driver keeps what the container changed.
+    pub fn upper_folder(&self) -> Result<Option<PathBuf>> {
+        let about =
+            self.engine.read(&["container", "inspect", "--format={{json .GraphDriver}}", &self.id])?;
+        let about: Value = parse_json("the engine's answer", about.as_bytes())?;
+        Ok(about["Data"]["UpperDir"].as_str().map(PathBuf::from))
+    }
+
+    pub fn exec(&self, arguments: &[impl AsRef<str>]) -> Command {
+        self.engine.command(["exec", &self.id].into_iter().chain(arguments.iter().map(AsRef::as_ref)))
     }
 
     /// An image of it with these Dockerfile instructions applied, until the guard is dropped.
     pub fn commit(&self, changes: &[String]) -> Result<(EngineImage, Undo)> {
-        let (tag, remove) = self.engine.passing_name();
+        let (tag, remove) = self.engine.temporary_name();
         let changes = changes.iter().flat_map(|change| ["--change", change]);
         self.engine
             .read(&["commit"].into_iter().chain(changes).chain([&*self.id, &tag]).collect::<Vec<_>>())?;
@@ -100,12 +135,16 @@ impl Container {
         forget(&self.id_file);
     }
 
-    fn ids_of(&self, user: &str) -> (u64, u64) {
+    fn ids_of(&self, user: &str) -> Result<(u64, u64)> {
         let (name, group) = user.split_once(':').unwrap_or((user, ""));
         if matches!(name, "" | "root") {
-            return (0, 0);
+            return Ok((0, 0));
         }
-        let archive = self.engine.read(&["cp", &format!("{}:/etc/passwd", self.id), "-"]).unwrap_or_default();
+        let archive = match self.engine.read(&["cp", &format!("{}:/etc/passwd", self.id), "-"]) {
+            // A number needs no account.
+            Err(failure) if failure.to_string().contains("/etc/passwd") => String::new(),
+            answer => answer?,
+        };
         let mut accounts = archive.split(['\n', '\0']).map(|line| line.split(':').collect::<Vec<_>>());
         let listed = accounts.find_map(|fields| match fields[..] {
             [login, _, uid, gid, ..] if [login, uid].contains(&name) => {
@@ -114,7 +153,7 @@ impl Container {
             _ => None,
         });
         let (uid, gid) = listed.unwrap_or((name.parse().unwrap_or(0), 0));
-        (uid, group.parse().unwrap_or(gid))
+        Ok((uid, group.parse().unwrap_or(gid)))
     }
 }
 

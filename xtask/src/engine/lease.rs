@@ -25,8 +25,8 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn take(run: Option<&str>) -> Result<Self> {
-        let folder = Home::find()?.running();
+    pub fn take(home: &Home, run: Option<&str>) -> Result<Self> {
+        let folder = home.state("running")?;
         fs_err::create_dir_all(&folder)?;
         // Locked before it has its name, so that nobody takes it for abandoned.
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
@@ -38,15 +38,15 @@ impl Lease {
     }
 
     /// Takes over those that no process holds.
-    pub fn abandoned() -> Result<Vec<Self>> {
-        let folder = Home::find()?.running();
+    pub fn abandoned(home: &Home) -> Result<Vec<Self>> {
+        let folder = home.state("running")?;
         let take_over = |name: String| {
             let path = folder.join(name);
             let lock = File::open(&path).ok().filter(|file| file.try_lock().is_ok())?;
             let run = std::io::read_to_string(&lock).ok().filter(|id| !id.is_empty());
             Some(Self { run, path, _lock: lock })
         };
-        let names = files::names_in(&folder).into_iter().filter(|name| name.ends_with(".run"));
+        let names = files::names_in(&folder)?.into_iter().filter(|name| name.ends_with(".run"));
         Ok(names.filter_map(take_over).collect())
     }
 
@@ -77,7 +77,10 @@ impl Engine {
 
     /// Those of recorded runs wait for the store, which first marks their records.
     pub fn reclaim_unrecorded(&self) -> Result<()> {
-        Lease::abandoned()?.iter().filter(|lease| lease.run.is_none()).for_each(|lease| self.reclaim(lease));
+        Lease::abandoned(&self.home)?
+            .iter()
+            .filter(|lease| lease.run.is_none())
+            .for_each(|lease| self.reclaim(lease));
         Ok(())
     }
 }

@@ -7,23 +7,29 @@ mod lease;
 pub mod temporary;
 
 use std::ffi::OsStr;
+use std::sync::{Arc, OnceLock};
 
-pub use attach::Ended;
-pub use build::{Build, Network};
-pub use container::Container;
-pub use lease::Lease;
 use serde::Deserialize;
+use serde_json::Value;
 
+use crate::host::home::Home;
 use crate::host::process::{self, Command};
 use crate::host::terminal;
 use crate::host::undo::Undo;
-use crate::oci::document::{RootFs, RunConfig, null_as_default, parse_json};
-use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference};
+use crate::oci::document::{RootFs, corrupt, null_as_default, parse_json};
+use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference, config};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
+
+pub use attach::{Ended, Streams};
+pub use build::{Build, Network, failed_check};
+pub use container::{Container, Upload};
+pub use lease::Lease;
 
 #[derive(Debug, Clone)]
 pub struct Engine {
     program: String,
+    home: Home,
+    is_classic: Arc<OnceLock<bool>>,
 }
 
 #[derive(Debug, Clone)]
@@ -40,10 +46,11 @@ pub struct EngineImage {
 
 impl Engine {
     /// `SANDCAST_ENGINE`, or else docker, or else podman. Whether it runs shows at the first use.
-    pub fn new() -> Self {
+    pub fn new(home: &Home) -> Self {
         let installed = || ["docker", "podman"].into_iter().find(|program| process::find(program).is_some());
         let program = std::env::var("SANDCAST_ENGINE").ok().filter(|name| !name.is_empty());
-        Self { program: program.unwrap_or_else(|| installed().unwrap_or("docker").to_owned()) }
+        let program = program.unwrap_or_else(|| installed().unwrap_or("docker").to_owned());
+        Self { program, home: home.clone(), is_classic: Arc::default() }
     }
 
     pub fn command(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
@@ -61,7 +68,7 @@ impl Engine {
             .and_then(|reference| Some(reference.with_digest(reference.digest.as_ref()?)));
         let name = by_digest.map_or(name.to_owned(), |reference| reference.to_string());
         let unreachable = |cause: &str| {
-            let problem = Diagnostic::new(Code::Engine, format!("no container engine: {cause}"));
+            let problem = Diagnostic::new(Code::Engine, "no container engine").because(cause);
             problem.hint("install or start Docker, or name another client in SANDCAST_ENGINE").outside()
         };
         let output = self
@@ -76,7 +83,7 @@ impl Engine {
             return if is_absent { Ok(None) } else { Err(unreachable(output.last_words())) };
         }
         let inspected: Vec<Inspected> = parse_json("the engine's answer", output.stdout.as_bytes())?;
-        Ok(inspected.into_iter().next().and_then(Inspected::into_image))
+        inspected.into_iter().next().map(Inspected::into_image).transpose()
     }
 
     pub fn image(&self, name: &str) -> Result<EngineImage> {
@@ -122,12 +129,17 @@ impl Engine {
         Ok(self.read(&["images", "--format={{.Tag}}", repository])?.lines().map(str::to_owned).collect())
     }
 
-    pub fn has_runtime(&self, name: &str) -> bool {
-        let listed = self
-            .read(&["info", "--format={{json .Runtimes}}"])
-            .ok()
-            .and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
-        listed.is_some_and(|runtimes| runtimes.get(name).is_some())
+    /// Podman lists none, and so is left to refuse one itself.
+    pub fn lacks_runtime(&self, name: &str) -> Result<bool> {
+        let about: Value =
+            parse_json("the engine's answer", self.read(&["info", "--format={{json .}}"])?.as_bytes())?;
+        Ok(about["Runtimes"].as_object().is_some_and(|runtimes| !runtimes.contains_key(name)))
+    }
+
+    /// Whether it is Docker on its own image store, which loads an image without the layers that it has.
+    pub fn is_classic(&self) -> bool {
+        let status = || self.read(&["info", "--format={{json .DriverStatus}}"]);
+        *self.is_classic.get_or_init(|| status().is_ok_and(|status| !status.contains("containerd")))
     }
 
     pub fn tag(&self, image: &Digest, tag: &str) -> Result<()> {
@@ -136,6 +148,15 @@ impl Engine {
 }
 
 impl EngineImage {
+    pub fn diff_ids(&self) -> &[Digest] {
+        &self.config.rootfs.diff_ids
+    }
+
+    /// Its config as sandcast would write it over these layers.
+    pub fn normalized_config(&self, diff_ids: &[Digest]) -> Vec<u8> {
+        config::normalized(&self.config.platform, &self.raw_settings, diff_ids)
+    }
+
     /// The digest that `name` has, or the one under which its repository or any other holds the image, or else the id.
     pub fn digest(&self, name: &str) -> Digest {
         let elsewhere = || self.repo_digests.first()?.digest.clone();
@@ -172,7 +193,7 @@ struct Inspected {
 }
 
 impl Inspected {
-    fn into_image(self) -> Option<EngineImage> {
+    fn into_image(self) -> Result<EngineImage> {
         let platform = Platform {
             architecture: self.architecture,
             os: self.os,
@@ -180,13 +201,16 @@ impl Inspected {
         };
         // An engine on containerd lists a digest for every tag, pushed or not.
         let repo_digests = self.repo_digests.iter().filter_map(|text| Reference::parse(text));
-        Some(EngineImage {
-            id: parse_id(&self.id)?,
+        // Podman leaves out the `sha256:`.
+        let id = format!("sha256:{}", self.id.trim_start_matches("sha256:"));
+        Ok(EngineImage {
+            id: Digest::try_from(id).map_err(corrupt)?,
             repo_digests: repo_digests.filter(|known| known.registry() != OWN_NAMES).collect(),
             config: ImageConfig {
                 platform,
                 created: self.created,
-                config: RunConfig::deserialize(&self.config).unwrap_or_default(),
+                config: null_as_default(&self.config)
+                    .map_err(|error| corrupt("the image's config cannot be read".into()).because(error))?,
                 rootfs: self.root_fs,
             },
             size_bytes: self.size,
@@ -194,9 +218,4 @@ impl Inspected {
             raw_settings: self.config,
         })
     }
-}
-
-/// Podman leaves out the `sha256:`.
-fn parse_id(text: &str) -> Option<Digest> {
-    Digest::parse(&format!("sha256:{}", text.trim().trim_start_matches("sha256:")))
 }

@@ -3,7 +3,7 @@
 
 use super::Engine;
 use crate::host::undo::Undo;
-use crate::oci::{Digest, OWN_NAMES};
+use crate::oci::OWN_NAMES;
 use crate::support::diagnostic::Result;
 
 /// Where a cold start's samples are pulled from, in whichever registry serves them.
@@ -17,18 +17,12 @@ pub fn fresh_tag() -> String {
 
 impl Engine {
     /// A name for an image that is about to be made. With the guard the image goes too, unless it has another.
-    pub(super) fn passing_name(&self) -> (String, Undo) {
+    pub fn temporary_name(&self) -> (String, Undo) {
         let name = format!("{OWN_NAMES}/passing:{}", fresh_tag());
         (name.clone(), self.remove_later(&name))
     }
 
-    /// Makes an image with no tag go when the guard is dropped.
-    pub fn hold(&self, image: &Digest) -> Result<Undo> {
-        let (name, remove) = self.passing_name();
-        self.tag(image, &name).map(|()| remove)
-    }
-
-    pub fn stale_passing_names(&self) -> Result<Vec<String>> {
+    pub fn stale_temporary_names(&self) -> Result<Vec<String>> {
         let listed = self.read(&["images", "--format={{.Repository}}:{{.Tag}}"])?;
         let oldest = jiff::Timestamp::now().as_second() - STALE_SECONDS;
         Ok(listed
@@ -39,7 +33,7 @@ impl Engine {
     }
 }
 
-/// `None` for a name that is not a passing one.
+/// `None` for a name that is not a temporary one.
 fn made_at(name: &str) -> Option<i64> {
     let (repository, tag) = name.rsplit_once(':')?;
     let ((OWN_NAMES, "passing") | (_, SAMPLES)) = repository.rsplit_once('/')? else { return None };

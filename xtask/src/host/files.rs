@@ -1,12 +1,17 @@
 //! Reading users' files within a limit, and writing files whole or not at all.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use walkdir::{DirEntry, WalkDir};
+
 use super::undo::{self, Undo};
+use crate::oci::paths;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::source::Source;
 
@@ -46,7 +51,10 @@ pub fn read_all(input: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
 }
 
 fn unreadable(name: &str, error: &io::Error) -> Failure {
-    Diagnostic::new(Code::Unreadable, format!("cannot read {name}: {error}")).hint("check the path").invalid()
+    Diagnostic::new(Code::Unreadable, format!("cannot read {name}"))
+        .because(error)
+        .hint("check the path")
+        .invalid()
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -56,7 +64,8 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 /// Every file is written beside its place before any is moved in, so a full disk changes nothing.
 pub fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
     let failed = |path: &Path, error: io::Error| {
-        Diagnostic::new(Code::Io, format!("cannot write {}: {error}", path.display()))
+        Diagnostic::new(Code::Io, format!("cannot write {}", path.display()))
+            .because(error)
             .hint("check the space and permissions there")
             .outside()
     };
@@ -64,23 +73,23 @@ pub fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
     for (path, bytes) in files {
         // Through a link, not over it.
         let path = path.canonicalize().unwrap_or_else(|_| path.clone());
-        staged.push((stage(&path, bytes).map_err(|error| failed(&path, error))?, path));
+        let (mut file, undo) = stage(&path).map_err(|error| failed(&path, error))?;
+        file.write_all(bytes).map_err(|error| failed(&path, error))?;
+        staged.push(((file.into_temp_path(), undo), path));
     }
     staged
         .into_iter()
         .try_for_each(|((file, _undo), path)| file.persist(&path).map_err(|error| failed(&path, error.error)))
 }
 
-fn stage(path: &Path, bytes: &[u8]) -> io::Result<(tempfile::TempPath, Undo)> {
+/// An empty file beside `path`, which goes with the guard unless it is moved.
+pub fn stage(path: &Path) -> io::Result<(tempfile::NamedTempFile, Undo)> {
     let folder = path.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     let permissions = path.metadata().map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
-    let mut file =
-        tempfile::Builder::new().prefix(".sandcast-").permissions(permissions).tempfile_in(folder)?;
+    let file = tempfile::Builder::new().prefix(".sandcast-").permissions(permissions).tempfile_in(folder)?;
     let temporary = file.path().to_owned();
-    let undo = undo::later(move || drop(std::fs::remove_file(temporary)));
-    file.write_all(bytes)?;
-    Ok((file.into_temp_path(), undo))
+    Ok((file, undo::later(move || drop(std::fs::remove_file(temporary)))))
 }
 
 /// A temporary folder that also goes after Ctrl-C.
@@ -98,18 +107,33 @@ impl Scratch {
 }
 
 /// The names in a folder, sorted; none if it is not there.
-pub fn names_in(folder: &Path) -> Vec<String> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> =
-        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    if !fs_err::exists(folder)? {
+        return Ok(Vec::new());
+    }
+    let name = |entry: io::Result<fs_err::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    let mut names = fs_err::read_dir(folder)?.map(name).collect::<Result<Vec<_>>>()?;
     names.sort();
-    names
+    Ok(names)
+}
+
+/// `folder` and all below it, sorted, but for what `is_left_out` and all below that.
+pub fn walk(folder: &Path, is_left_out: impl Fn(&DirEntry) -> bool) -> Result<Vec<DirEntry>> {
+    let entries =
+        WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(|entry| !is_left_out(entry));
+    Ok(entries.collect::<Result<_, _>>().map_err(io::Error::from)?)
+}
+
+/// The folder at this path, with no link in its name.
+pub fn real_folder(path: &Path, shown: &Path, hint: &str) -> Result<PathBuf> {
+    path.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(|| {
+        Diagnostic::new(Code::Usage, format!("{} is not a folder", shown.display())).hint(hint).invalid()
+    })
 }
 
 /// Copies a file or a folder with its modes. Links inside a folder stay links.
 fn copy_tree(from: &Path, to: &Path) -> Result<()> {
-    for entry in walkdir::WalkDir::new(from.canonicalize()?) {
-        let entry = entry.map_err(io::Error::from)?;
+    for entry in walk(&from.canonicalize()?, |_| false)? {
         let inside = entry.path().components().skip(entry.path().components().count() - entry.depth());
         copy_one(entry.path(), &to.components().chain(inside).collect::<PathBuf>())?;
     }
@@ -152,4 +176,9 @@ pub fn gather<'a>(folder: &Path, paths: impl Iterator<Item = &'a String>) -> Res
 
 pub fn sha256_of(path: &Path) -> Result<String> {
     Ok(crate::oci::Hashing::new(fs_err::File::open(path)?).drain()?.hex().to_owned())
+}
+
+/// The path that [`paths::decode`] made text of.
+pub fn os_path(text: &str) -> PathBuf {
+    OsString::from_vec(paths::encode(text)).into()
 }

@@ -1,43 +1,59 @@
-//! What git knows about a folder. Where there is no git or no repository, it knows nothing.
+//! What git knows about a folder. Outside a repository it knows nothing; inside one, its failure is no answer.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use xshell::{Shell, cmd};
 
-use super::files::Scratch;
+use super::files::{self, Scratch};
+use crate::oci::paths;
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
-/// The commit that a revision such as `HEAD` or `refs/tags/v1` names.
-pub fn commit(folder: &Path, revision: &str) -> Option<String> {
-    ask(folder, &["rev-parse", "--verify", "--quiet", &format!("{revision}^{{commit}}")])
+/// The commit that a revision such as `HEAD` or `refs/tags/v1` names, if there is one.
+pub fn commit(folder: &Path, revision: &str) -> Result<Option<String>> {
+    if !is_in_repository(folder) {
+        return Ok(None);
+    }
+    let named = ask(folder, &["rev-list", "--max-count=1", "--ignore-missing", revision, "--"])?;
+    Ok(named.lines().next().map(str::to_owned))
 }
 
-/// What `git status` lists in the whole repository, new files included.
-pub fn changes(folder: &Path) -> Option<String> {
-    ask(folder, &["status", "--porcelain", "--untracked-files=normal"])
+/// The paths that `git status` lists in the whole repository, new files included.
+pub fn changes(folder: &Path) -> Result<Option<Vec<String>>> {
+    if !is_in_repository(folder) {
+        return Ok(None);
+    }
+    let listed = ask(folder, &["status", "--porcelain", "--untracked-files=normal"])?;
+    Ok(Some(listed.lines().map(|line| line.get(3..).unwrap_or(line).to_owned()).collect()))
 }
 
 /// The files that git would take, whether or not the folder is in a repository.
-pub fn unignored_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (scratch, listing) =
-        (Scratch::new()?, ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
-    let own = scratch.path.to_string_lossy();
-    let as_repository = || {
-        ask(&scratch.path, &["init", "--quiet", "--bare"])
-            .and_then(|_| ask(folder, &[&["--git-dir", &own, "--work-tree", "."], &listing[..]].concat()))
-    };
-    let listed = ask(folder, &listing).filter(|listed| !listed.is_empty()).or_else(as_repository);
-    let listed = listed.ok_or_else(|| {
-        Diagnostic::new(Code::Tool, "git cannot list the files").hint("install git").outside()
-    })?;
-    Ok(listed
-        .split_terminator('\0')
-        .map(PathBuf::from)
-        .filter(|file| folder.join(file).symlink_metadata().is_ok())
-        .collect())
+pub fn unignored_files(folder: &Path) -> Result<Vec<String>> {
+    let listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+    let mut listed = if is_in_repository(folder) { ask(folder, &listing)? } else { String::new() };
+    if listed.is_empty() {
+        let scratch = Scratch::new()?;
+        let own = scratch.path.to_string_lossy();
+        ask(&scratch.path, &["init", "--quiet", "--bare"])?;
+        listed = ask(folder, &[&["--git-dir", &own, "--work-tree", "."], &listing[..]].concat())?;
+    }
+    let is_there = |file: &&str| folder.join(files::os_path(file)).symlink_metadata().is_ok();
+    Ok(listed.split_terminator('\0').filter(is_there).map(str::to_owned).collect())
 }
 
-fn ask(folder: &Path, arguments: &[&str]) -> Option<String> {
-    let shell = Shell::new().ok()?;
-    cmd!(shell, "git -C {folder} {arguments...}").quiet().ignore_stderr().read().ok()
+fn is_in_repository(folder: &Path) -> bool {
+    std::env::var_os("GIT_DIR").is_some() || folder.ancestors().any(|above| above.join(".git").exists())
+}
+
+fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
+    let problem = Diagnostic::new(Code::Tool, format!("git cannot read {}", folder.display()));
+    let ran =
+        Shell::new().and_then(|shell| cmd!(shell, "git -C {folder} {arguments...}").ignore_status().output());
+    match ran {
+        Ok(output) if output.status.success() => Ok(paths::decode(&output.stdout)),
+        Ok(output) => Err(problem
+            .because(paths::decode(output.stderr.trim_ascii()))
+            .hint("make `git status` work there")
+            .outside()),
+        Err(error) => Err(problem.because(error).hint("install git").outside()),
+    }
 }

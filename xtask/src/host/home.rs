@@ -5,56 +5,58 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::files;
+use crate::oci::sha256_hex;
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 use crate::support::json;
 
+/// A user with no home folder can still run the commands that keep nothing.
 #[derive(Debug, Clone)]
-pub struct Home {
-    /// Safe to delete.
-    pub cache: PathBuf,
-    /// Not safe to delete: the last builds and the records of runs.
-    pub state: PathBuf,
-    pub hooks: PathBuf,
-}
+pub struct Home(Option<[PathBuf; 3]>);
 
 impl Home {
     pub fn find() -> Result<Self> {
         if let Some(home) = std::env::var_os("SANDCAST_HOME").filter(|home| !home.is_empty()) {
             let home = std::path::absolute(home)?;
-            return Ok(Self {
-                cache: home.join("cache"),
-                state: home.join("state"),
-                hooks: home.join("hooks"),
-            });
+            return Ok(Self(Some(["cache", "state", "hooks"].map(|name| home.join(name)))));
         }
-        let folders = directories::ProjectDirs::from("", "", "sandcast").ok_or_else(|| {
+        let usual = directories::ProjectDirs::from("", "", "sandcast");
+        Ok(Self(usual.map(|usual| {
+            [usual.cache_dir().into(), usual.data_local_dir().into(), usual.config_dir().join("hooks")]
+        })))
+    }
+
+    /// Safe to delete.
+    pub fn cache(&self, path: &str) -> Result<PathBuf> {
+        self.inside(0, path)
+    }
+
+    /// Not safe to delete: the last builds and the records of runs.
+    pub fn state(&self, path: &str) -> Result<PathBuf> {
+        self.inside(1, path)
+    }
+
+    pub fn hook(&self, name: &str) -> Result<PathBuf> {
+        self.inside(2, name)
+    }
+
+    /// The value in the cache under `key`. A cache that is damaged or cannot be written only costs time.
+    pub fn recall<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_slice(&std::fs::read(self.cache(key).ok()?).ok()?).ok()
+    }
+
+    pub fn remember(&self, key: &str, value: &impl Serialize) {
+        let _ = self.cache(key).and_then(|path| files::write(&path, json::compact(value)));
+    }
+
+    fn inside(&self, folder: usize, path: &str) -> Result<PathBuf> {
+        self.0.as_ref().map(|folders| folders[folder].join(path)).ok_or_else(|| {
             Diagnostic::new(Code::Usage, "this user has no home folder").hint("set SANDCAST_HOME").invalid()
-        })?;
-        Ok(Self {
-            cache: folders.cache_dir().to_owned(),
-            state: folders.data_local_dir().to_owned(),
-            hooks: folders.config_dir().join("hooks"),
         })
     }
+}
 
-    /// The locks of what is going on now.
-    pub fn running(&self) -> PathBuf {
-        self.state.join("running")
-    }
-
-    /// The value kept under `key`, or else a new one. A cache that is damaged or cannot be written
-    /// only costs time.
-    pub fn cached<T: Serialize + DeserializeOwned>(
-        &self,
-        key: &str,
-        make: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let path = self.cache.join(key);
-        if let Some(kept) = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-            return Ok(kept);
-        }
-        let made = make()?;
-        let _ = super::files::write(&path, json::compact(&made));
-        Ok(made)
-    }
+/// The cache's key for what follows from these inputs alone.
+pub fn cache_key(folder: &str, inputs: &impl Serialize) -> String {
+    format!("{folder}/{}.json", sha256_hex(json::compact(inputs)))
 }

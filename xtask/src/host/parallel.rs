@@ -1,6 +1,6 @@
-//! The two shapes of concurrency that sandcast needs.
+//! The shapes of concurrency that sandcast needs.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, BufWriter, PipeReader, Read, Write};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
@@ -8,6 +8,7 @@ use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use crate::support::diagnostic::Result;
 
 pub const CHUNK_BYTES: usize = 1 << 19;
+const PIPE_BYTES: usize = 1 << 16;
 const CHUNKS_AHEAD: usize = 4;
 
 pub fn cores() -> usize {
@@ -39,6 +40,41 @@ pub fn map<T: Sync, U: Send>(
     let mut results = results.into_inner().expect("no worker panics with the lock");
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Gives `read`, on a thread of its own, what `write` writes. If both fail, the writer's is the cause.
+pub fn pipe<W, R: Send>(
+    write: impl FnOnce(&mut dyn Write) -> Result<W>,
+    read: impl FnOnce(&mut PipeReader) -> Result<R> + Send,
+) -> Result<(W, R)> {
+    let (mut reader, writer) = io::pipe()?;
+    std::thread::scope(|scope| {
+        // What it leaves is drained, so that the writer never waits for it or fails because of it.
+        let reading = scope.spawn(move || (read(&mut reader), io::copy(&mut reader, &mut io::sink())).0);
+        let mut writer = BufWriter::with_capacity(PIPE_BYTES, writer);
+        let written = write(&mut writer).and_then(|written| Ok(writer.flush().map(|()| written)?));
+        drop(writer);
+        let read = reading.join().expect("no reader panics");
+        Ok((written?, read?))
+    })
+}
+
+/// Two readers of one stream, at the same time.
+pub fn tee<A, B: Send>(
+    source: impl Read,
+    first: impl FnOnce(&mut dyn Read) -> Result<A>,
+    second: impl FnOnce(&mut dyn Read) -> Result<B> + Send,
+) -> Result<(A, B)> {
+    pipe(|copy| first(&mut Tee(source, copy)), |copy| second(&mut BufReader::with_capacity(PIPE_BYTES, copy)))
+}
+
+struct Tee<R, W>(R, W);
+
+impl<R: Read, W: Write> Read for Tee<R, W> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1.write_all(&buffer[..count]).map(|()| count)
+    }
 }
 
 /// Reads `source` on a thread of its own, a few chunks ahead of the consumer.

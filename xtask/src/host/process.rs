@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::SIGINT;
 use signal_hook::iterator::exfiltrator::origin::Origin;
 
+use super::parallel;
 use super::terminal::{self, Ticker};
 use super::undo::{self, Undo};
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
@@ -66,6 +67,15 @@ impl Command {
         self.output()?.stdout_or_failure(code, &self.program)
     }
 
+    /// As [`Self::read`], with what `write` writes as its input.
+    pub fn feed(self, code: Code, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<String> {
+        let read = |input: &mut PipeReader| {
+            let input = input.try_clone()?;
+            self.with(|run| run.stdin_file(input)).read(code)
+        };
+        parallel::pipe(write, read).map(|((), said)| said)
+    }
+
     /// Shows what it prints as it goes, on standard error.
     pub fn show(&self) -> Result<Output> {
         self.each_line(terminal::relay)
@@ -73,10 +83,15 @@ impl Command {
 
     /// For output that matters only if it fails. A terminal shows the latest line, and then the last ones or none.
     pub fn show_briefly(&self) -> Result<Output> {
-        let Some(ticker) = Ticker::new() else { return self.show() };
-        let output = self.each_line(|line| ticker.show(line))?;
+        if terminal::VERBOSE.load(Ordering::Relaxed) {
+            return self.show();
+        }
+        let ticker = Ticker::new();
+        let output = self.each_line(|line| ticker.iter().for_each(|ticker| ticker.show(line)))?;
         drop(ticker);
-        output.stderr.lines().filter(|_| !output.succeeded).for_each(terminal::relay);
+        if !output.succeeded {
+            output.stderr.lines().for_each(terminal::relay);
+        }
         Ok(output)
     }
 
@@ -183,7 +198,10 @@ impl Command {
 
     fn unstarted(&self, error: &io::Error) -> Failure {
         let hint = format!("install `{}`, and put it on PATH", self.program);
-        Diagnostic::new(Code::Tool, format!("cannot run `{}`: {error}", self.program)).hint(hint).outside()
+        Diagnostic::new(Code::Tool, format!("cannot run `{}`", self.program))
+            .because(error)
+            .hint(hint)
+            .outside()
     }
 }
 
@@ -218,7 +236,7 @@ impl Output {
     }
 
     pub fn failure(&self, code: Code, what: &str) -> Diagnostic {
-        Diagnostic::new(code, format!("{what} failed: {}", self.last_words()))
+        Diagnostic::new(code, format!("{what} failed")).because(self.last_words())
     }
 }
 

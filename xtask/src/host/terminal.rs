@@ -2,11 +2,17 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::AtomicBool;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 
+use crate::support::diagnostic::{Verdict, print};
+
 const WIPE: &str = "\r\x1b[2K";
+
+/// Whether the programs that sandcast runs are heard even when they succeed.
+pub static VERBOSE: AtomicBool = AtomicBool::new(false);
 
 pub fn result(text: &str) -> io::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
@@ -18,6 +24,10 @@ pub fn result(text: &str) -> io::Result<()> {
 
 pub fn diagnostic(text: &str) {
     let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+pub fn verdict(verdict: &Verdict) {
+    print::human(verdict).iter().for_each(|text| diagnostic(text));
 }
 
 /// One line about what is happening, laid out as cargo does it.
@@ -42,7 +52,7 @@ fn relayed(line: &str) -> String {
 pub struct Ticker(());
 
 impl Ticker {
-    /// `None` in a log, which should have every line.
+    /// `None` where there is no terminal.
     pub fn new() -> Option<Self> {
         let stream = io::stderr();
         (stream.is_terminal() && AutoStream::choice(&stream) != ColorChoice::Never).then(|| Self(()))

@@ -1,4 +1,4 @@
-//! Getting an image into a registry, so that no tag ever names one that is incomplete.
+//! An image or a document with all that it needs, as a registry holds it.
 
 use std::sync::Arc;
 
@@ -10,18 +10,18 @@ use crate::support::diagnostic::Result;
 /// The endings under which cosign keeps what it attaches.
 const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];
 
-/// A manifest with all that it needs and all that is attached to it, ready to be sent.
+/// A manifest with all that it needs and all that is attached to it, ready to be pushed.
 #[derive(Clone)]
-pub struct Parcel {
+pub struct Artifact {
     pub store: Arc<dyn Blobs>,
     pub manifest: RawManifest,
     /// A repository that has its blobs, from which the same registry can mount them.
     pub neighbour: Option<Repository>,
     /// Each with the tag that it goes under, if it is found by one.
-    pub attached: Vec<(Option<String>, Parcel)>,
+    pub attached: Vec<(Option<String>, Artifact)>,
 }
 
-impl Parcel {
+impl Artifact {
     pub fn of(repository: &Repository, manifest: RawManifest) -> Self {
         Self {
             store: Arc::new(repository.clone()),
@@ -33,9 +33,9 @@ impl Parcel {
 
     /// An image in a registry, with whatever is attached to it or to one of its platforms.
     pub fn with_attachments(repository: &Repository) -> Result<Self> {
-        let mut parcel = Self::of(repository, repository.manifest(repository.reference.selector())?);
-        let platforms = parcel.manifest.parsed.children().iter().map(|child| child.digest.clone());
-        let subjects: Vec<_> = std::iter::once(parcel.manifest.digest.clone()).chain(platforms).collect();
+        let mut artifact = Self::of(repository, repository.manifest(repository.reference.selector())?);
+        let platforms = artifact.manifest.parsed.children().iter().map(|child| child.digest.clone());
+        let subjects: Vec<_> = std::iter::once(artifact.manifest.digest.clone()).chain(platforms).collect();
         let questions: Vec<_> = subjects
             .iter()
             .flat_map(|subject| {
@@ -53,12 +53,12 @@ impl Parcel {
                 Ok(Vec::from_iter(repository.find_manifest(&tag)?.map(|manifest| (Some(tag), manifest))))
             }
         })?;
-        parcel.attached = answers
+        artifact.attached = answers
             .into_iter()
             .flatten()
             .map(|(tag, manifest)| (tag, Self::of(repository, manifest)))
             .collect();
-        Ok(parcel)
+        Ok(artifact)
     }
 
     /// The image of any one platform, for what all of them share, such as labels.

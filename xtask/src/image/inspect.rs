@@ -1,106 +1,68 @@
-//! Streams an image's layers into the inventory, and remembers the result.
+//! Streams an image's layers into the inventory. Each layer is read once, whichever images have it.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader};
 
-use super::{Image, Place, Stored, decompressed};
-use crate::engine::Engine;
-use crate::host::home::Home;
-use crate::host::{parallel, terminal};
-use crate::inventory::scan::{Allowance, ScannedLayer, scan};
+use super::Image;
+use crate::host::home::{Home, cache_key};
+use crate::host::terminal;
+use crate::inventory::scan::{Allowance, Entry, scan};
 use crate::inventory::{self, Inspection};
 use crate::manifest::recipe::{CLASS_LABEL, Recipe};
-use crate::oci::document::corrupt;
-use crate::oci::layer::damaged;
-use crate::oci::{Digest, sha256_hex};
-use crate::support::diagnostic::{Code, Result};
-use crate::support::json;
+use crate::oci::Digest;
+use crate::oci::tree::Layer;
+use crate::support::diagnostic::Result;
 
-/// Part of the cache's key: raised when the same layers would be read differently.
-const INVENTORY_VERSION: u32 = 1;
+/// Part of the cache's keys: raised when the same layers would be read differently.
+const INVENTORY_VERSION: u32 = 2;
 
 impl Image {
     pub fn inspect(&self, home: &Home) -> Result<Inspection> {
-        let recipe = Recipe::of(&self.config)?;
-        let architecture = &self.config.platform.architecture;
+        let (config, recipe) = (&self.config, Recipe::of(&self.config)?);
         // Not the image's id, which changes with every commit though no layer does.
-        let inputs = (
-            INVENTORY_VERSION,
-            &self.config.rootfs,
-            architecture,
-            recipe.as_ref().map(|recipe| (&recipe.manifest, recipe.base.layers)),
+        let declared = recipe.as_ref().map(|recipe| (&recipe.manifest, recipe.base.layers));
+        let key = cache_key(
+            "inventories",
+            &(INVENTORY_VERSION, &config.rootfs, &config.platform.architecture, declared),
         );
-        let inventory =
-            home.cached(&format!("inventories/{}.json", sha256_hex(json::compact(&inputs))), || {
-                terminal::progress("Reading", &self.name);
-                Ok(inventory::take(self.scan_layers()?, recipe.as_ref(), architecture))
-            })?;
+        let inventory = match home.recall(&key) {
+            Some(inventory) => inventory,
+            None => {
+                let inventory = inventory::take(self.scans(home)?, config, recipe.as_ref());
+                home.remember(&key, &inventory);
+                inventory
+            }
+        };
         Ok(Inspection {
             image: self.name.clone(),
             digest: self.digest.clone(),
             image_id: self.id.clone(),
-            platform: self.config.platform.to_string(),
-            created: self.config.created.clone(),
-            class: self.config.config.labels.get(CLASS_LABEL).cloned(),
+            platform: config.platform.to_string(),
+            created: config.created.clone(),
+            class: config.config.labels.get(CLASS_LABEL).cloned(),
             inventory,
             recipe,
         })
     }
 
-    fn scan_layers(&self) -> Result<Vec<ScannedLayer>> {
-        let diff_ids = &self.config.rootfs.diff_ids;
-        let scanned = match &self.place {
-            Place::Stored(stored) => scan_stored(stored)?,
-            Place::Engine(engine) => scan_saved(engine, &self.id)?,
-        };
-        let mut by_diff_id: HashMap<Digest, ScannedLayer> =
-            scanned.into_iter().map(|layer| (layer.diff_id.clone(), layer)).collect();
-        let layers = diff_ids.iter().enumerate().map(|(index, diff_id)| {
-            let is_repeated = diff_ids[index + 1..].contains(diff_id);
-            let layer =
-                if is_repeated { by_diff_id.get(diff_id).cloned() } else { by_diff_id.remove(diff_id) };
-            layer.ok_or_else(|| {
-                corrupt(format!(
-                    "layer {} is truncated or corrupt: it does not match its digest {diff_id}",
-                    index + 1
-                ))
-            })
+    fn scans(&self, home: &Home) -> Result<Vec<Layer<Entry>>> {
+        let known = self.diff_ids().iter().filter_map(|id| Some((id.clone(), home.recall(&scan_key(id))?)));
+        let mut scans: HashMap<Digest, Layer<Entry>> = known.collect();
+        let unknown: Vec<&Digest> = self.diff_ids().iter().filter(|id| !scans.contains_key(id)).collect();
+        if !unknown.is_empty() {
+            terminal::progress("Reading", &self.name);
+            let allowance = Allowance::default();
+            let read = self.read_layers(&unknown, |tar| scan(tar, &allowance))?.layers;
+            unknown.iter().for_each(|id| home.remember(&scan_key(id), &read[id]));
+            scans.extend(read);
+        }
+        let in_order = self.diff_ids().iter().enumerate().filter_map(|(index, id)| {
+            if self.diff_ids()[index + 1..].contains(id) { scans.get(id).cloned() } else { scans.remove(id) }
         });
-        layers.collect()
+        Ok(in_order.collect())
     }
 }
 
-fn scan_stored(stored: &Stored) -> Result<Vec<ScannedLayer>> {
-    // The largest layer decides how long it takes, so it starts first.
-    let mut layers = stored.layers.clone();
-    layers.sort_by_key(|layer| std::cmp::Reverse(layer.size));
-    let allowance = Allowance::default();
-    parallel::map(&layers, parallel::cores().clamp(2, 8), |layer| {
-        let blob = stored.store.blob(layer)?;
-        if layer.size > layers[0].size / 2 {
-            // Decompression cannot be split, so it gets a thread that does nothing else.
-            scan(parallel::read_ahead(decompressed(parallel::read_ahead(blob))?), &allowance)
-        } else {
-            // It ends in time on one thread, and more would take turns from the largest.
-            scan(BufReader::with_capacity(parallel::CHUNK_BYTES, decompressed(blob)?), &allowance)
-        }
-    })
-}
-
-/// The stream names its layers only at the end, so whatever is no JSON or version file is scanned.
-fn scan_saved(engine: &Engine, id: &Digest) -> Result<Vec<ScannedLayer>> {
-    const SMALLEST_LAYER_BYTES: u64 = 20;
-    let stream = engine.command(["save", id.as_str()]).stream(Code::Engine)?;
-    let mut archive = tar::Archive::new(parallel::read_ahead(stream));
-    let (allowance, mut layers) = (Allowance::default(), Vec::new());
-    for member in archive.entries().map_err(damaged)? {
-        let member = member.map_err(damaged)?;
-        let (is_tar, size) = (member.path_bytes().ends_with(b".tar"), member.size());
-        let mut content = BufReader::new(member);
-        let is_json = matches!(content.fill_buf()?, [b'{', b'"' | b'\n' | b'}', ..] | [b'[', b'{', ..]);
-        if size >= SMALLEST_LAYER_BYTES && (is_tar || !is_json) {
-            layers.push(scan(decompressed(content)?, &allowance)?);
-        }
-    }
-    Ok(layers)
+/// Where the cache has what the inventory needs of a layer.
+pub fn scan_key(diff_id: &Digest) -> String {
+    format!("scans/{INVENTORY_VERSION}-{}.json", diff_id.hex())
 }

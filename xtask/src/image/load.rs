@@ -1,51 +1,28 @@
-//! Moving an image into the engine and out of it.
+//! Streaming an image into the engine.
 
-use std::io::Read;
+use std::io::{self, Read, Seek, Write};
 
-use super::{Image, Place, Stored, decompressed, on_disk};
+use serde_json::json;
+use tar::EntryType;
+
+use super::{Image, Place, Stored, decompressed};
 use crate::engine::{Engine, EngineImage};
-use crate::host::files::Scratch;
 use crate::host::terminal;
-use crate::oci::OWN_NAMES;
+use crate::oci::tree::Facts;
+use crate::oci::{OWN_NAMES, sha256_hex};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 impl Image {
     /// Makes the engine hold the image, with no tag, and gives its view of it.
     pub fn load_into(&self, engine: &Engine) -> Result<EngineImage> {
-        let (None, Place::Stored(stored)) = (engine.find_image(self.id.as_str())?, &self.place) else {
-            return engine.image(self.id.as_str());
-        };
-        terminal::progress("Loading", &self.name);
-        let scratch = Scratch::new()?;
-        let path = scratch.path.join("image.tar");
-        let mut archive = tar::Builder::new(fs_err::File::create(&path)?);
-        let mut add = |name: &str, content: &mut dyn Read| {
-            let mut header = tar::Header::new_gnu();
-            header.set_mode(0o644);
-            let mut member = archive.append_writer(&mut header, name)?;
-            std::io::copy(content, &mut member).and_then(|_| member.finish())
-        };
-        let names: Vec<String> = (0..stored.layers.len()).map(|index| format!("{index}.tar")).collect();
-        for (name, layer) in names.iter().zip(&stored.layers) {
-            // Older engines cannot read zstd. Any other blob goes in as it is: an engine on containerd does not
-            // fetch a layer that it has unpacked, and can export it later only if it has the registry's own blob.
-            let mut blob = stored.store.blob(layer)?;
-            if layer.media_type.ends_with("gzip") {
-                add(name, &mut blob)?
-            } else {
-                add(name, &mut decompressed(blob)?)?
+        match (engine.find_image(self.id.as_str())?, &self.place) {
+            (Some(image), _) => Ok(image),
+            (None, Place::Engine(_)) => engine.image(self.id.as_str()),
+            (None, Place::Stored(stored)) => {
+                terminal::progress("Loading", &self.name);
+                load(engine, stored, 0, None)
             }
         }
-        let config = format!("{}.json", self.id.hex());
-        add(&config, &mut &stored.raw_config[..])?;
-        add(
-            "manifest.json",
-            &mut serde_json::json!([{ "Config": config, "Layers": names }]).to_string().as_bytes(),
-        )?;
-        archive.finish()?;
-        // An engine on containerd gives the image an id of its own.
-        let said = engine.read(&["load", "--quiet", "--input", &path.to_string_lossy()])?;
-        engine.image(loaded_id(&said)?)
     }
 
     /// Loads the image, and gives a name for it that `FROM` takes: BuildKit takes no id.
@@ -54,21 +31,37 @@ impl Image {
         let tag = format!("{OWN_NAMES}/base:{}", id.short());
         engine.tag(&id, &tag).map(|()| tag)
     }
+}
 
-    /// The image with its layers at hand. One that is in the engine is saved into `scratch`.
-    pub fn stored(&self, scratch: &Scratch) -> Result<Stored> {
-        let engine = match &self.place {
-            Place::Stored(stored) => return Ok(stored.clone()),
-            Place::Engine(engine) => engine,
+/// `stored` lacks the first `held` layers of its config, which the engine has.
+pub(super) fn load(engine: &Engine, stored: &Stored, held: usize, tag: Option<&str>) -> Result<EngineImage> {
+    let names: Vec<String> = (0..held + stored.layers.len()).map(|index| format!("{index}.tar")).collect();
+    let config = format!("{}.json", sha256_hex(&stored.raw_config));
+    let listing = json!([{ "Config": config, "Layers": names, "RepoTags": Vec::from_iter(tag) }]).to_string();
+    let write = |stream: &mut dyn Write| {
+        let mut archive = tar::Builder::new(stream);
+        let mut add = |name: &str, size: u64, content: &mut dyn Read| {
+            let facts = Facts { size, ..Facts::new(EntryType::Regular, 0o644, (0, 0)) };
+            archive.append_data(&mut facts.header(0), name, content)
         };
-        terminal::progress("Exporting", &self.name);
-        let name = format!("{}.tar", self.id.hex());
-        engine
-            .command(["save", self.id.as_str()])
-            .with(|save| save.stdout_path(scratch.path.join(&name)))
-            .read(Code::Engine)?;
-        on_disk::open(&scratch.path, &name, Some(&self.config.platform))?.stored(scratch)
-    }
+        for (name, layer) in names[held..].iter().zip(&stored.layers) {
+            // Older engines cannot read zstd. gzip goes in as it is: an engine on containerd does not fetch a
+            // layer that it has unpacked, and can export it later only if it has the registry's own blob.
+            if layer.media_type.ends_with("gzip") {
+                add(name, layer.size, &mut stored.store.blob(layer)?)?;
+            } else {
+                let mut plain = tempfile::tempfile()?;
+                let size = io::copy(&mut decompressed(stored.store.blob(layer)?)?, &mut plain)?;
+                plain.rewind()?;
+                add(name, size, &mut plain)?;
+            }
+        }
+        add(&config, stored.raw_config.len() as u64, &mut &stored.raw_config[..])?;
+        add("manifest.json", listing.len() as u64, &mut listing.as_bytes())?;
+        Ok(archive.finish()?)
+    };
+    // An engine on containerd gives the image an id of its own.
+    engine.image(loaded_id(&engine.command(["load", "--quiet"]).feed(Code::Engine, write)?)?)
 }
 
 /// An engine on containerd reports a failure to unpack after the id, and exits with 0.
@@ -79,7 +72,7 @@ fn loaded_id(said: &str) -> Result<&str> {
         .filter(|line| line.starts_with("Loaded image"))
         .and_then(|line| line.rsplit([' ', '@']).next());
     id.ok_or_else(|| {
-        let problem = Diagnostic::new(Code::Engine, format!("the engine did not load the image: {said}"));
+        let problem = Diagnostic::new(Code::Engine, "the engine did not load the image").because(said);
         problem.hint("check the room on the engine's disk").outside()
     })
 }

@@ -2,8 +2,10 @@
 
 pub mod artifact;
 mod blob;
+pub mod context;
 pub mod gzip;
-mod inspect;
+pub mod inspect;
+pub mod layers;
 mod load;
 mod on_disk;
 pub mod pack;
@@ -11,16 +13,18 @@ pub mod push;
 pub mod registry;
 
 use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
-pub use blob::{decompressed, verified};
 use registry::Repository;
 
 use crate::engine::{Engine, EngineImage};
 use crate::oci::document::{MAX_DOCUMENT_BYTES, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, Reference};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
+
+pub use blob::{Decompressed, decompressed, verified};
+pub use context::Context;
+pub use pack::Packer;
 
 const MAX_LAYERS: usize = 1000;
 const MAX_INDEX_DEPTH: usize = 4;
@@ -70,20 +74,20 @@ impl Blobs for Repository {
 }
 
 impl Image {
-    /// Takes the spellings of skopeo. Paths are relative to `folder`.
-    pub fn open(name: &str, folder: &Path, platform: Option<&Platform>) -> Result<Self> {
-        let engine = Engine::new();
+    /// Takes the spellings of skopeo.
+    pub fn open(name: &str, context: &Context, platform: Option<&Platform>) -> Result<Self> {
+        let (engine, folder) = (&context.engine, &context.cwd.0);
         let fits = |config: &ImageConfig| platform.is_none_or(|wanted| wanted.accepts(&config.platform));
         let from_registry = |text: &str| {
             let reference = parse_reference(text)?;
-            Self::from_registry(&Repository::new(&reference), reference.selector(), platform)
+            Self::from_registry(&context.registries.repository(&reference), reference.selector(), platform)
         };
         let image = match name.split_once(':') {
             Some(("docker", rest)) if rest.starts_with("//") => from_registry(&rest[2..]),
-            Some(("docker-daemon", rest)) => Ok(Self::from_engine(&engine, rest, engine.image(rest)?)),
+            Some(("docker-daemon", rest)) => Ok(Self::from_engine(engine, rest, engine.image(rest)?)),
             Some(("docker-archive" | "oci" | "oci-archive", rest)) => on_disk::open(folder, rest, platform),
             _ => match engine.find_image(name) {
-                Ok(Some(image)) if fits(&image.config) => Ok(Self::from_engine(&engine, name, image)),
+                Ok(Some(image)) if fits(&image.config) => Ok(Self::from_engine(engine, name, image)),
                 Ok(_) => from_registry(name),
                 // An operator may have no engine, so its failure counts only if the registry cannot help.
                 Err(engine) => from_registry(name).map_err(|mut failure| {
@@ -92,7 +96,9 @@ impl Image {
                 }),
             },
         }?;
-        if let Some(wanted) = platform.filter(|_| !fits(&image.config)) {
+        if let Some(wanted) = platform
+            && !fits(&image.config)
+        {
             let problem = Diagnostic::new(
                 Code::NoSuchImage,
                 format!("{name} is for {}, not {wanted}", image.config.platform),
@@ -100,6 +106,10 @@ impl Image {
             return Err(problem.hint("name an image or an index that has that platform").invalid());
         }
         Ok(Self { name: name.to_owned(), ..image })
+    }
+
+    pub fn diff_ids(&self) -> &[Digest] {
+        &self.config.rootfs.diff_ids
     }
 
     pub fn from_engine(engine: &Engine, name: &str, image: EngineImage) -> Self {

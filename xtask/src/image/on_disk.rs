@@ -9,8 +9,7 @@ use serde::Deserialize;
 
 use super::{Blob, Blobs, Image, Stored, read_document, verified};
 use crate::oci::document::{corrupt, null_as_default, parse_json};
-use crate::oci::paths::clean_path;
-use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest};
+use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, paths};
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 const MAX_MEMBERS: usize = 100_000;
@@ -53,7 +52,7 @@ impl Files {
     }
 
     fn member(&self, name: &str) -> Result<(Blob, u64)> {
-        let name = clean_path(name.as_bytes());
+        let name = paths::clean(name);
         if !self.has(&name) {
             return Err(corrupt(format!("{} lacks `{name}`", self.path.display())));
         }
@@ -180,11 +179,11 @@ fn list_members(path: &Path) -> Result<HashMap<String, (u64, u64)>> {
     // Raw, so that no header is held in memory: the names in these archives are all short.
     for entry in archive.entries_with_seek().map_err(unreadable)?.raw(true).take(MAX_MEMBERS) {
         let entry = entry.map_err(unreadable)?;
-        let name = clean_path(&entry.path_bytes());
+        let name = paths::clean(&paths::decode(&entry.path_bytes()));
         match entry.link_name_bytes() {
             // A layer that an image has twice is stored once, and linked.
             Some(target) if entry.header().entry_type().is_symlink() => {
-                links.push((clean_path(&[name.as_bytes(), b"/../", &target].concat()), name));
+                links.push((paths::clean(&format!("{name}/../{}", paths::decode(&target))), name));
             }
             _ => drop(members.insert(name, (entry.raw_file_position(), entry.size()))),
         }

@@ -1,119 +1,212 @@
-//! Making a [`Parcel`] of what is not in a registry yet.
+//! Compressing layers, and making an [`Artifact`] of them.
 
 use std::collections::HashMap;
-use std::io::{BufWriter, Read, Write};
+use std::fs::FileTimes;
+use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use super::artifact::Parcel;
-use super::{Blob, Blobs, Image, Place, Stored, decompressed, gzip};
-use crate::host::files::Scratch;
-use crate::host::terminal;
+use super::artifact::Artifact;
+use super::{Blob, Blobs, Image, Place, Stored, gzip, load};
+use crate::engine::{Engine, EngineImage};
+use crate::host::files::{self, Scratch};
+use crate::host::home::Home;
+use crate::host::{parallel, terminal};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
+use crate::oci::tree::{File, Layer};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
-use crate::support::diagnostic::Result;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
 
 const EMPTY: &str = "application/vnd.oci.empty.v1+json";
+/// Past this, the blobs that were used longest ago make room.
+const MAX_CACHED_BYTES: u64 = 10_000_000_000;
 
-/// Collects the blobs of one image.
+/// Collects the blobs of one image, in a folder that also notes which layer became which.
+#[derive(Clone)]
 pub struct Packer {
     level: u32,
-    scratch: Scratch,
-    /// Blobs that are compressed already, each with the store that has it.
-    borrowed: HashMap<Digest, Arc<dyn Blobs>>,
-    /// What each layer became, by the digest of its content.
-    layers: HashMap<Digest, Descriptor>,
+    folder: PathBuf,
+    /// By diff id, layers that are compressed already, each with the store that has it.
+    borrowed: HashMap<Digest, (Descriptor, Arc<dyn Blobs>)>,
+    documents: HashMap<Digest, Vec<u8>>,
+    _scratch: Option<Arc<Scratch>>,
 }
 
 impl Packer {
-    pub fn new(level: u32) -> Result<Self> {
-        Ok(Self { level, scratch: Scratch::new()?, borrowed: HashMap::new(), layers: HashMap::new() })
+    pub fn temporary(level: u32) -> Result<Self> {
+        let scratch = Arc::new(Scratch::new()?);
+        Ok(Self { _scratch: Some(scratch.clone()), ..Self::in_folder(scratch.path.clone(), level) })
+    }
+
+    /// One whose layers later calls find.
+    pub fn cached(home: &Home, level: u32) -> Result<Self> {
+        let packer = Self::in_folder(home.cache("blobs")?, level);
+        fs_err::create_dir_all(&packer.folder)?;
+        Ok(packer)
+    }
+
+    fn in_folder(folder: PathBuf, level: u32) -> Self {
+        Self { level, folder, borrowed: HashMap::new(), documents: HashMap::new(), _scratch: None }
     }
 
     /// Takes the layers of an image in a registry as they are, so that they need not be sent again.
     pub fn reuse(&mut self, image: &Image) {
         let Place::Stored(stored) = &image.place else { return };
-        for (diff_id, layer) in image.config.rootfs.diff_ids.iter().zip(&stored.layers) {
+        // An archive does not say how its layers are compressed.
+        for (diff_id, layer) in
+            image.diff_ids().iter().zip(&stored.layers).filter(|(_, layer)| !layer.media_type.is_empty())
+        {
             // Docker's name for a gzip layer is not valid in an OCI manifest.
             let media_type = if layer.media_type.ends_with("gzip") { GZIP_LAYER } else { &layer.media_type };
-            self.borrowed.insert(layer.digest.clone(), stored.store.clone());
-            self.layers
-                .insert(diff_id.clone(), Descriptor { media_type: media_type.to_owned(), ..layer.clone() });
+            let layer = Descriptor { media_type: media_type.to_owned(), ..layer.clone() };
+            self.borrowed.insert(diff_id.clone(), (layer, stored.store.clone()));
         }
     }
 
-    /// Copies an image's gzip layers here as they are, so that reading them again costs nothing.
-    pub fn fetch_gzip_layers(&mut self, image: &Image) -> Result<()> {
-        let Place::Stored(stored) = &image.place else { return Ok(()) };
-        for (diff_id, layer) in image
-            .config
-            .rootfs
-            .diff_ids
-            .iter()
-            .zip(&stored.layers)
-            .filter(|(_, layer)| layer.media_type.ends_with("gzip"))
-        {
-            std::io::copy(
-                &mut stored.store.blob(layer)?,
-                &mut fs_err::File::create(self.scratch.path.join(layer.digest.hex()))?,
+    /// Downloads the layers that it has reused, so that reading them again costs nothing.
+    pub fn fetch(&mut self) -> Result<()> {
+        let local = Arc::new(Self::temporary(0)?);
+        for (layer, store) in self.borrowed.values_mut() {
+            io::copy(
+                &mut store.blob(layer)?,
+                &mut fs_err::File::create(local.folder.join(layer.digest.hex()))?,
             )?;
-            self.layers
-                .insert(diff_id.clone(), Descriptor::new(GZIP_LAYER, layer.digest.clone(), layer.size));
+            *store = local.clone();
         }
         Ok(())
     }
 
-    /// Packs an image as it is.
-    pub fn pack(mut self, image: &Image) -> Result<Parcel> {
-        let export = Scratch::new()?;
-        let stored = image.stored(&export)?;
+    /// The blob of a layer, if it has one.
+    pub fn find(&self, diff_id: &Digest) -> Option<Descriptor> {
+        if let Some((layer, _)) = self.borrowed.get(diff_id) {
+            return Some(layer.clone());
+        }
+        let note = self.note_of(diff_id).metadata().ok()?;
+        let layer: Descriptor = serde_json::from_slice(&std::fs::read(self.note_of(diff_id)).ok()?).ok()?;
+        let blob = std::fs::File::open(self.folder.join(layer.digest.hex())).ok()?;
+        let about = blob.metadata().ok()?;
+        // One that was written to since it was noted is made again.
+        let is_sound = about.len() == layer.size && about.modified().ok()? <= note.modified().ok()?;
+        let _ = blob.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+        is_sound.then_some(layer)
+    }
+
+    /// Compresses those of an image's layers that it lacks. Gives the image's config if that took reading it.
+    pub fn add_layers_of(&self, image: &Image) -> Result<Option<Vec<u8>>> {
+        let lacking: Vec<&Digest> = image.diff_ids().iter().filter(|id| self.find(id).is_none()).collect();
+        if lacking.is_empty() {
+            return Ok(None);
+        }
         terminal::progress("Compressing", &image.name);
-        let layers = image
-            .config
-            .rootfs
-            .diff_ids
-            .iter()
-            .enumerate()
-            .map(|(index, diff_id)| self.keep_layer(&stored, index, diff_id));
-        let layers = layers.collect::<Result<_>>()?;
-        self.finish(&stored.raw_config, layers)
+        let pass = image.read_layers(&lacking, |tar| self.compress(tar))?;
+        pass.layers.iter().try_for_each(|(diff_id, layer)| self.note(diff_id, layer))?;
+        Ok(Some(pass.raw_config))
     }
 
-    pub fn keep_layer(&mut self, stored: &Stored, index: usize, diff_id: &Digest) -> Result<Descriptor> {
-        if let Some(known) = self.layers.get(diff_id) {
-            return Ok(known.clone());
+    /// Writes, hashes and compresses a layer in one pass, in which `also` reads it too. An empty one has no diff id.
+    pub fn add_layer<T: Send>(
+        &self,
+        layer: &Layer<File>,
+        also: impl FnOnce(&mut dyn Read) -> Result<T> + Send,
+    ) -> Result<Option<(Digest, T)>> {
+        if layer.entries.is_empty() && layer.hidden.is_empty() {
+            return Ok(None);
         }
-        match self.add_layer(decompressed(stored.store.blob(&stored.layers[index])?)?)? {
-            (found, layer) if found == *diff_id => Ok(layer),
-            _ => Err(corrupt(format!("layer {} does not match its digest {diff_id}", index + 1))),
-        }
+        let read = |tar: &mut io::PipeReader| {
+            let mut hashed = Hashing::new(tar);
+            let (blob, made) = parallel::tee(&mut hashed, |tar| self.compress(tar), also)?;
+            Ok((hashed.digest(), blob, made))
+        };
+        let ((), (diff_id, blob, made)) = parallel::pipe(|tar| Ok(layer.write(tar)?), read)?;
+        self.note(&diff_id, &blob).map(|()| Some((diff_id, made)))
     }
 
-    /// Compresses a tar stream, and gives its own digest and the blob that it became.
-    pub fn add_layer(&mut self, tar: impl Read) -> Result<(Digest, Descriptor)> {
-        let path = self.scratch.path.join("layer");
-        let (mut plain, mut packed) =
-            (Hashing::new(tar), Hashing::new(BufWriter::new(fs_err::File::create(&path)?)));
-        gzip::compress(&mut plain, &mut packed, self.level)?;
+    /// Packs an image as it is.
+    pub fn pack(&self, image: &Image) -> Result<Artifact> {
+        let raw_config = match self.add_layers_of(image)? {
+            Some(raw_config) => raw_config,
+            None => image.read_layers(&[], |_| Ok(()))?.raw_config,
+        };
+        self.finish(&raw_config, image.diff_ids())
+    }
+
+    /// An image of the engine's with its config as sandcast writes it. It must have all the layers.
+    pub fn artifact(&self, image: &EngineImage) -> Result<Artifact> {
+        self.finish(&image.normalized_config(image.diff_ids()), image.diff_ids())
+    }
+
+    /// The image of this config, all of whose layers it has.
+    pub fn finish(&self, raw_config: &[u8], diff_ids: &[Digest]) -> Result<Artifact> {
+        let manifest = ImageManifest::image(Descriptor::of(CONFIG, raw_config), self.blobs_of(diff_ids)?);
+        Ok(self.clone().seal(manifest, &[raw_config]))
+    }
+
+    /// Has the engine hold the image of this config under a tag. Its first layers are those of `below`.
+    pub fn load(
+        &self,
+        engine: &Engine,
+        below: &Image,
+        raw_config: Vec<u8>,
+        diff_ids: &[Digest],
+        tag: Option<&str>,
+    ) -> Result<EngineImage> {
+        let held = if engine.is_classic() {
+            below.diff_ids().len()
+        } else {
+            self.add_layers_of(below).map(|_| 0)?
+        };
+        let stored =
+            Stored { store: Arc::new(self.clone()), raw_config, layers: self.blobs_of(&diff_ids[held..])? };
+        load::load(engine, &stored, held, tag)
+    }
+
+    fn blobs_of(&self, diff_ids: &[Digest]) -> Result<Vec<Descriptor>> {
+        let gone = |id| {
+            Diagnostic::new(Code::Io, format!("the layer {id} has left the cache")).hint("run this again")
+        };
+        diff_ids.iter().map(|id| self.find(id).ok_or_else(|| gone(id).outside())).collect()
+    }
+
+    fn compress(&self, tar: &mut dyn Read) -> Result<Descriptor> {
+        let (file, _remove) = files::stage(&self.folder.join("blob"))?;
+        let mut packed = Hashing::new(BufWriter::new(file.as_file()));
+        gzip::compress(tar, &mut packed, self.level)?;
         packed.flush()?;
         let layer = Descriptor::new(GZIP_LAYER, packed.digest(), packed.bytes);
-        fs_err::rename(path, self.scratch.path.join(layer.digest.hex()))?;
-        self.layers.insert(plain.digest(), layer.clone());
-        Ok((plain.digest(), layer))
+        fs_err::rename(file.path(), self.folder.join(layer.digest.hex()))?;
+        Ok(layer)
     }
 
-    pub fn finish(self, config: &[u8], layers: Vec<Descriptor>) -> Result<Parcel> {
-        let manifest = ImageManifest::image(self.add_blob(CONFIG, config)?, layers);
-        Ok(self.seal(manifest))
+    /// Other calls may be changing the cache too, so this takes what it can.
+    pub fn make_room(&self) {
+        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let mut blobs: Vec<_> =
+            entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
+        blobs.retain(|(_, path)| path.extension().is_none());
+        blobs.sort_by_key(|(about, _)| std::cmp::Reverse(about.atime()));
+        let mut newer_bytes = 0;
+        for (about, path) in blobs {
+            if newer_bytes > MAX_CACHED_BYTES {
+                let _ = std::fs::remove_file(path);
+            }
+            newer_bytes += about.len();
+        }
     }
 
-    fn add_blob(&self, media_type: &str, bytes: &[u8]) -> Result<Descriptor> {
-        let blob = Descriptor::of(media_type, bytes);
-        fs_err::write(self.scratch.path.join(blob.digest.hex()), bytes)?;
-        Ok(blob)
+    fn note(&self, diff_id: &Digest, layer: &Descriptor) -> Result<()> {
+        files::write(&self.note_of(diff_id), json::compact(layer))
     }
 
-    fn seal(self, manifest: ImageManifest) -> Parcel {
-        Parcel { store: Arc::new(self), manifest: manifest.seal(), neighbour: None, attached: Vec::new() }
+    fn note_of(&self, diff_id: &Digest) -> PathBuf {
+        self.folder.join(format!("{}-{}.json", diff_id.hex(), self.level))
+    }
+
+    fn seal(mut self, manifest: ImageManifest, documents: &[&[u8]]) -> Artifact {
+        self.documents.extend(documents.iter().map(|bytes| (Digest::of(bytes), bytes.to_vec())));
+        Artifact { store: Arc::new(self), manifest: manifest.seal(), neighbour: None, attached: Vec::new() }
     }
 }
 
@@ -123,23 +216,24 @@ impl Blobs for Packer {
     }
 
     fn blob(&self, blob: &Descriptor) -> Result<Blob> {
-        match self.borrowed.get(&blob.digest) {
-            Some(store) => store.blob(blob),
-            None => Ok(Box::new(fs_err::File::open(self.scratch.path.join(blob.digest.hex()))?)),
+        let lender = self.borrowed.values().find(|(layer, _)| layer.digest == blob.digest);
+        match (self.documents.get(&blob.digest), lender) {
+            (Some(bytes), _) => Ok(Box::new(Cursor::new(bytes.clone()))),
+            (_, Some((_, store))) => store.blob(blob),
+            _ => Ok(Box::new(fs_err::File::open(self.folder.join(blob.digest.hex()))?)),
         }
     }
 }
 
 /// A document about `subject`, as an OCI referrer.
-pub fn artifact(subject: &RawManifest, media_type: &str, document: &str) -> Result<Parcel> {
-    let packer = Packer::new(gzip::DEFAULT_LEVEL)?;
-    let manifest = ImageManifest::image(
-        packer.add_blob(EMPTY, b"{}")?,
-        vec![packer.add_blob(media_type, document.as_bytes())?],
-    );
-    Ok(packer.seal(ImageManifest {
+pub fn referrer(subject: &RawManifest, media_type: &str, document: &str) -> Artifact {
+    let manifest = ImageManifest {
         artifact_type: Some(media_type.to_owned()),
         subject: Some(subject.descriptor()),
-        ..manifest
-    }))
+        ..ImageManifest::image(
+            Descriptor::of(EMPTY, b"{}"),
+            vec![Descriptor::of(media_type, document.as_bytes())],
+        )
+    };
+    Packer::in_folder(PathBuf::new(), 0).seal(manifest, &[b"{}", document.as_bytes()])
 }

@@ -1,30 +1,31 @@
-//! The order of a push: blobs, manifests by digest, attachments, and the tag last.
+//! The order of a push, by which no tag ever names an incomplete image: blobs, manifests by digest, attachments, and the tag last.
 
 use std::collections::BTreeMap;
 
-use super::artifact::Parcel;
+use super::artifact::Artifact;
 use super::registry::Repository;
+use super::{Context, Image, Packer, gzip, parse_reference};
 use crate::host::parallel;
 use crate::oci::document::corrupt;
-use crate::oci::{Descriptor, Digest, RawManifest};
+use crate::oci::{Descriptor, Digest, RawManifest, Reference};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const UPLOADS_AT_ONCE: usize = 4;
 const MAX_MANIFESTS: usize = 500;
 
-pub struct Sent {
+pub struct Pushed {
     /// What the tag names now: another image, if someone else made the tag first.
     pub digest: Option<Digest>,
     pub bytes: u64,
 }
 
 /// The tag is the one in `to`'s reference. One that exists is not moved.
-pub fn send(parcel: &Parcel, to: &Repository) -> Result<Sent> {
-    let bytes = send_untagged(parcel, to)?;
+pub fn push(artifact: &Artifact, to: &Repository) -> Result<Pushed> {
+    let bytes = push_untagged(artifact, to)?;
     let tag = to.reference.selector();
     // Registries have no conditional write, so this leaves a race of one request's length.
     if to.find_manifest(tag)?.is_none() {
-        to.put_manifest(tag, &parcel.manifest)?;
+        to.put_manifest(tag, &artifact.manifest)?;
     }
     let tagged = to.find_manifest(tag)?.ok_or_else(|| {
         let message = format!("the registry took {}, but does not have it", to.reference);
@@ -32,11 +33,11 @@ pub fn send(parcel: &Parcel, to: &Repository) -> Result<Sent> {
             .hint("run this again; if it lasts, see the registry's log")
             .outside()
     })?;
-    Ok(Sent { digest: Some(tagged.digest), bytes })
+    Ok(Pushed { digest: Some(tagged.digest), bytes })
 }
 
-fn send_untagged(parcel: &Parcel, to: &Repository) -> Result<u64> {
-    let manifests = parcel.manifests()?;
+fn push_untagged(artifact: &Artifact, to: &Repository) -> Result<u64> {
+    let manifests = artifact.manifests()?;
     let blobs: BTreeMap<&Digest, &Descriptor> = manifests
         .iter()
         .flat_map(|manifest| manifest.parsed.blobs())
@@ -45,18 +46,20 @@ fn send_untagged(parcel: &Parcel, to: &Repository) -> Result<u64> {
     let mut blobs: Vec<&Descriptor> = blobs.into_values().collect();
     blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
     let uploads = parallel::map(&blobs, UPLOADS_AT_ONCE, |blob| {
-        to.put_blob(blob, parcel.neighbour.as_ref(), &|| parcel.store.blob(blob))
+        to.put_blob(blob, artifact.neighbour.as_ref(), &|| artifact.store.blob(blob))
     })?;
     let mut bytes = uploads.iter().sum();
 
     for manifest in manifests.iter().rev() {
         let is_listed = to.put_manifest(manifest.digest.as_str(), manifest)?;
-        if let Some(subject) = manifest.parsed.subject.as_ref().filter(|_| !is_listed) {
+        if let Some(subject) = &manifest.parsed.subject
+            && !is_listed
+        {
             to.list_referrer(&subject.digest, manifest)?;
         }
     }
-    for (tag, attachment) in &parcel.attached {
-        bytes += send_untagged(attachment, to)?;
+    for (tag, attachment) in &artifact.attached {
+        bytes += push_untagged(attachment, to)?;
         if let Some(tag) = tag
             && to.find_manifest(tag)?.is_none()
         {
@@ -66,7 +69,7 @@ fn send_untagged(parcel: &Parcel, to: &Repository) -> Result<u64> {
     Ok(bytes)
 }
 
-impl Parcel {
+impl Artifact {
     /// Each index comes before what it lists.
     pub fn manifests(&self) -> Result<Vec<RawManifest>> {
         let mut manifests = vec![self.manifest.clone()];
@@ -83,4 +86,29 @@ impl Parcel {
         }
         Ok(manifests)
     }
+}
+
+/// Puts any image into a registry. `open` gives one that is not in a registry itself.
+pub fn copy(
+    context: &Context,
+    source: &str,
+    target: &Reference,
+    open: impl Fn() -> Result<Image>,
+) -> Result<(Digest, u64)> {
+    let artifact = match source.strip_prefix("docker://") {
+        Some(source) => {
+            Artifact::with_attachments(&context.registries.repository(&parse_reference(source)?))?
+        }
+        None => Packer::temporary(gzip::DEFAULT_LEVEL)?.pack(&open()?)?,
+    };
+    let (pushed, digest) =
+        (push(&artifact, &context.registries.repository(target))?, artifact.manifest.digest);
+    if pushed.digest.as_ref() != Some(&digest) {
+        let problem = Diagnostic::new(
+            Code::TagMismatch,
+            format!("{target} exists, and names another image than {digest}"),
+        );
+        return Err(problem.hint("sandcast never moves a tag: choose another").refused());
+    }
+    Ok((digest, pushed.bytes))
 }

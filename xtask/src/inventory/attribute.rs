@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{EntryCost, Found, Inventory, Kind, Origin, Package, Survey};
-use crate::manifest::recipe::{Recipe, entry_key};
-use crate::manifest::requirement::{Requirement, apt_name, split_npm};
-use crate::manifest::{Binary, Format, Manifest};
+use super::{EntryCost, Found, Inventory, Origin, Package, PackageKind, Survey};
+use crate::manifest::recipe::Recipe;
+use crate::manifest::requirement::{apt_name, pip_name, split_npm};
+use crate::manifest::{Binary, Format, Kind, Manifest};
 
 pub(super) fn attribute(
     survey: &mut Survey,
@@ -94,7 +94,7 @@ fn link_shipped(found: &mut [Found]) {
     for index in 0..found.len() {
         let Some(name) = found[index].package.shipped_by.clone() else { continue };
         if let Some(shipper) =
-            found.iter_mut().find(|one| one.package.kind == Kind::Apt && one.package.name == name)
+            found.iter_mut().find(|one| one.package.kind == PackageKind::Apt && one.package.name == name)
         {
             shipper.package.depends_on.push(index);
         }
@@ -108,16 +108,14 @@ fn declared(
     base_layers: usize,
     architecture: &str,
 ) -> Vec<EntryCost> {
-    let (mut entries, mut binaries) = (Vec::new(), manifest.binaries.iter());
-    for (path, name) in manifest.entries() {
-        let mut cost = EntryCost { entry: entry_key(&path, &name), ..EntryCost::default() };
-        let package = match path.split('/').next() {
-            Some("apt") => named(survey, Kind::Apt, apt_name(&name)),
-            Some("npm") => named(survey, Kind::Npm, split_npm(&name).0),
-            Some("pip") => Requirement::pip(&name).name().and_then(|name| named(survey, Kind::Pip, name)),
-            Some("binaries") => {
-                binaries.next().and_then(|binary| add_binary(survey, binary, base_layers, architecture))
-            }
+    let mut entries = Vec::new();
+    for (entry, name) in manifest.entries() {
+        let mut cost = EntryCost { entry: entry.label(name), ..EntryCost::default() };
+        let package = match entry.kind {
+            Kind::Apt => named(survey, PackageKind::Apt, apt_name(name)),
+            Kind::Npm => named(survey, PackageKind::Npm, split_npm(name).0),
+            Kind::Pip => named(survey, PackageKind::Pip, &pip_name(name)),
+            Kind::Binaries => add_binary(survey, &manifest.binaries[entry.index], base_layers, architecture),
             _ => None,
         };
         cost.packages.extend(package);
@@ -132,7 +130,7 @@ fn declared(
 }
 
 /// The package that an entry means: by its own name before a virtual one, and the latest installed.
-fn named(survey: &Survey, kind: Kind, name: &str) -> Option<usize> {
+fn named(survey: &Survey, kind: PackageKind, name: &str) -> Option<usize> {
     let candidates = survey.found.iter().enumerate().filter(|(_, one)| one.package.kind == kind);
     let matching = candidates.filter(|(_, one)| {
         one.package.is_named(name) || one.provides.iter().any(|provided| provided == name)
@@ -145,8 +143,8 @@ fn named(survey: &Survey, kind: Kind, name: &str) -> Option<usize> {
 fn add_binary(survey: &mut Survey, binary: &Binary, base_layers: usize, architecture: &str) -> Option<usize> {
     if binary.format() == Format::Deb {
         let file_name = crate::manifest::url_file_name(binary.url.get(architecture)?);
-        return named(survey, Kind::Apt, &binary.name)
-            .or_else(|| named(survey, Kind::Apt, file_name.split('_').next()?));
+        return named(survey, PackageKind::Apt, &binary.name)
+            .or_else(|| named(survey, PackageKind::Apt, file_name.split('_').next()?));
     }
     let (index, path) = (survey.found.len(), binary.path());
     // A later step may have removed it.
@@ -154,7 +152,7 @@ fn add_binary(survey: &mut Survey, binary: &Binary, base_layers: usize, architec
     placed_at(survey, &path, base_layers).into_iter().for_each(|file| file.claim(index));
     let (url, sum) = (binary.url.get(architecture)?, binary.sha256.get(architecture)?.to_ascii_lowercase());
     let package = Package {
-        kind: Kind::Binary,
+        kind: PackageKind::Binary,
         name: binary.name.clone(),
         version: binary
             .version

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Inspection, Inventory, Kind, Origin};
+use super::{Inspection, Inventory, Origin, PackageKind};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,7 +22,7 @@ pub struct Diff {
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
-    pub kind: Kind,
+    pub kind: PackageKind,
     pub name: String,
     pub arch: String,
     /// The versions on each side. An npm package can be there in several.
@@ -94,7 +94,7 @@ impl Change {
     }
 }
 
-fn installed(inventory: &Inventory) -> BTreeMap<(Kind, &str, &str), Installed<'_>> {
+fn installed(inventory: &Inventory) -> BTreeMap<(PackageKind, &str, &str), Installed<'_>> {
     let mut by_name = BTreeMap::new();
     for package in &inventory.packages {
         let fresh = || Installed { versions: BTreeSet::new(), bytes: 0, origin: package.origin };

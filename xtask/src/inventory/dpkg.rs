@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use deb822_fast::{Deb822, Paragraph};
 
 use super::tree::File;
-use super::{Found, Kind, Package, Survey};
+use super::{Found, Package, PackageKind, Survey};
 
 const STATUS: &str = "var/lib/dpkg/status";
 /// Distroless images have one status file for each package here.
@@ -90,7 +90,7 @@ pub(super) fn read(survey: &mut Survey) {
             is_requested: !automatic.contains(name.as_str()),
             provides: relations(paragraph, "Provides").flatten().map(str::to_owned).collect(),
             package: Package {
-                kind: Kind::Apt,
+                kind: PackageKind::Apt,
                 name,
                 version: field("Version"),
                 arch,

@@ -10,17 +10,20 @@ pub mod sbom;
 pub mod scan;
 pub mod text;
 mod tree;
+pub mod why;
 
 use std::collections::BTreeMap;
 
-pub use attribute::chains;
-use scan::{Content, ScannedLayer};
+use scan::{Content, Entry};
 use serde::{Deserialize, Serialize};
 use tree::Tree;
 
 use crate::manifest::recipe::Recipe;
-use crate::oci::Digest;
+use crate::oci::tree::Layer;
+use crate::oci::{Digest, ImageConfig};
 use crate::support::diagnostic::{Code, Diagnostic};
+
+pub use attribute::chains;
 
 /// An image and what it holds: the document that `inspect --json` prints.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,7 +51,7 @@ pub struct Inventory {
     pub wasted_bytes: u64,
     /// `ID` and `VERSION_ID` of `os-release`.
     pub distribution: Option<(String, String)>,
-    pub layers: Vec<Layer>,
+    pub layers: Vec<LayerSize>,
     pub entries: Vec<EntryCost>,
     pub packages: Vec<Package>,
     /// Package databases that could not be read, each with the reason.
@@ -57,7 +60,7 @@ pub struct Inventory {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Layer {
+pub struct LayerSize {
     pub diff_id: Digest,
     pub size_bytes: u64,
     pub files: usize,
@@ -81,7 +84,7 @@ pub struct EntryCost {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Package {
-    pub kind: Kind,
+    pub kind: PackageKind,
     pub name: String,
     pub version: String,
     pub arch: String,
@@ -107,7 +110,7 @@ pub struct Package {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum PackageKind {
     #[default]
     Apt,
     Pip,
@@ -147,34 +150,30 @@ struct Survey {
 }
 
 /// Without a recipe, the first layer counts as the base.
-pub fn take(layers: Vec<ScannedLayer>, recipe: Option<&Recipe>, architecture: &str) -> Inventory {
+pub fn take(layers: Vec<Layer<Entry>>, config: &ImageConfig, recipe: Option<&Recipe>) -> Inventory {
     let base_layers = recipe.map_or(1, |recipe| recipe.base.layers);
-    let summaries = layers.iter().enumerate().map(|(index, layer)| Layer {
-        diff_id: layer.diff_id.clone(),
-        size_bytes: layer.entries.iter().map(|entry| entry.size).sum(),
-        files: layer.entries.len(),
-        is_base: index < base_layers,
-    });
-    let summaries: Vec<Layer> = summaries.collect();
+    let sizes =
+        layers.iter().zip(&config.rootfs.diff_ids).enumerate().map(|(index, (layer, diff_id))| LayerSize {
+            diff_id: diff_id.clone(),
+            size_bytes: layer.bytes,
+            files: layer.count,
+            is_base: index < base_layers,
+        });
+    let (sizes, size_bytes) = (sizes.collect(), layers.iter().map(|layer| layer.bytes).sum());
     let mut survey = Survey { tree: Tree::flatten(layers), found: Vec::new(), unreadable: Vec::new() };
     survey.note_unreadable();
     // In this order, since a file belongs to the first package that claims it.
     dpkg::read(&mut survey);
     python::read(&mut survey);
     npm::read(&mut survey);
-    let entries = attribute::attribute(&mut survey, recipe, base_layers, architecture);
+    let entries = attribute::attribute(&mut survey, recipe, base_layers, &config.platform.architecture);
+    let files = || survey.tree.files.values();
     Inventory {
-        size_bytes: summaries.iter().map(|layer| layer.size_bytes).sum(),
-        unowned_bytes: survey
-            .tree
-            .files
-            .values()
-            .filter(|file| file.owner.get().is_none())
-            .map(|file| file.size)
-            .sum(),
-        wasted_bytes: survey.tree.wasted_bytes,
+        size_bytes,
+        unowned_bytes: files().filter(|file| file.owner.get().is_none()).map(|file| file.size).sum(),
+        wasted_bytes: size_bytes - files().map(|file| file.size).sum::<u64>(),
         distribution: distribution(&survey.tree),
-        layers: summaries,
+        layers: sizes,
         entries,
         packages: survey.found.into_iter().map(|found| found.package).collect(),
         unreadable: survey.unreadable,
@@ -211,28 +210,7 @@ impl Inspection {
 impl Package {
     pub fn is_named(&self, name: &str) -> bool {
         let normalize = crate::manifest::requirement::normalize_pip_name;
-        self.name == name || (self.kind == Kind::Pip && normalize(&self.name) == normalize(name))
-    }
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Apt => "apt",
-            Self::Pip => "pip",
-            Self::Npm => "npm",
-            Self::Binary => "binary",
-        }
-    }
-}
-
-impl Origin {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Declared => "declared",
-            Self::Dependency => "dependency",
-            Self::Base => "base",
-        }
+        self.name == name || (self.kind == PackageKind::Pip && normalize(&self.name) == normalize(name))
     }
 }
 
@@ -248,7 +226,7 @@ impl Survey {
     /// The name of the apt package that owns the file at `path`.
     fn shipper(&self, path: &str) -> Option<String> {
         let owner = &self.found.get(self.tree.files.get(path)?.owner.get()?)?.package;
-        (owner.kind == Kind::Apt).then(|| owner.name.clone())
+        (owner.kind == PackageKind::Apt).then(|| owner.name.clone())
     }
 }
 

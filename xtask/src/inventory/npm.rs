@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::scan::Content;
-use super::tree::{join, split};
-use super::{Found, Kind, Package, Survey};
+use super::{Found, Package, PackageKind, Survey};
+use crate::oci::paths::{ancestors, join, split};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct PackageJson {
     name: String,
     version: String,
@@ -77,7 +78,7 @@ pub(super) fn read(survey: &mut Survey) {
 
     for (folder, json, file) in &packages {
         let package = Package {
-            kind: Kind::Npm,
+            kind: PackageKind::Npm,
             name: json.name.clone(),
             version: json.version.clone(),
             arch: "all".to_owned(),
@@ -122,9 +123,4 @@ pub(super) fn read(survey: &mut Survey) {
     for (path, file) in tree.files.iter().filter(|(path, _)| path.contains("node_modules/")) {
         ancestors(path).find_map(|above| indexes.get(above)).into_iter().for_each(|index| file.claim(*index));
     }
-}
-
-/// The path itself, then each folder above it, up to the root.
-fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0))
 }

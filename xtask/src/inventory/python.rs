@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::tree::{File, Tree, join, split};
-use super::{Found, Kind, Package, Survey};
+use super::tree::{File, Tree};
+use super::{Found, Package, PackageKind, Survey};
 use crate::manifest::requirement::{Requirement, normalize_pip_name};
+use crate::oci::paths::{join, split};
 
 const KEPT_HEADERS: [&str; 6] =
     ["Name:", "Version:", "License:", "License-Expression:", "Classifier: License ::", "Requires-Dist:"];
@@ -75,7 +76,7 @@ fn describe(tree: &Tree, info: &str, headers: &str, file: &File) -> Option<Found
     let classified = || first("Classifier: License ::")?.rsplit(":: ").next();
     let stated = first("License:").filter(|text| (1..60).contains(&text.len()) && *text != "UNKNOWN");
     let package = Package {
-        kind: Kind::Pip,
+        kind: PackageKind::Pip,
         name: first("Name:")?.to_owned(),
         version: first("Version:")?.to_owned(),
         arch: "all".to_owned(),

@@ -5,12 +5,13 @@ use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
 use super::{dpkg, npm, python};
-use crate::oci::layer::{damaged, for_each_entry, past_limit};
-use crate::oci::paths::clean_path;
-use crate::oci::{Digest, Hashing};
+use crate::oci::layer::{damaged, past_limit};
+use crate::oci::paths;
+use crate::oci::tree::Layer;
 use crate::support::diagnostic::Result;
 
 const MAX_DATABASE_BYTES: u64 = 32_000_000;
@@ -27,29 +28,21 @@ const FOREIGN_DATABASES: [(&str, &str); 6] = [
     ("var/lib/portage/world", "portage"),
 ];
 
-#[derive(Debug, Clone)]
-pub struct ScannedLayer {
-    pub diff_id: Digest,
-    pub entries: Vec<Entry>,
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Entry {
-    /// With no `/` at either end.
-    pub path: String,
     pub size: u64,
     pub shape: Shape,
     pub content: Option<Arc<Content>>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Shape {
     Folder,
     Link(Box<str>),
     Other,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Content {
     Text(String),
     Npm(npm::PackageJson),
@@ -60,34 +53,27 @@ pub enum Content {
 #[derive(Default)]
 pub struct Allowance(AtomicU64);
 
-/// `layer` is uncompressed.
-pub fn scan(layer: impl Read, allowance: &Allowance) -> Result<ScannedLayer> {
-    let mut hashed = Hashing::new(layer);
-    let (mut entries, mut contents) = (Vec::new(), HashMap::new());
-    for_each_entry(&mut hashed, |entry| {
-        let path = clean_path(&entry.path_bytes());
-        let link = entry.link_name_bytes().unwrap_or_default().into_owned();
-        let (mut size, mut kept) = (0, path.len() + link.len());
+/// `tar` is uncompressed.
+pub fn scan(tar: impl Read, allowance: &Allowance) -> Result<Layer<Entry>> {
+    let mut contents = HashMap::new();
+    Layer::read(tar, |path, entry| {
+        let link = paths::decode(&entry.link_name_bytes().unwrap_or_default());
+        let mut kept = path.len() + link.len();
         let (shape, content) = match entry.header().entry_type() {
             EntryType::Directory => (Shape::Folder, None),
-            EntryType::Symlink => (Shape::Link(String::from_utf8_lossy(&link).into()), None),
+            EntryType::Symlink => (Shape::Link(link.into()), None),
             EntryType::Link => {
-                (Shape::Other, reader_for(&path).and_then(|_| contents.get(&clean_path(&link)).cloned()))
+                (Shape::Other, reader_for(path).and_then(|_| contents.get(&paths::clean(&link)).cloned()))
             }
-            _ => {
-                size = entry.size();
-                (Shape::Other, read_content(&path, entry)?.map(Arc::new))
-            }
+            _ => (Shape::Other, read_content(path, entry)?.map(Arc::new)),
         };
         if let Some(content) = &content {
             kept += content.bytes();
-            contents.insert(path.clone(), content.clone());
+            contents.insert(path.to_owned(), content.clone());
         }
         allowance.spend(kept as u64 + BYTES_PER_ENTRY)?;
-        entries.push(Entry { path, size, shape, content });
-        Ok(())
-    })?;
-    Ok(ScannedLayer { diff_id: hashed.digest(), entries })
+        Ok(Entry { size: entry.size(), shape, content })
+    })
 }
 
 fn read_content(path: &str, entry: &mut tar::Entry<impl Read>) -> Result<Option<Content>> {

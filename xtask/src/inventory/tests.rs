@@ -4,7 +4,7 @@ use super::scan::{Allowance, scan};
 use super::*;
 
 /// A path that ends in `/` is a folder, and a content that starts with `->` a link.
-fn layer(files: &[(&str, &str)]) -> ScannedLayer {
+fn layer(files: &[(&str, &str)]) -> Layer<Entry> {
     let mut archive = tar::Builder::new(Vec::new());
     for (path, content) in files {
         let mut header = tar::Header::new_gnu();
@@ -25,6 +25,12 @@ fn layer(files: &[(&str, &str)]) -> ScannedLayer {
     scan(&archive.into_inner().unwrap()[..], &Allowance::default()).unwrap()
 }
 
+fn take(layers: Vec<Layer<Entry>>, recipe: Option<&Recipe>) -> Inventory {
+    let mut config = ImageConfig::default();
+    config.rootfs.diff_ids = vec![Digest::of(""); layers.len()];
+    super::take(layers, &config, recipe)
+}
+
 fn status(packages: &[(&str, &str)]) -> String {
     let paragraph = |(name, fields): &(&str, &str)| {
         format!("Package: {name}\nStatus: install ok installed\nVersion: 1\nArchitecture: amd64\n{fields}\n")
@@ -34,7 +40,7 @@ fn status(packages: &[(&str, &str)]) -> String {
 
 #[test]
 fn whiteouts_and_opaque_folders_hide_only_lower_layers() {
-    let tree = Tree::flatten(vec![
+    let layers = vec![
         layer(&[
             ("a/old", "1"),
             ("a-b", "1"),
@@ -49,9 +55,12 @@ fn whiteouts_and_opaque_folders_hide_only_lower_layers() {
             ("./kept", "88888888"),
             ("folder", "1"),
         ]),
-    ]);
-    assert_eq!(tree.files.keys().collect::<Vec<_>>(), ["a-b", "a/new", "folder", "kept"]);
-    assert_eq!(tree.wasted_bytes, 1 + 2 + 1 + 4);
+    ];
+    assert_eq!(
+        Tree::flatten(layers.clone()).files.keys().collect::<Vec<_>>(),
+        ["a-b", "a/new", "folder", "kept"]
+    );
+    assert_eq!(take(layers, None).wasted_bytes, 1 + 2 + 1 + 4);
 }
 
 #[test]
@@ -85,21 +94,21 @@ fn entries_share_what_both_need_and_a_virtual_name_is_satisfied() {
     let recipe: Recipe =
         serde_json::from_value(json!({ "manifest": { "apt": ["api", "tool"] }, "base": { "layers": 1 } }))
             .unwrap();
-    let inventory = take(layers, Some(&recipe), "amd64");
+    let inventory = take(layers, Some(&recipe));
 
     let listed: Vec<_> = inventory
         .packages
         .iter()
-        .map(|package| (package.name.as_str(), package.origin.name(), package.size_bytes))
+        .map(|package| (package.name.as_str(), package.origin, package.size_bytes))
         .collect();
     assert_eq!(
         listed,
         [
-            ("common", "dependency", 4),
-            ("helper", "dependency", 8),
-            ("impl", "declared", 2),
-            ("libc", "base", 1),
-            ("tool", "declared", 0)
+            ("common", Origin::Dependency, 4),
+            ("helper", Origin::Dependency, 8),
+            ("impl", Origin::Declared, 2),
+            ("libc", Origin::Base, 1),
+            ("tool", Origin::Declared, 0)
         ]
     );
     let costs: Vec<_> = inventory
@@ -140,19 +149,19 @@ fn python_and_npm_packages_are_found_at_any_depth() {
     let manifest = json!({ "pip": ["a-B[x]==1.4.0"], "npm": ["@acme/cli@1.0.0"] });
     let recipe: Recipe =
         serde_json::from_value(json!({ "manifest": manifest, "base": { "layers": 1 } })).unwrap();
-    let inventory = take(layers, Some(&recipe), "amd64");
+    let inventory = take(layers, Some(&recipe));
     let listed: Vec<_> = inventory
         .packages
         .iter()
-        .map(|package| (package.name.as_str(), package.origin.name(), package.needed_by.clone()))
+        .map(|package| (package.name.as_str(), package.origin, package.needed_by.clone()))
         .collect();
     assert_eq!(
         listed,
         [
-            ("A_b", "declared", vec![1]),
-            ("c", "dependency", vec![1]),
-            ("@acme/cli", "declared", vec![0]),
-            ("deep", "dependency", vec![0])
+            ("A_b", Origin::Declared, vec![1]),
+            ("c", Origin::Dependency, vec![1]),
+            ("@acme/cli", Origin::Declared, vec![0]),
+            ("deep", Origin::Dependency, vec![0])
         ]
     );
 }
@@ -164,6 +173,6 @@ fn a_database_that_cannot_be_read_is_reported() {
         ("lib/apk/db/installed", "P:musl\n"),
         ("var/lib/dpkg/info/a.list", "/a\n"),
     ] {
-        assert_eq!(take(vec![layer(&[file])], None, "amd64").findings().len(), 1, "{file:?}");
+        assert_eq!(take(vec![layer(&[file])], None).findings().len(), 1, "{file:?}");
     }
 }

@@ -2,6 +2,7 @@
 
 use super::diff::Diff;
 use super::{Inspection, Origin};
+use crate::support::json;
 use crate::support::table::{Table, markdown_text};
 use crate::support::text::{heading, printable};
 use crate::support::units::{count, size, size_change};
@@ -11,9 +12,9 @@ pub fn inspection(inspection: &Inspection) -> String {
     let inventory = &inspection.inventory;
     let packages = inventory.packages.iter().map(|package| {
         let shipper = package.shipped_by.as_ref().map(|name| format!(", in apt {name}")).unwrap_or_default();
-        let origin = format!("{}{shipper}", package.origin.name());
+        let origin = format!("{}{shipper}", json::word(&package.origin));
         [
-            package.kind.name().into(),
+            json::word(&package.kind),
             package.name.clone(),
             package.version.clone(),
             package.arch.clone(),
@@ -37,6 +38,18 @@ pub fn inspection(inspection: &Inspection) -> String {
     sections.map(|(title, table)| format!("{}{table}\n", heading(title))).collect::<String>()
         + &heading(&inspection.image)
         + &totals(inspection, "  ")
+}
+
+/// What `check-image` shows: the entries with what they cost, and the totals.
+pub fn summary(inspection: &Inspection) -> String {
+    let inventory = &inspection.inventory;
+    let rows = inventory.entries_by_cost().into_iter().map(|cost| {
+        let version = cost.packages.first().map(|index| inventory.packages[*index].version.clone());
+        let line = inspection.line_of(&cost.entry).unwrap_or_default().into();
+        [cost.entry.clone(), version.unwrap_or_default(), size(cost.own_bytes), size(cost.shared_bytes), line]
+    });
+    let costs = Table::new(&["entry", "version", ">its own", ">shared", "line"], rows);
+    format!("{}{costs}{}", heading(&inspection.image), totals(inspection, "  "))
 }
 
 pub fn diff(diff: &Diff) -> String {
@@ -96,12 +109,12 @@ fn changes(diff: &Diff) -> Table {
     let rows = diff.changes().map(|(what, change)| {
         [
             what.into(),
-            change.kind.name().into(),
+            json::word(&change.kind),
             change.name.clone(),
             change.versions(),
             change.arch.clone(),
             size_change(change.size_delta_bytes),
-            change.origin.name().into(),
+            json::word(&change.origin),
         ]
     });
     Table::new(&["change", "kind", "name", "version", "arch", ">size", "origin"], rows)

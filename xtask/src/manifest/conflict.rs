@@ -3,40 +3,22 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::requirement::{Requirement, apt_name, apt_package, normalize_pip_name};
-use super::{Class, Format, Tail};
+use super::kinds::{Claim, Entry};
+use super::requirement::apt_name;
+use super::{Class, Tail};
+use crate::manifest::Kind;
 use crate::support::diagnostic::{Code, Diagnostic};
 
 /// Entries that are alike in every way were folded into one before this.
 pub fn among_entries(class: &Class) -> Vec<Diagnostic> {
-    let manifest = &class.manifest;
-    let mut claims: Vec<(String, String)> = Vec::new();
-    let mut claim = |key: &str, things: Vec<Option<String>>| {
-        let things = things.into_iter().enumerate();
-        claims.extend(things.filter_map(|(index, thing)| Some((format!("{key}/{index}"), thing?))));
-    };
-    claim(
-        "aptSources",
-        each(&manifest.apt_sources, |source| Some(format!("the apt source `{}`", source.name))),
-    );
-    claim("apt", each(&manifest.apt, |entry| Some(format!("the apt package `{}`", apt_package(entry)))));
-    claim("users", each(&manifest.users, |user| Some(format!("the user `{}`", user.name))));
-    claim("users", each(&manifest.users, |user| Some(format!("uid {}", user.uid?))));
-    claim("binaries", each(&manifest.binaries, |binary| Some(format!("the binary `{}`", binary.name))));
-    claim("npm", each(&manifest.npm, |entry| Some(format!("the npm package `{}`", entry.name()))));
-    claim(
-        "pip",
-        each(&manifest.pip, |spec| {
-            Some(format!("the pip package `{}`", normalize_pip_name(Requirement::pip(spec).name()?)))
-        }),
-    );
-    let exclusive = written_paths(class).into_iter().filter(|written| !written.merges);
-    claims.extend(exclusive.map(|written| (written.entry, format!("the path `{}`", written.path.display()))));
-
-    let mut first_claims = HashMap::new();
-    let mut problems = Vec::new();
-    for (entry, thing) in &claims {
-        let first = *first_claims.entry(thing).or_insert(entry);
+    let (mut first_claims, mut problems) = (HashMap::new(), Vec::new());
+    for (entry, claim) in claims(class) {
+        let thing = match claim {
+            Claim::Name(name) => name,
+            Claim::Path { merges: true, .. } => continue,
+            Claim::Path { path, .. } => format!("the path `{}`", path.display()),
+        };
+        let first = *first_claims.entry(thing.clone()).or_insert(entry);
         if first != entry {
             let hint = format!("the other is at {}; keep one", class.locate(first));
             let problem = Diagnostic::new(Code::Conflict, format!("two entries conflict over {thing}"));
@@ -69,13 +51,11 @@ pub fn with_tail(class: &Class, tail: &Tail) -> Vec<Diagnostic> {
             );
         }
     }
-    for (entry, name) in manifest
-        .entries()
-        .iter()
-        .filter(|(entry, _)| entry.starts_with("apt/") || entry.starts_with("binaries/"))
+    for (entry, name) in
+        manifest.entries().filter(|(entry, _)| matches!(entry.kind, Kind::Apt | Kind::Binaries))
     {
         if let Some((package, reason)) = tail.banned.iter().find(|(package, _)| *package == apt_name(name)) {
-            refuse(entry, format!("keeps `{package}` out of the image"), reason);
+            refuse(&entry.to_string(), format!("keeps `{package}` out of the image"), reason);
         }
     }
     let mut guarded = vec![PathBuf::from(Tail::GIT_CONFIG)];
@@ -83,9 +63,11 @@ pub fn with_tail(class: &Class, tail: &Tail) -> Vec<Diagnostic> {
         guarded.extend(["/etc/passwd", "/etc/shadow", "/etc/sudoers", "/etc/sudoers.d"].map(PathBuf::from));
         guarded.extend(tail.workers.iter().map(|(name, _)| Path::new("/home").join(name)));
     }
-    for written in written_paths(class) {
-        if let Some(path) = guarded.iter().find(|path| written.path.starts_with(path)) {
-            refuse(&written.entry, format!("decides `{}`", path.display()), use_options);
+    for (entry, claim) in claims(class) {
+        if let Claim::Path { path: written, .. } = claim
+            && let Some(path) = guarded.iter().find(|path| written.starts_with(path))
+        {
+            refuse(&entry.to_string(), format!("decides `{}`", path.display()), use_options);
         }
     }
     for (index, removed) in manifest.remove.iter().enumerate() {
@@ -96,36 +78,10 @@ pub fn with_tail(class: &Class, tail: &Tail) -> Vec<Diagnostic> {
     problems
 }
 
-fn each<T>(items: &[T], thing: impl Fn(&T) -> Option<String>) -> Vec<Option<String>> {
-    items.iter().map(thing).collect()
-}
-
-struct Written {
-    entry: String,
-    path: PathBuf,
-    /// Whether it is a folder whose content joins what is there.
-    merges: bool,
-}
-
-fn written_paths(class: &Class) -> Vec<Written> {
-    let manifest = &class.manifest;
-    let written = |entry: String, path: &str, merges| Written {
-        entry,
-        path: Path::new(path).components().collect(),
-        merges,
-    };
-    let copies = manifest
-        .copies
-        .iter()
-        .enumerate()
-        .map(|(index, copy)| written(format!("copies/{index}"), &copy.path, copy.path.ends_with('/')));
-    let binaries = manifest.binaries.iter().enumerate().filter(|(_, binary)| binary.format() != Format::Deb);
-    let binaries = binaries.map(|(index, binary)| {
-        written(format!("binaries/{index}"), &binary.path(), binary.is_whole_archive())
-    });
-    let files = manifest.files.iter().enumerate().map(|(index, file)| {
-        let is_folder = class.copies_folder(file);
-        written(format!("files/{index}"), &file.path, is_folder)
-    });
-    copies.chain(binaries).chain(files).collect()
+fn claims(class: &Class) -> impl Iterator<Item = (Entry, Claim)> {
+    Kind::ALL.iter().flat_map(move |&kind| {
+        (kind.definition().claims)(class)
+            .into_iter()
+            .map(move |(index, claim)| (Entry { kind, index }, claim))
+    })
 }

@@ -1,9 +1,32 @@
 //! A Dockerfile as a list of instructions, each knowing the manifest entries that it came from.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
+
+use super::kinds::Entry;
+use super::locked::Mode;
+use super::{Class, Manifest};
 
 /// One shell argument holds 128 KiB, so a longer chain of commands becomes several instructions.
 const MAX_RUN_BYTES: usize = 60_000;
+
+/// What a Dockerfile is rendered from.
+pub struct Rendering<'a> {
+    pub class: &'a Class,
+    pub manifest: &'a Manifest,
+    /// The `FROM` of the image's own stage.
+    pub from_base: &'a str,
+    /// How the lock is used, if there is one.
+    pub locked: Option<Mode>,
+}
+
+/// The part of the manifest that an instruction came from. It is shown as its path there.
+#[derive(Debug, Clone, Copy)]
+pub enum Part {
+    Entry(Entry),
+    Step(usize),
+    Check(usize),
+    Key(&'static str),
+}
 
 #[derive(Debug, Default)]
 pub struct Rendered {
@@ -15,8 +38,8 @@ pub struct Rendered {
 pub struct Instruction {
     pub comments: Vec<String>,
     pub text: String,
-    /// Paths in the manifest, such as `apt/2`: whom to blame when the instruction fails.
-    pub entries: Vec<String>,
+    /// Whom to blame when it fails.
+    pub parts: Vec<Part>,
     /// Whether a blank line comes before it.
     starts_paragraph: bool,
 }
@@ -34,7 +57,7 @@ impl Rendered {
     }
 
     /// Adds as few `RUN`s as will hold the commands of these entries.
-    pub fn run_entries(&mut self, entries: impl IntoIterator<Item = (String, Vec<String>)>) {
+    pub fn run_entries(&mut self, entries: impl IntoIterator<Item = (Entry, Vec<String>)>) {
         let mut entries = entries.into_iter().filter(|(_, commands)| !commands.is_empty()).peekable();
         while entries.peek().is_some() {
             let (mut paths, mut commands, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -77,9 +100,24 @@ impl Instruction {
         self
     }
 
-    pub fn blame(&mut self, entries: impl IntoIterator<Item = String>) -> &mut Self {
-        self.entries.extend(entries);
+    pub fn blame(&mut self, entries: impl IntoIterator<Item = Entry>) -> &mut Self {
+        self.parts.extend(entries.into_iter().map(Part::Entry));
         self
+    }
+
+    pub fn blame_key(&mut self, key: &'static str) {
+        self.parts.push(Part::Key(key));
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Entry(entry) => entry.fmt(f),
+            Self::Step(index) => write!(f, "steps/{index}"),
+            Self::Check(index) => write!(f, "checks/{index}"),
+            Self::Key(path) => f.write_str(path),
+        }
     }
 }
 
@@ -95,11 +133,6 @@ pub fn pairs(keyword: &str, pairs: impl IntoIterator<Item = (impl AsRef<str>, St
     format!("{keyword} {}", pairs.join(&format!(" \\\n{} ", " ".repeat(keyword.len()))))
 }
 
-/// Each item with its path in the manifest.
-pub fn numbered<'a, T>(key: &'a str, items: &'a [T]) -> impl Iterator<Item = (String, &'a T)> {
-    items.iter().enumerate().map(move |(index, item)| (format!("{key}/{index}"), item))
-}
-
-pub fn paths_of<T>(key: &str, items: &[T]) -> Vec<String> {
-    numbered(key, items).map(|(path, _)| path).collect()
+pub fn from(image: &str, platform: Option<&str>) -> String {
+    platform.map_or(format!("FROM {image}"), |platform| format!("FROM --platform={platform} {image}"))
 }

@@ -76,7 +76,7 @@ impl Recipe {
             },
             ..Self::default()
         });
-        recipe.manifest.extend(overlay.manifest.clone());
+        recipe.manifest.extend(&overlay.manifest);
         recipe.lines.extend(lines_of(overlay));
         Ok(Self { version: VERSION, overlay: Some(derivation), ..recipe })
     }
@@ -109,16 +109,10 @@ pub fn tail_of(config: &ImageConfig) -> Result<Option<Tail>> {
         .map(|spec| spec.resolve()))
 }
 
-/// The key of an entry in [`Recipe::lines`].
-pub fn entry_key(path: &str, name: &str) -> String {
-    format!("{} {name}", path.split('/').next().unwrap_or(path))
-}
-
 fn lines_of(class: &Class) -> BTreeMap<String, String> {
     class
         .manifest
         .entries()
-        .iter()
-        .map(|(path, name)| (entry_key(path, name), class.locate(path).to_string()))
+        .map(|(entry, name)| (entry.label(name), class.locate(entry).to_string()))
         .collect()
 }

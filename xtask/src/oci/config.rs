@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Digest;
 use super::tree::{Difference, EPOCH};
+use super::{Digest, Platform};
+use crate::support::json;
 
 const SETTINGS: [&str; 12] = [
     "Cmd",
@@ -20,16 +21,17 @@ const SETTINGS: [&str; 12] = [
     "WorkingDir",
 ];
 
-pub fn normalized(built: &Value, diff_ids: &[Digest]) -> Vec<u8> {
+/// `built` is the whole of the config's `config`.
+pub fn normalized(platform: &Platform, built: &Value, diff_ids: &[Digest]) -> Vec<u8> {
     let created = jiff::Timestamp::from_second(EPOCH as i64).unwrap_or_default().to_string();
     let history: Vec<Value> = diff_ids
         .iter()
         .map(|_| json!({ "created": created, "created_by": "see the label sandcast.recipe" }))
         .collect();
-    let mut config = json!({ "config": settings(built), "created": created, "history": history, "rootfs": { "type": "layers", "diff_ids": diff_ids } });
-    for key in ["architecture", "os", "variant"].into_iter().filter(|key| built[key].is_string()) {
-        config[key] = built[key].clone();
-    }
+    let mut config = json::value(platform);
+    (config["config"], config["created"], config["history"]) =
+        (settings(built).into(), created.into(), history.into());
+    config["rootfs"] = json!({ "type": "layers", "diff_ids": diff_ids });
     config.to_string().into_bytes()
 }
 
@@ -49,7 +51,7 @@ fn settings(config: &Value) -> Map<String, Value> {
     let is_unset = |value: &Value| [Value::Null, json!(""), json!([]), json!({})].contains(value);
     let mut settings: Map<String, Value> = SETTINGS
         .iter()
-        .map(|key| (key.to_string(), config["config"][key].clone()))
+        .map(|key| (key.to_string(), config[key].clone()))
         .filter(|(_, value)| !is_unset(value))
         .collect();
     // The builders differ in where a variable that is set again goes.

@@ -83,6 +83,8 @@ pub struct RunConfig {
     pub working_dir: String,
     #[serde(deserialize_with = "null_as_default")]
     pub labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub shell: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -155,7 +157,7 @@ impl RawManifest {
 }
 
 pub fn parse_json<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|error| corrupt(format!("{what} cannot be read: {error}")))
+    serde_json::from_slice(bytes).map_err(|error| corrupt(format!("{what} cannot be read")).because(error))
 }
 
 pub fn corrupt(message: String) -> Failure {

@@ -12,4 +12,4 @@ pub mod tree;
 pub use digest::{Digest, Hashing, is_sha256_hex, sha256_hex};
 pub use document::{Descriptor, ImageConfig, ImageManifest, RawManifest};
 pub use platform::{ARCHITECTURES, Platform};
-pub use reference::{OWN_NAMES, Reference, is_loopback, is_repository, is_tag};
+pub use reference::{OWN_NAMES, Reference, is_loopback, is_namespace, is_repository, is_tag};

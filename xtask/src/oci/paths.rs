@@ -1,48 +1,58 @@
-//! Paths inside an image or an archive. They are bytes, since a file's name need not be text.
+//! Paths inside an image or an archive, with no slash at either end.
 
-/// In a layer, a name with this before it deletes that name from the layers below.
-pub const WHITEOUT: &[u8] = b".wh.";
-/// In a layer, this name hides all that the layers below have in its folder.
-const OPAQUE: &[u8] = b".wh..wh..opq";
+/// A file's name need not be text. A byte that is not is held as the private character this far above it.
+const ESCAPE: u32 = 0x10_ff00;
 
-/// What a marker in a layer takes from the layers below: all that is inside `path`, and perhaps `path` too.
-pub struct Hidden {
-    pub path: Vec<u8>,
-    pub with_itself: bool,
+/// Loses nothing: [`encode`] gives the bytes back.
+pub fn decode(bytes: &[u8]) -> String {
+    let escape = |byte: &u8| char::from_u32(ESCAPE + u32::from(*byte));
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match u32::from(c) {
+                ESCAPE.. => text.extend(c.to_string().as_bytes().iter().filter_map(escape)),
+                _ => text.push(c),
+            }
+        }
+        text.extend(chunk.invalid().iter().filter_map(escape));
+    }
+    text
+}
+
+pub fn encode(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for c in text.chars() {
+        match u32::from(c).checked_sub(ESCAPE) {
+            Some(byte) => bytes.push(byte as u8),
+            None => bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    bytes
 }
 
 /// A path as the engine would place it: relative to the root, and unable to leave it.
-pub fn clean(path: &[u8]) -> Vec<u8> {
+pub fn clean(path: &str) -> String {
     let mut parts = Vec::new();
-    for part in path.split(|byte| *byte == b'/') {
+    for part in path.split('/') {
         match part {
-            b"" | b"." => {}
-            b".." => drop(parts.pop()),
+            "" | "." => {}
+            ".." => drop(parts.pop()),
             _ => parts.push(part),
         }
     }
-    parts.join(&b'/')
+    parts.join("/")
 }
 
-pub fn clean_path(path: &[u8]) -> String {
-    String::from_utf8_lossy(&clean(path)).into_owned()
+/// A path's folder and name.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
 }
 
-pub fn parent(path: &[u8]) -> Option<&[u8]> {
-    path.iter().rposition(|byte| *byte == b'/').map(|slash| &path[..slash])
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
 }
 
-/// The folder with its last slash, and the name.
-pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    path.split_at(parent(path).map_or(0, |folder| folder.len() + 1))
-}
-
-/// `None` unless the entry at this clean path is a marker.
-pub fn hidden_by(path: &[u8]) -> Option<Hidden> {
-    let (folder, name) = split(path);
-    let gone = name.strip_prefix(WHITEOUT)?;
-    Some(match name {
-        OPAQUE => Hidden { path: clean(folder), with_itself: false },
-        _ => Hidden { path: [folder, gone].concat(), with_itself: true },
-    })
+/// The path itself, then each folder above it, and last the root.
+pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| split(path).0))
 }

@@ -114,6 +114,12 @@ pub fn is_loopback(host: &str) -> bool {
     })
 }
 
+/// A registry's host with any path under it, such as `ghcr.io/acme`.
+pub fn is_namespace(text: &str) -> bool {
+    let text = text.trim_end_matches('/');
+    Reference::parse(&format!("{text}/image")).is_some_and(|reference| reference.tag.is_none())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

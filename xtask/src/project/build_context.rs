@@ -4,11 +4,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
-use walkdir::WalkDir;
+use walkdir::DirEntry;
 
 use crate::dockerfile::import::{BuildContext, ContextFile};
 use crate::host::files;
-use crate::oci::paths::clean_path;
+use crate::oci::paths;
 use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
 
 const AS_DOCKER: MatchOptions = MatchOptions {
@@ -33,7 +33,7 @@ impl ContextFolder {
                 let (rule, excludes) =
                     line.trim().strip_prefix('!').map_or((line.trim(), true), |rule| (rule.trim(), false));
                 // A rule that was passed over would bring what it hides into the repository.
-                let pattern = Pattern::new(&as_glob(&clean_path(rule.as_bytes()))).map_err(|error| {
+                let pattern = Pattern::new(&as_glob(&paths::clean(rule))).map_err(|error| {
                     let problem = Diagnostic::new(
                         Code::Syntax,
                         format!("the rule `{rule}` cannot be read: {}", error.msg),
@@ -51,11 +51,18 @@ impl ContextFolder {
     }
 
     /// What is at `path` and below it, relative to the context. A link at `path` itself is followed.
-    pub fn walk(&self, path: &str) -> impl Iterator<Item = (PathBuf, walkdir::DirEntry)> {
-        let entries = WalkDir::new(self.folder.join(path)).sort_by_file_name().into_iter().flatten();
-        entries
-            .filter_map(|entry| Some((entry.path().strip_prefix(&self.folder).ok()?.to_owned(), entry)))
+    pub fn walk(&self, path: &str) -> Result<Vec<(PathBuf, DirEntry)>> {
+        let inside = |path: &Path| path.strip_prefix(&self.folder).unwrap_or(path).to_owned();
+        // A folder that is ignored is not read, unless a rule may take something in it back.
+        let has_exceptions = self.rules.iter().any(|(_, excludes)| !excludes);
+        let entries = files::walk(&self.folder.join(path), |entry| {
+            !has_exceptions && self.is_ignored(&inside(entry.path()))
+        })?;
+        Ok(entries
+            .into_iter()
+            .map(|entry| (inside(entry.path()), entry))
             .filter(|(path, _)| !self.is_ignored(path))
+            .collect())
     }
 
     fn is_ignored(&self, path: &Path) -> bool {
@@ -69,8 +76,7 @@ impl ContextFolder {
 
 impl BuildContext for ContextFolder {
     fn find(&self, pattern: &str) -> Vec<ContextFile> {
-        let whole =
-            format!("{}/{}", Pattern::escape(&self.folder.to_string_lossy()), clean_path(pattern.as_bytes()));
+        let whole = format!("{}/{}", Pattern::escape(&self.folder.to_string_lossy()), paths::clean(pattern));
         let found = glob::glob_with(whole.trim_end_matches('/'), AS_DOCKER)
             .into_iter()
             .flatten()
@@ -81,10 +87,13 @@ impl BuildContext for ContextFolder {
                 let name = Some(path.to_string_lossy().into_owned())
                     .filter(|name| !name.is_empty())
                     .unwrap_or(".".into());
-                (is_inside && self.walk(&name).next().is_some()).then(|| ContextFile {
-                    path: name,
-                    is_folder: metadata.is_dir(),
-                    mode: metadata.permissions().mode(),
+                // One that cannot be read fails when it is copied.
+                (is_inside && !self.walk(&name).is_ok_and(|entries| entries.is_empty())).then(|| {
+                    ContextFile {
+                        path: name,
+                        is_folder: metadata.is_dir(),
+                        mode: metadata.permissions().mode(),
+                    }
                 })
             });
         found.collect()

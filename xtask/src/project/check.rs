@@ -1,11 +1,13 @@
 //! What a class renders to, and all that can be held against it with no engine and no network.
 
-use super::Project;
 use super::budget::Gate;
-use crate::build::closure;
-use crate::cold_start;
+use super::receipt::Receipt;
+use super::{Project, locking};
 use crate::dockerfile::pins;
 use crate::dockerfile::render::{self, lock_files};
+use crate::host::root::Synced;
+use crate::image::Context;
+use crate::manifest::instructions::Part;
 use crate::manifest::locked::Mode;
 use crate::manifest::{Class, Manifest};
 use crate::support::diagnostic::{Diagnostic, Result, Verdict};
@@ -20,7 +22,7 @@ pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
         verdict.extend(check_class(project, class)?);
     }
     if classes.len() >= project.class_names().count() {
-        verdict.findings.extend(project.orphans());
+        verdict.findings.extend(project.orphans()?);
     }
     Ok(verdict)
 }
@@ -30,11 +32,11 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
         generated(class).map_or_else(|stale| Ok(stale.findings), |wanted| project.root.drift(&wanted))?;
     let mut verdict = Verdict {
         findings,
-        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| closure::steps_note(class))),
+        notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
     };
     verdict.extend(pins_of(class)?);
     verdict.notes.extend(pins::literal::notes(class));
-    let receipt = cold_start::read_receipt(project, &class.name)?;
+    let receipt = Receipt::read(&project.root, &class.name)?;
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
     if let Some(pair) = project.settings.pair(&class.name) {
         let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
@@ -43,9 +45,22 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
     Ok(verdict)
 }
 
+/// Brings the Dockerfiles of these classes up to date or, with `only_check`, says how they differ.
+pub fn render_all(context: &Context, names: &[String], only_check: bool, force: bool) -> Result<Synced> {
+    let project = context.project()?;
+    let wanted = project.classes(names)?.iter().map(generated).collect::<Result<Vec<_>>>()?.concat();
+    let mut orphans = if names.is_empty() { project.orphans()? } else { Vec::new() };
+    let mut synced = project.root.sync(&wanted, only_check, force)?;
+    if let Synced::Checked(findings) = &mut synced {
+        findings.append(&mut orphans);
+    }
+    context.note_all(orphans);
+    Ok(synced)
+}
+
 /// The files that a class renders to, its Dockerfile first.
 pub fn generated(class: &Class) -> Result<Vec<Generated>> {
-    let of_lock = closure::current(class)?
+    let of_lock = locking::current(class)?
         .map(|lock| lock_files::generated(&class.name, &class.manifest, lock, Mode::Install));
     let text = render::dockerfile(class, &class.manifest.from).text();
     let dockerfile = Generated {
@@ -65,8 +80,8 @@ pub fn pins_of(class: &Class) -> Result<Verdict> {
     let mut verdict = pins::pins(&Source::new(class.file(), &rendered.text()), false)?;
     for diagnostic in verdict.findings.iter_mut().chain(&mut verdict.notes) {
         let entry =
-            diagnostic.location.as_ref().and_then(|at| rendered.instruction_at(at.line)?.entries.first());
-        diagnostic.location = Some(class.locate(entry.map_or("", String::as_str)));
+            diagnostic.location.as_ref().and_then(|at| rendered.instruction_at(at.line)?.parts.first());
+        diagnostic.location = Some(class.locate(entry.unwrap_or(&Part::Key(""))));
     }
     for finding in &mut verdict.findings {
         let hint = finding.hint.take().unwrap_or_default();

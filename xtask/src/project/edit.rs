@@ -2,25 +2,30 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::context::Context;
-use super::settings::{self, ProjectFile};
 use super::{Project, check, overlay};
-use crate::cli::outcome::Outcome;
-use crate::host::folder::Folder;
-use crate::manifest::requirement::{apt_package, pip_name, split_npm};
-use crate::manifest::{Manifest, url_file_name};
-use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::host::root::Root;
+use crate::image::Context;
+use crate::manifest::edit::{Edit, edit};
+use crate::manifest::{Kind, Manifest, url_file_name};
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict, usage};
 use crate::support::document::{self, Node};
 use crate::support::source::Source;
-use crate::support::text::wrote;
 
 pub struct Editable {
     pub source: Arc<Source>,
-    pub root: Folder,
+    pub root: Root,
     /// The project and the classes to render again; none for an overlay.
     classes: Option<(Project, Vec<String>)>,
+}
+
+pub struct Saved {
+    /// Each in words.
+    pub changes: Vec<String>,
+    pub written: Vec<String>,
+    pub new_overlay: Option<String>,
+    pub verdict: Verdict,
 }
 
 impl Editable {
@@ -30,7 +35,7 @@ impl Editable {
             let project = context.project()?;
             return Ok(Self::of_class(project.root.read(project.manifest_path(target)?)?, project, target));
         }
-        let (root, path) = (context.folder.clone(), context.folder.join(target));
+        let (root, path) = (context.cwd.clone(), context.cwd.join(target));
         if let Some(project) = Project::find_optional(&root.0)?
             .filter(|project| project.root.show(&path).starts_with("manifests/"))
         {
@@ -38,7 +43,7 @@ impl Editable {
             let classes = project.class_names().map(str::to_owned).collect();
             return Ok(Self { source, root: project.root.clone(), classes: Some((project, classes)) });
         }
-        let source = if path.exists() {
+        let source = if root.has(target)? {
             root.read(target)?
         } else {
             Source::new(target, if document::is_toml(target) { "" } else { "{}\n" })
@@ -91,9 +96,25 @@ impl Editable {
         Ok(found.into_iter().next())
     }
 
+    /// Takes the entries with these names out of the list `key`, and saves.
+    pub fn remove(mut self, key: &str, names: &[String]) -> Result<Saved> {
+        for name in names {
+            if self.position(key, name)?.is_none() {
+                let hint = "check the name; if a group brings it, give that group's file as the target";
+                return Err(usage(format!("`{key}` in {} has no `{name}`", self.source.name), hint));
+            }
+            for list in if key == "apt" { vec![key, "recommends"] } else { vec![key] } {
+                while let Some((index, _)) = self.position(list, name)? {
+                    self.source = edit(&self.source, list, &Edit::Remove(index))?;
+                }
+            }
+        }
+        self.save(names.iter().map(|name| format!("removed {name} from {key}")).collect())
+    }
+
     /// Writes the file and renders it. With gaps still open it is written but not rendered, so that
     /// they can be filled one at a time.
-    pub fn save(&self, said: Vec<String>) -> Result<Outcome> {
+    pub fn save(&self, changes: Vec<String>) -> Result<Saved> {
         let generated = match &self.classes {
             Some((project, names)) => {
                 let rendered =
@@ -107,24 +128,15 @@ impl Editable {
             Err(failure) if failure.findings.iter().all(is_gap) => (Vec::new(), failure.findings),
             Err(failure) => return Err(failure),
         };
-        let is_new_overlay = self.classes.is_none() && !self.root.join(&self.source.name).exists();
+        let is_new_overlay = self.classes.is_none() && !self.root.has(&self.source.name)?;
         let is_changed =
             self.root.read(&self.source.name).map_or(true, |saved| saved.text != self.source.text);
         let own = Vec::from_iter(is_changed.then(|| (self.source.name.clone(), self.source.as_saved())));
         let written = self.root.write(&generated, &own, false)?;
-        let text: String = said
-            .iter()
-            .cloned()
-            .map(|line| line + "\n")
-            .chain([wrote(&written)])
-            .chain(is_new_overlay.then(|| {
-                format!("a profile names it with `images = {{ overlay = {:?} }}`\n", self.source.name)
-            }))
-            .collect();
+        let new_overlay = is_new_overlay.then(|| self.source.name.clone());
         // Every change to a locked class outdates its lock, so that is the next step and no failure.
         let (notes, findings) = findings.into_iter().partition(|gap| gap.code == Code::StaleLock);
-        Ok(Outcome::new(&json!({ "changes": said, "written": written }), text)
-            .with(Verdict { findings, notes }))
+        Ok(Saved { changes, written, new_overlay, verdict: Verdict { findings, notes } })
     }
 }
 
@@ -142,45 +154,11 @@ fn is_gap(problem: &Diagnostic) -> bool {
 
 /// What an entry is called, without its version.
 fn identity(key: &str, entry: &Value) -> String {
-    let text = [entry, &entry["package"], &entry["name"], &entry["path"], &entry["run"]]
-        .into_iter()
-        .find_map(Value::as_str)
-        .unwrap_or_default();
-    match key {
-        "apt" => apt_package(text).to_owned(),
-        "npm" => split_npm(text).0.to_owned(),
-        "pip" => pip_name(text),
-        "include" => url_file_name(document::stem(text).unwrap_or(text)).to_owned(),
-        _ => text.to_owned(),
-    }
-}
-
-/// The project that a new class joins, and the files that start one where there is none.
-pub fn project_for_new_class(context: &Context, class: &str) -> Result<(Project, Vec<(String, String)>)> {
-    let usage = |message: String, hint: &str| Err(Diagnostic::new(Code::Usage, message).hint(hint).invalid());
-    if !settings::is_name(class) {
-        return usage(
-            format!("{class:?} cannot be the name of a class"),
-            "use lower-case letters, digits and `-`",
-        );
-    }
-    let Some(project) = Project::find_optional(&context.folder.0)? else {
-        let folder = context.folder.0.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let words: Vec<&str> =
-            folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let name = Some(words.join("-")).filter(|name| settings::is_name(name)).unwrap_or("images".into());
-        let text =
-            format!("name = \"{name}\"\nversion = \"0.1.0\"\n# published = \"registry.example.com/team\"\n");
-        let text = text + "\n# " + &ProjectFile::budget_example(class).replace('\n', "\n# ") + "\n";
-        let project_file =
-            (!context.folder.join(ProjectFile::PATH).exists()).then(|| (ProjectFile::PATH.to_owned(), text));
-        return Ok((Project::empty(context.folder.clone()), Vec::from_iter(project_file)));
-    };
-    match project.manifest_path(class) {
-        Ok(path) => usage(
-            format!("{path} exists already"),
-            "a manifest is never overwritten: choose another name, or delete it to start again",
-        ),
-        Err(_) => Ok((project, Vec::new())),
+    let names = [entry, &entry["package"], &entry["name"], &entry["path"], &entry["run"]];
+    let name = names.into_iter().find_map(Value::as_str).unwrap_or_default();
+    match Kind::ALL.iter().find(|kind| kind.key() == key) {
+        Some(kind) => (kind.definition().identity)(name),
+        None if key == "include" => url_file_name(document::stem(name).unwrap_or(name)).to_owned(),
+        None => name.to_owned(),
     }
 }

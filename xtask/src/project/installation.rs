@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::settings::ProjectFile;
 use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Profile, Target};
-use super::settings::{ProjectFile, is_namespace};
+use crate::image::registry::destination::CLOUDFLARE;
 use crate::manifest::overlay::Overlay;
-use crate::oci::Reference;
+use crate::oci::{Reference, is_namespace};
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
 use crate::support::document::did_you_mean;
-
-pub const CLOUDFLARE: &str = "cloudflare";
 
 #[derive(Debug, Clone)]
 pub struct Installation {

@@ -1,16 +1,21 @@
 //! A project on disk: finding it, loading its classes, and writing what is generated from them.
 
+pub mod add;
+pub mod adopt;
 pub mod budget;
 pub mod build_context;
 pub mod check;
-pub mod context;
+pub mod deployment;
 pub mod edit;
 pub mod installation;
+pub mod lint;
+pub mod locking;
+pub mod lookup;
+pub mod new;
 pub mod overlay;
 pub mod receipt;
 pub mod resolve;
 pub mod settings;
-pub mod site;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -19,7 +24,7 @@ use std::sync::Arc;
 use settings::ProjectFile;
 
 use crate::host::files;
-use crate::host::folder::Folder;
+use crate::host::root::Root;
 use crate::manifest::Class;
 use crate::manifest::load::{self, Found, Role, Surroundings};
 use crate::manifest::lock::Lock;
@@ -30,7 +35,7 @@ use crate::support::source::Source;
 
 #[derive(Debug, Clone)]
 pub struct Project {
-    pub root: Folder,
+    pub root: Root,
     pub settings: ProjectFile,
     /// The manifest of each class, relative to the root.
     manifests: BTreeMap<String, String>,
@@ -47,19 +52,19 @@ impl Project {
     }
 
     pub fn find_optional(start: &Path) -> Result<Option<Self>> {
-        Self::root_above(start).map(|root| Self::open(Folder(root.to_owned()))).transpose()
+        Self::root_above(start).map(|root| Self::open(Root(root.to_owned()))).transpose()
     }
 
     /// The project, if it has this class. A fault in one that has not is no concern of the caller's.
     pub fn with_class(start: &Path, class: &str) -> Result<Option<Self>> {
-        let has_class = |root: &&Path| {
-            files::names_in(&root.join("manifests")).iter().any(|file| document::stem(file) == Some(class))
-        };
-        Self::root_above(start).filter(has_class).map(|root| Self::open(Folder(root.to_owned()))).transpose()
+        let Some(root) = Self::root_above(start) else { return Ok(None) };
+        let has_class =
+            files::names_in(&root.join("manifests"))?.iter().any(|file| document::stem(file) == Some(class));
+        has_class.then(|| Self::open(Root(root.to_owned()))).transpose()
     }
 
     /// A project that is about to get its first class.
-    pub fn empty(root: Folder) -> Self {
+    pub fn empty(root: Root) -> Self {
         Self { root, settings: ProjectFile::default(), manifests: BTreeMap::new() }
     }
 
@@ -67,9 +72,10 @@ impl Project {
         start.ancestors().find(|folder| folder.join("manifests").is_dir())
     }
 
-    fn open(root: Folder) -> Result<Self> {
+    fn open(root: Root) -> Result<Self> {
         let (mut manifests, mut problems) = (BTreeMap::new(), Vec::new());
-        for file in files::names_in(&root.join("manifests")).into_iter().filter(|file| !file.starts_with('.'))
+        for file in
+            files::names_in(&root.join("manifests"))?.into_iter().filter(|file| !file.starts_with('.'))
         {
             let Some(name) = document::stem(&file) else { continue };
             let path = format!("manifests/{file}");
@@ -93,7 +99,7 @@ impl Project {
         }
         Exit::Invalid.unless_empty(problems)?;
         let names: Vec<&str> = manifests.keys().map(String::as_str).collect();
-        let settings = match root.join(ProjectFile::PATH).exists() {
+        let settings = match root.has(ProjectFile::PATH)? {
             true => ProjectFile::parse(&root.read(ProjectFile::PATH)?, &names)?,
             false => ProjectFile::default(),
         };
@@ -106,8 +112,8 @@ impl Project {
 
     /// The named classes or, if none is named, all.
     pub fn classes(&self, names: &[String]) -> Result<Vec<Class>> {
-        let all = self.class_names().filter(|_| names.is_empty());
-        diagnostic::all(names.iter().map(String::as_str).chain(all).map(|name| self.class(name)))
+        let names = if names.is_empty() { self.manifests.keys().collect() } else { Vec::from_iter(names) };
+        diagnostic::all(names.into_iter().map(|name| self.class(name)))
     }
 
     pub fn class(&self, name: &str) -> Result<Class> {
@@ -132,11 +138,8 @@ impl Project {
     fn load_among(&self, name: &str, source: &Arc<Source>, edited: Option<&Arc<Source>>) -> Result<Class> {
         let around = OnDisk { root: &self.root, context: self.context(name), edited };
         let (class, _) = load::load(name, Role::Class, source, &around)?;
-        let lock = self
-            .root
-            .join(Lock::path(name))
-            .exists()
-            .then(|| Lock::parse(&*self.root.read(&Lock::path(name))?));
+        let lock =
+            self.root.has(&Lock::path(name))?.then(|| Lock::parse(&*self.root.read(&Lock::path(name))?));
         Ok(Class { lock: lock.transpose()?, ..class })
     }
 
@@ -165,25 +168,23 @@ impl Project {
     }
 
     /// Rendered Dockerfiles whose manifest is gone.
-    pub fn orphans(&self) -> Vec<Diagnostic> {
-        let folders = files::names_in(&self.root.join("deploy"))
+    pub fn orphans(&self) -> Result<Vec<Diagnostic>> {
+        let folders = files::names_in(&self.root.join("deploy"))?
             .into_iter()
             .filter(|name| !self.manifests.contains_key(name));
-        let rendered = folders
-            .map(|name| format!("deploy/{name}/Dockerfile"))
-            .filter(|path| self.root.is_generated(path));
+        let rendered = self.root.generated_among(folders.map(|name| format!("deploy/{name}/Dockerfile")))?;
         let orphan = |path: String| {
             let problem =
                 Diagnostic::new(Code::Orphan, format!("{path} was rendered from a manifest that is gone"));
             problem.at(Location::new(path, 1)).hint("delete it, or bring the manifest back")
         };
-        rendered.map(orphan).collect()
+        Ok(rendered.into_iter().map(orphan).collect())
     }
 }
 
 /// The surroundings of a manifest or an overlay that lies on disk.
 pub struct OnDisk<'a> {
-    pub root: &'a Folder,
+    pub root: &'a Root,
     pub context: PathBuf,
     /// Stands in for the file of the same name.
     pub edited: Option<&'a Arc<Source>>,

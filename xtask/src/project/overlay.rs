@@ -5,18 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use walkdir::WalkDir;
-
 use super::OnDisk;
-use crate::host::files::sha256_of;
-use crate::host::folder::Folder;
+use crate::host::files::{self, sha256_of};
+use crate::host::root::Root;
 use crate::manifest::load::{self, Role};
 use crate::manifest::overlay::{self, Content, Overlay};
 use crate::support::diagnostic::Result;
 use crate::support::source::Source;
 
 /// `source` is named relative to `root`.
-pub fn load(root: &Folder, source: &Arc<Source>) -> Result<Overlay> {
+pub fn load(root: &Root, source: &Arc<Source>) -> Result<Overlay> {
     let folder = root.join(&source.name).parent().unwrap_or(&root.0).to_owned();
     let (entries, written) = load::load(
         &source.name,
@@ -35,8 +33,7 @@ fn content(path: &Path) -> Result<Content> {
         return Ok(Content::File(sha256_of(path)?));
     }
     let mut marks = BTreeMap::new();
-    for entry in WalkDir::new(path).min_depth(1) {
-        let entry = entry.map_err(std::io::Error::from)?;
+    for entry in files::walk(path, |_| false)? {
         let mark = match entry.file_type() {
             kind if kind.is_symlink() => format!("->{}", fs_err::read_link(entry.path())?.display()),
             kind if !kind.is_file() => continue,

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::host::root::Root;
 use crate::manifest::recipe::Base;
 use crate::oci::Digest;
+use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
 
 pub const RECEIPT_VERSION: u32 = 1;
 
@@ -45,7 +47,8 @@ pub struct Receipt {
     pub manifest: Digest,
     pub base: Option<Base>,
     /// What was timed, in words.
-    pub instrument: String,
+    #[serde(rename = "instrument")]
+    pub method: String,
     pub machine: String,
     pub measured_at: String,
     pub baseline: Option<Series>,
@@ -71,6 +74,22 @@ impl Sample {
 impl Receipt {
     pub fn path(class: &str) -> String {
         format!("deploy/{class}/cold-start.json")
+    }
+
+    pub fn read(root: &Root, class: &str) -> Result<Option<Self>> {
+        let path = Self::path(class);
+        if !root.has(&path)? {
+            return Ok(None);
+        }
+        let problem = Diagnostic::new(Code::Unreadable, format!("{path} is not a receipt that can be read"));
+        let problem = problem
+            .at(Location::new(&path, 1))
+            .hint(format!("delete it, and run `sandcast cold-start {class}`"));
+        match serde_json::from_str::<Self>(&root.read(&path)?.text) {
+            Ok(receipt) if receipt.version <= RECEIPT_VERSION => Ok(Some(receipt)),
+            Ok(_) => Err(problem.because("a newer sandcast wrote it").invalid()),
+            Err(error) => Err(problem.because(error).invalid()),
+        }
     }
 }
 

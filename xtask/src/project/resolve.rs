@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::host::process::Command;
 use crate::host::terminal;
-use crate::image::registry::{Repository, http};
+use crate::image::registry::{Registries, http};
 use crate::image::{decompressed, parse_reference};
 use crate::manifest::requirement::{Requirement, split_npm};
 use crate::manifest::{EnvValue, Format, Manifest};
@@ -83,9 +83,9 @@ pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
 }
 
 /// The reference with the digest that it has now.
-pub fn image(text: &str) -> Result<String> {
+pub fn image(registries: &Registries, text: &str) -> Result<String> {
     let mut reference = parse_reference(text)?;
-    reference.digest = Some(Repository::new(&reference).manifest(reference.selector())?.digest);
+    reference.digest = Some(registries.repository(&reference).manifest(reference.selector())?.digest);
     Ok(reference.to_string())
 }
 
@@ -164,7 +164,8 @@ fn not_from_registry(spec: &str) -> Failure {
 }
 
 fn unresolved(what: &str, why: &str) -> Failure {
-    Diagnostic::new(Code::Unresolved, format!("cannot resolve `{what}`: {why}"))
+    Diagnostic::new(Code::Unresolved, format!("cannot resolve `{what}`"))
+        .because(why)
         .hint("check the name and the network")
         .outside()
 }

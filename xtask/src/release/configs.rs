@@ -1,19 +1,57 @@
 //! The deploy configs of an installation, as `init` writes them and `plan` expects them.
 
-use super::targets::{Deployment, config_path};
-use crate::image::registry::cloudflare;
-use crate::project::installation::CLOUDFLARE;
-use crate::project::settings::profile::{Mode, Target};
-use crate::project::site::Site;
-use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
-use crate::support::generated::Generated;
+use std::sync::Arc;
 
-pub fn generated(site: &Site) -> Result<Vec<Generated>> {
-    let installation = &site.installation;
+use super::targets::{self, Workload, config_path};
+use crate::host::root::{Root, Synced};
+use crate::image::Context;
+use crate::image::registry::cloudflare;
+use crate::image::registry::destination::CLOUDFLARE;
+use crate::project::check;
+use crate::project::deployment::{Deployment, DeploymentOptions};
+use crate::project::settings::profile::{Mode, Target};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::generated::Generated;
+use crate::support::source::Source;
+
+pub fn init(context: &Context, options: &DeploymentOptions, only_check: bool, force: bool) -> Result<Synced> {
+    let deployment = Deployment::load(context, options)?;
+    if let Some(project) = &deployment.project {
+        for class in
+            deployment.installation.classes.iter().filter(|class| project.manifest_path(class).is_ok())
+        {
+            Exit::Refused.unless_empty(project.root.drift(&check::generated(&project.class(class)?)?)?)?;
+        }
+    }
+    let mut wanted = generated(&deployment)?;
+    // A header must read the same from any folder, but a hint must work from this one.
+    wanted.iter_mut().for_each(|file| file.remake = format!("init{}", options.flags()));
+    context.note_all(left_over(&deployment)?);
+    deployment.root.sync(&wanted, only_check, force)
+}
+
+/// For notes and not findings: the configs may be written on another machine, or later.
+pub fn stale(deployment: &Deployment, options: &DeploymentOptions) -> Vec<Diagnostic> {
+    let init = format!("run `sandcast init{}` before you deploy", options.flags());
+    let is_here = |drift: &Diagnostic| {
+        drift.location.as_ref().is_some_and(|at| deployment.root.join(&at.file).exists())
+    };
+    match generated(deployment).and_then(|wanted| deployment.root.drift(&wanted)) {
+        Ok(drifts) => drifts
+            .into_iter()
+            .filter(is_here)
+            .map(|drift| Diagnostic { diff: None, ..drift.hint(&init) })
+            .collect(),
+        Err(failure) => failure.findings,
+    }
+}
+
+fn generated(deployment: &Deployment) -> Result<Vec<Generated>> {
+    let installation = &deployment.installation;
     let remake = if installation.is_release {
         "init".to_owned()
     } else {
-        format!("init --profile {}", site.origin.replace(char::is_control, "?"))
+        format!("init --profile {}", deployment.origin.replace(char::is_control, "?"))
     };
     let is_built_by_target = installation.mode == Mode::Build;
     // Only wrangler knows by itself which account a bare name is under.
@@ -25,23 +63,25 @@ pub fn generated(site: &Site) -> Result<Vec<Generated>> {
     let mut files = Vec::new();
     for class in &installation.classes {
         let image = installation.deployed_image(class);
-        let deployment = |image: String| Deployment {
+        let workload = |image: String| Workload {
             name: &installation.name,
             version: &installation.version,
             class,
             image,
             is_built_by_target,
-            origin: &site.origin,
+            origin: &deployment.origin,
             remake: &remake,
         };
         for target in &installation.targets {
-            let prefix = account.as_ref().filter(|_| *target != Target::Wrangler);
-            let image = prefix.map_or(image.to_string(), |account| format!("{account}/{image}"));
-            files.extend(deployment(image).render(*target, &site.template(class, *target)?)?);
+            let image = match &account {
+                Some(account) if *target != Target::Wrangler => format!("{account}/{image}"),
+                _ => image.to_string(),
+            };
+            files.extend(workload(image).render(*target, &template(&deployment.root, class, *target)?)?);
         }
-        let gitignore = deployment(String::new()).gitignore();
+        let gitignore = workload(String::new()).gitignore();
         let is_users_own =
-            site.root.join(&gitignore.path).exists() && !site.root.is_generated(&gitignore.path);
+            deployment.root.has(&gitignore.path)? && !deployment.root.is_generated(&gitignore.path)?;
         if !is_users_own && installation.targets.iter().any(|target| *target != Target::Devcontainer) {
             files.push(gitignore);
         }
@@ -50,15 +90,31 @@ pub fn generated(site: &Site) -> Result<Vec<Generated>> {
 }
 
 /// Notes on configs for a target that the profile does not name. Nothing renews the image that they deploy.
-pub fn left_over(site: &Site) -> Vec<Diagnostic> {
-    let installation = &site.installation;
+fn left_over(deployment: &Deployment) -> Result<Vec<Diagnostic>> {
+    let installation = &deployment.installation;
     let dropped = Target::ALL.into_iter().filter(|target| !installation.targets.contains(target));
     let paths =
         dropped.flat_map(|target| installation.classes.iter().map(move |class| config_path(target, class)));
     let note = |path: String| {
-        Diagnostic::new(Code::Orphan, format!("{path} is for a target that {} does not name", site.origin))
-            .at(Location::new(path, 1))
-            .hint("it keeps its old image: delete it, or add its target to `targets`")
+        Diagnostic::new(
+            Code::Orphan,
+            format!("{path} is for a target that {} does not name", deployment.origin),
+        )
+        .at(Location::new(path, 1))
+        .hint("it keeps its old image: delete it, or add its target to `targets`")
     };
-    paths.filter(|path| site.root.is_generated(path)).map(note).collect()
+    Ok(deployment.root.generated_among(paths)?.into_iter().map(note).collect())
+}
+
+/// The class's own template for a target, or else the built-in one.
+pub fn template(root: &Root, class: &str, target: Target) -> Result<Arc<Source>> {
+    let (name, built_in) = targets::template(target);
+    let path = format!("deploy/{class}/{name}");
+    let other_endings = [path.replace(".jsonc", ".json"), format!("{path}c"), path.replace(".yaml", ".yml")];
+    for own in std::iter::once(&path).chain(&other_endings) {
+        if root.has(own)? {
+            return root.read(own);
+        }
+    }
+    Ok(Source::new(name, built_in))
 }

@@ -1,12 +1,21 @@
 //! Which images a registry must hold, and whether those that it holds are the right ones.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
+use super::configs;
+use crate::host::parallel;
+use crate::image::Context;
+use crate::image::artifact::Artifact;
+use crate::image::registry::destination::Destination;
 use crate::manifest::recipe::Recipe;
 use crate::oci::{Digest, Reference};
+use crate::project::check;
+use crate::project::deployment::{Deployment, DeploymentOptions};
 use crate::project::installation::Installation;
 use crate::project::settings::profile::{Mode, Origin};
-use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,13 +47,13 @@ pub enum Source {
 
 /// What a registry says of a tag that it has. wrangler's list gives only the fact.
 #[derive(Debug, Clone, Default)]
-pub struct Held {
+struct Held {
     pub digest: Option<Digest>,
     pub recipe: Option<Recipe>,
 }
 
 /// Each derived image comes right after its base. `held` answers for the target of each step.
-pub fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'a Held>) -> Vec<Step> {
+fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'a Held>) -> Vec<Step> {
     let classes = installation.classes.iter().filter(|_| installation.mode == Mode::Registry);
     let wanted = classes.flat_map(|class| {
         let source = if installation.base == Origin::Built { Source::Built } else { Source::Pull };
@@ -72,7 +81,7 @@ pub fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Optio
 }
 
 /// A finding if the tag of `step` records another commit, base or overlay than the plan expects.
-pub fn mismatch(
+fn mismatch(
     installation: &Installation,
     step: &Step,
     held: &Held,
@@ -112,12 +121,51 @@ pub fn mismatch(
     })
 }
 
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pull => "pull",
-            Self::Built => "built",
-            Self::Derive => "derive",
-        }
+/// The steps as the registry stands, and the findings against tags that it has.
+pub fn survey(deployment: &Deployment) -> Result<(Vec<Step>, Vec<Diagnostic>)> {
+    let Deployment { installation, destination, .. } = deployment;
+    let threads = if destination.cloudflare.is_some() { 1 } else { 8 };
+    let answers = parallel::map(&steps(installation, |_| None), threads, |step| {
+        Ok(held(destination, &step.target)?.map(|held| (step.target.to_string(), held)))
+    })?;
+    let held: HashMap<String, Held> = answers.into_iter().flatten().collect();
+    let steps = steps(installation, |target| held.get(&target.to_string()));
+    let commit = if installation.base == Origin::Built { deployment.release_commit()? } else { None };
+    let findings = steps.iter().filter_map(|step| {
+        let base = held.get(&installation.base_image(&step.class).to_string());
+        mismatch(installation, step, held.get(&step.target.to_string())?, base, commit.as_deref())
+    });
+    let findings = findings.collect();
+    Ok((steps, findings))
+}
+
+/// `None` only when the registry says so. One that does not answer is a failure.
+fn held(destination: &Destination, image: &Reference) -> Result<Option<Held>> {
+    if let Some(cloudflare) = &destination.cloudflare
+        && !cloudflare.has(image)?
+    {
+        return Ok(None);
     }
+    let Some(repository) = destination.repository(image) else { return Ok(Some(Held::default())) };
+    let Some(manifest) = repository.find_manifest(image.selector())? else { return Ok(None) };
+    let digest = Some(manifest.digest.clone());
+    Ok(Some(Held { digest, recipe: Recipe::of(&Artifact::of(&repository, manifest).any_image()?.config)? }))
+}
+
+/// `plan`: the images that the configs name, and why the deploy may not go ahead. Also gives notes on stale configs.
+pub fn admit(context: &Context, options: &DeploymentOptions) -> Result<(Vec<Step>, Verdict)> {
+    let deployment = Deployment::load(context, options)?;
+    let (mut steps, mut findings) = survey(&deployment)?;
+    if deployment.installation.mode == Mode::Build {
+        let project = deployment.checkout()?;
+        findings.extend(
+            context.findings_of(check::check(project, &project.classes(&deployment.installation.classes)?)?),
+        );
+    }
+    steps.retain(|step| step.target == deployment.installation.deployed_image(&step.class));
+    findings.extend(steps.iter().filter(|step| !step.present).map(|step| {
+        Diagnostic::new(Code::MissingImage, format!("the registry does not have {}", step.target))
+            .hint(format!("run `sandcast images{}`", options.flags()))
+    }));
+    Ok((steps, Verdict { findings, notes: configs::stale(&deployment, options) }))
 }

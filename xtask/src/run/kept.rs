@@ -1,13 +1,12 @@
 //! The images that records and snapshots need, and what is in them.
 
-use super::record::{RUN_PREFIX, Record};
+use super::record::Record;
 use super::store::Store;
 use crate::engine::{Engine, EngineImage};
-use crate::host::home::Home;
-use crate::image::Image;
+use crate::image::{Context, Image};
 use crate::oci::{Digest, Platform};
-use crate::project::context::Context;
-use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict};
+use crate::project::lookup::RUN_PREFIX;
+use crate::support::diagnostic::{self, Code, Diagnostic, Result};
 
 /// A tag here keeps `docker image prune` from taking an image that a record or a snapshot needs.
 pub const KEPT: &str = "sandcast.local/kept";
@@ -24,45 +23,53 @@ pub fn keep(engine: &Engine, image: &EngineImage) -> Result<()> {
     }
 }
 
-/// Reads the images that no question has needed yet. One that is gone is a note, since its runs cannot match.
-pub fn list_packages(context: &Context, store: &Store) -> Result<Verdict> {
-    let mut verdict = Verdict::default();
-    verdict.notes.extend(store.has_run_without_digest()?.then(|| {
+/// Reads the images that no question has needed yet. Gives whether every run's packages are known; notes say why not.
+pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
+    let mut gaps = Vec::from_iter(store.has_run_without_digest()?.then(|| {
         Diagnostic::new(Code::NotRestored, "some runs have no digest, so their packages are not known")
             .hint("`sandcast records export` shows them")
     }));
     for record in store.unlisted_images()? {
         let Some(digest) = record.start() else { continue };
         match image_of(context, &record)
-            .and_then(|(image, lost)| Ok((image.inspect(&Home::find()?)?, lost)))
-            .ok()
+            .and_then(|(image, lost)| Ok((image.inspect(&context.home)?.inventory, lost)))
         {
-            Some((inspection, lost)) => {
+            Ok((inventory, lost)) => {
                 let hint = format!("runs of {} may have had packages that are not listed", record.image);
-                let unread = inspection.inventory.findings().into_iter().map(|finding| finding.hint(&hint));
-                let gaps: Vec<Diagnostic> = unread.chain(lost).collect();
-                store.list_packages(digest, &inspection.inventory.packages, gaps.is_empty())?;
-                verdict.notes.extend(gaps);
+                let own: Vec<_> =
+                    inventory.findings().into_iter().map(|finding| finding.hint(&hint)).chain(lost).collect();
+                store.list_packages(digest, &inventory.packages, own.is_empty())?;
+                gaps.extend(own);
             }
-            None => {
+            Err(failure) => {
                 let note = Diagnostic::new(
                     Code::NoSuchImage,
                     format!("{} ({digest}) cannot be read, so its packages are not known", record.image),
                 );
-                verdict
-                    .notes
-                    .push(note.hint(format!("`sandcast records show {}` is one of its runs", record.id)));
+                gaps.push(
+                    note.because(failure)
+                        .hint(format!("`sandcast records show {}` is one of its runs", record.id)),
+                );
             }
         }
     }
-    Ok(verdict)
+    let is_whole = gaps.is_empty();
+    context.note_all(gaps);
+    Ok(is_whole)
+}
+
+/// What `run:ID` names.
+pub fn image_of_run(context: &Context, name: &str) -> Result<Image> {
+    let (image, lost) = image_of(context, &Store::open(context)?.get(name)?)?;
+    context.note_all(lost);
+    Ok(image)
 }
 
 /// What a run started from, by id or by digest and never by tag. It is read where it is, and not pulled.
 /// If that was a snapshot which is gone, this gives the image under it, and a note.
-pub fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnostic>)> {
+fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnostic>)> {
     let platform = record.platform.as_deref().and_then(Platform::parse);
-    let open = |name: String| Image::open(&name, &context.folder.0, platform.as_ref());
+    let open = |name: String| Image::open(&name, context, platform.as_ref());
     let in_engine =
         record.snapshot.iter().chain(&record.image_id).map(|id| open(format!("docker-daemon:{id}")));
     let in_registries =
@@ -72,7 +79,12 @@ pub fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Dia
         format!("neither the engine nor a registry gave the image of the run `{}`", record.id),
     )
     .hint(format!("`sandcast records show {}` says where it was", record.id));
-    let image = diagnostic::first(in_engine.filter(Result::is_ok).chain(in_registries), gone)?;
+    let image = diagnostic::first(
+        in_engine
+            .filter(|found| !found.as_ref().is_err_and(|failure| failure.is(Code::NoSuchImage)))
+            .chain(in_registries),
+        gone,
+    )?;
     let lost = record.snapshot.as_ref().filter(|snapshot| **snapshot != image.id).map(|snapshot| {
         let message = format!(
             "the run `{}` started from the snapshot {}, which is not here, so only its image was read",

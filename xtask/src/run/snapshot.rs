@@ -1,65 +1,50 @@
-//! Snapshots and prepared starts: freezing a container, who may resume it, and the hooks.
+//! Snapshots: who may resume one, dropping one, and the hooks.
 
-use super::kept::keep;
-use super::record::Frozen;
-use super::secret_values;
-use super::store::{Shelf, Store};
-use crate::build::unpacked::Clean;
-use crate::engine::{Container, Engine, EngineImage};
+use serde::{Deserialize, Serialize};
+
+use super::kept;
+use super::prepared::Inputs;
+use super::store::{Purpose, Store};
+use crate::engine::EngineImage;
+use crate::host;
 use crate::host::home::Home;
 use crate::host::process::Command;
-use crate::host::{self, terminal};
-use crate::image::pack::Packer;
+use crate::image::Context;
 use crate::oci::Digest;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::support::json;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
 
-/// Makes an image of the container's files, `image` plus one layer, and has `shelve` list it.
-/// If either fails, the container stays, since it holds the work.
-pub fn freeze<T>(
-    container: Container,
-    image: &EngineImage,
-    secret_names: &[String],
-    shelve: impl FnOnce(Digest) -> Result<T>,
-) -> Result<T> {
-    frozen_copy(&container, image, secret_names).and_then(shelve).map_err(|mut failure| {
-        let hint = format!("the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`", container.id);
-        failure.findings.iter_mut().for_each(|finding| finding.hint = Some(hint.clone()));
-        container.abandon();
-        failure
-    })
+/// A task's saved file system, or a prepared start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    /// The task, or the prepared start's key.
+    pub name: String,
+    pub owner: Option<String>,
+    pub id: Digest,
+    /// The id of the image that it is on top of.
+    pub image_id: Digest,
+    pub created_at: String,
+    pub expires_at: Option<String>,
+    /// Of a prepared start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
 }
 
-fn frozen_copy(container: &Container, image: &EngineImage, secret_names: &[String]) -> Result<Digest> {
-    let engine = Engine::new();
-    let blanks: Vec<String> = secret_names.iter().map(|name| format!("ENV {name}=\"\"")).collect();
-    let (committed, _remove) = container.commit(&blanks)?;
-    // The config is the image's own, so that nothing of the run's environment is in it.
-    let mut config = json::value(&image.config.platform);
-    config["config"] = image.raw_settings.clone();
-    if committed.config.config.working_dir == "/workspace" {
-        config["config"]["WorkingDir"] = "/workspace".into();
+impl Snapshot {
+    pub fn new(name: &str, id: Digest, image: &EngineImage) -> Self {
+        Self {
+            name: name.to_owned(),
+            owner: None,
+            id,
+            image_id: image.id.clone(),
+            created_at: host::now(),
+            expires_at: None,
+            inputs: None,
+        }
     }
-    let committed = crate::image::Image::from_engine(&engine, "the container", committed);
-    let (clean, left_out) = Clean::of_container(&committed, image.config.rootfs.diff_ids.len(), config)?;
-    left_out.iter().for_each(|path| terminal::progress("Leaving out", crate::support::text::printable(path)));
-
-    let mut findings = Vec::new();
-    for (name, value) in secret_names.iter().zip(secret_values(secret_names)?) {
-        let finding = |path| {
-            Diagnostic::new(
-                Code::SecretFound,
-                format!("nothing was saved: {path} holds the value of `{name}`"),
-            )
-        };
-        findings.extend(clean.holders_of(value.as_bytes())?.into_iter().map(finding));
-    }
-    Exit::Refused.unless_empty(findings)?;
-    let frozen = clean.full(Packer::new(0)?)?.any_image()?.load_into(&engine)?;
-    keep(&engine, &frozen).map(|()| frozen.id)
 }
 
-pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Frozen>> {
+pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Snapshot>> {
     let snapshot = owned(store, task, owner)?;
     match snapshot
         .as_ref()
@@ -76,8 +61,8 @@ pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Optio
     }
 }
 
-pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Frozen>> {
-    match store.frozen(Shelf::Snapshots, task)? {
+pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Snapshot>> {
+    match store.snapshot(Purpose::Task, task)? {
         Some(snapshot) if snapshot.owner.as_deref() != owner => {
             Err(Diagnostic::new(Code::Snapshot, format!("the snapshot of `{task}` belongs to another owner"))
                 .hint(if snapshot.owner.is_some() {
@@ -91,9 +76,26 @@ pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Fr
     }
 }
 
-pub fn discard(store: &Store, shelf: Shelf, frozen: &Frozen) -> Result<()> {
-    store.unshelve(shelf, &frozen.name)?;
-    if shelf == Shelf::Snapshots { Hook::Delete.run(frozen) } else { Ok(()) }
+/// The task's next run starts afresh.
+pub fn drop_task(context: &Context, task: &str, owner: Option<&str>) -> Result<()> {
+    let store = Store::open(context)?;
+    let snapshot = owned(&store, task, owner)?.ok_or_else(|| {
+        Diagnostic::new(Code::Snapshot, format!("the task `{task}` has no snapshot"))
+            .hint("`sandcast snapshots list` shows them")
+            .invalid()
+    })?;
+    discard(context, &store, Purpose::Task, &snapshot)?;
+    // Two that hold the same files are one image.
+    let others = [store.snapshots(Purpose::Task)?, store.snapshots(Purpose::Prepared)?].concat();
+    if others.iter().all(|other| other.id != snapshot.id) {
+        context.engine.command(["rmi", &kept::kept_tag(&snapshot.id)]).run_quietly();
+    }
+    Ok(())
+}
+
+pub fn discard(context: &Context, store: &Store, purpose: Purpose, snapshot: &Snapshot) -> Result<()> {
+    store.remove_snapshot(purpose, &snapshot.name)?;
+    if purpose == Purpose::Task { Hook::Delete.run(&context.home, snapshot) } else { Ok(()) }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -106,10 +108,10 @@ pub enum Hook {
 
 impl Hook {
     /// Runs the program of that name in the hooks folder, if there is one.
-    pub fn run(self, snapshot: &Frozen) -> Result<()> {
+    pub fn run(self, home: &Home, snapshot: &Snapshot) -> Result<()> {
         let event = format!("{self:?}").to_lowercase();
-        let program = Home::find()?.hooks.join(&event);
-        if !program.exists() {
+        let program = home.hook(&event)?;
+        if !fs_err::exists(&program)? {
             return Ok(());
         }
         let settings = [

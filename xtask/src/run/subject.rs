@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::record::RUN_PREFIX;
 use crate::build::{self, BuildOptions};
-use crate::engine::{Engine, EngineImage, Network};
-use crate::image::has_transport;
-use crate::project::context::{Context, ImageOptions, names_class};
-use crate::project::site::{Site, SiteOptions};
+use crate::engine::{EngineImage, Network};
+use crate::image::{Context, has_transport};
+use crate::project::deployment::{Deployment, DeploymentOptions};
+use crate::project::lookup::{ImageOptions, RUN_PREFIX, names_class};
 use crate::support::diagnostic::{Code, Result};
 
 #[derive(clap::Args)]
@@ -30,10 +29,10 @@ impl Subject {
 
     /// The image in the engine, and what the record calls it. A class's build shares the host's network if the run does.
     pub fn obtain(&self, context: &Context, network: &str) -> Result<(String, EngineImage)> {
-        let (engine, name) = (Engine::new(), &self.name);
+        let (engine, name) = (&context.engine, &self.name);
         if names_class(name) && self.profile.is_some() {
-            let options = SiteOptions { profile: self.profile.clone(), registry: None };
-            let tag = Site::load(context, &options)?.pullable(name)?.to_string();
+            let options = DeploymentOptions { profile: self.profile.clone(), registry: None };
+            let tag = Deployment::load(context, &options)?.pullable(name)?.to_string();
             let hint =
                 format!("`sandcast images{}` publishes it; if it has, check `docker login`", options.flags());
             return engine
@@ -47,13 +46,13 @@ impl Subject {
                 network: if network == "host" { Network::Host } else { Network::Default },
                 ..BuildOptions::default()
             };
-            let built = build::build_checked(context, &project, &project.class(name)?, &options)?;
-            return Ok((built.image.name, engine.image(built.image.id.as_str())?));
+            let built = build::tagged(context, &project, &project.class(name)?, &options)?;
+            return Ok((project.tag_of(name), engine.image(built.image.id.as_str())?));
         }
         let image = match name.strip_prefix("docker://") {
             Some(reference) => engine.pull(reference, None)?,
             None if has_transport(name) || name.starts_with(RUN_PREFIX) => {
-                context.image(name, &ImageOptions::default())?.load_into(&engine)?
+                context.image(name, &ImageOptions::default())?.load_into(engine)?
             }
             None => engine.obtain(name, None)?,
         };

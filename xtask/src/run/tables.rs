@@ -1,6 +1,7 @@
 //! Runs and snapshots as tables.
 
-use super::record::{Frozen, Record};
+use super::record::Record;
+use super::snapshot::Snapshot;
 use crate::support::table::Table;
 use crate::support::{json, quote, units};
 
@@ -8,7 +9,7 @@ const COMMAND_COLUMNS: usize = 50;
 
 pub fn table(records: &[Record]) -> Table {
     let rows = records.iter().map(|record| {
-        let ending = || json::value(&record.outcome).as_str().unwrap_or_default().to_owned();
+        let ending = || json::word(&record.outcome);
         let command = record.command.iter().map(|word| quote::shell(word)).collect::<Vec<_>>().join(" ");
 
         [
@@ -25,7 +26,7 @@ pub fn table(records: &[Record]) -> Table {
     Table::new(&["id", "started", "image", "digest", "task", "replay of", "outcome", "command"], rows)
 }
 
-pub fn snapshots(snapshots: &[Frozen]) -> Table {
+pub fn snapshots(snapshots: &[Snapshot]) -> Table {
     let rows = snapshots.iter().map(|one| {
         let expires = one.expires_at.as_deref().map(to_the_second).unwrap_or_default();
         [

@@ -25,3 +25,8 @@ pub fn without_nulls(mut value: Value) -> Value {
     }
     value
 }
+
+/// The name of an enum's variant, as JSON has it.
+pub fn word(variant: &impl Serialize) -> String {
+    value(variant).as_str().unwrap_or_default().to_owned()
+}

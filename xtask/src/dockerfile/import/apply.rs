@@ -8,8 +8,6 @@ use super::lift::Lift;
 use crate::manifest::requirement::{apt_name, apt_package, pip_name};
 use crate::manifest::{Binary, File, Kind};
 
-const APT_WORDS: [&str; 7] = ["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"];
-
 impl Lift {
     /// Adds the entry, unless that would move it ahead of a step that it depends on.
     pub fn apply(self, draft: &mut Draft) -> bool {
@@ -18,22 +16,19 @@ impl Lift {
                 draft.record("sandcast's own housekeeping");
                 return true;
             }
-            Self::Apt { packages, recommends } if draft.admits(Kind::Apt, &APT_WORDS) => {
+            Self::Apt { packages, recommends } if draft.admits(Kind::Apt) => {
                 draft.manifest.recommends.extend(
                     packages.iter().filter(|_| recommends).map(|package| apt_name(package).to_owned()),
                 );
                 replace_by(&mut draft.manifest.apt, packages, |package| apt_package(package).to_owned());
                 Kind::Apt
             }
-            Self::AptSource(source) if draft.admits(Kind::AptSources, &["keyrings", "sources.list"]) => {
+            Self::AptSource(source) if draft.admits(Kind::AptSources) => {
                 draft.manifest.apt_sources.push(source);
                 Kind::AptSources
             }
             Self::User(user)
-                if draft.admits(
-                    Kind::Users,
-                    &["user", "group", "/etc/skel", "/etc/passwd", "apt", &user.home()],
-                ) =>
+                if draft.admits(Kind::Users) && !draft.has_step_after(Kind::Users, &[&user.home()]) =>
             {
                 draft.manifest.users.push(user);
                 Kind::Users
@@ -64,14 +59,11 @@ impl Lift {
                 draft.manifest.remove.extend(paths);
                 Kind::Remove
             }
-            Self::Npm(entries) if draft.admits(Kind::Npm, &["npm", "node", "apt"]) => {
+            Self::Npm(entries) if draft.admits(Kind::Npm) => {
                 replace_by(&mut draft.manifest.npm, entries, |entry| entry.name().to_owned());
                 Kind::Npm
             }
-            Self::Pip(specs)
-                if draft.admits(Kind::Pip, &["pip", "python", "venv", "apt"])
-                    && !drops_extras(draft, &specs) =>
-            {
+            Self::Pip(specs) if draft.admits(Kind::Pip) && !drops_extras(draft, &specs) => {
                 replace_by(&mut draft.manifest.pip, specs, |spec| pip_name(spec));
                 Kind::Pip
             }

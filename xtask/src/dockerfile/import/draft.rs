@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::manifest::{EnvValue, File, Kind, Manifest, Step};
-use crate::support::{json, quote};
+use crate::support::quote;
 
 /// As much as a manifest can hold.
 pub const MAX_BYTES: usize = 130_000;
@@ -75,16 +75,16 @@ impl Draft {
     /// Notes that an entry of this kind was added.
     pub fn reach(&mut self, kind: Kind) {
         self.reached = self.reached.max(Some(kind));
-        self.record(json::value(&kind).as_str().unwrap_or_default());
+        self.record(&kind.key());
     }
 
     pub fn is_untouched(&self) -> bool {
         self.reached <= Some(Kind::Remove) && self.manifest.steps.is_empty()
     }
 
-    /// Whether a package or a user may be declared now. `related` are words that tie a step to it.
-    pub fn admits(&self, kind: Kind, related: &[&str]) -> bool {
-        !self.has_step_after(kind, related) && !self.has_step_after(kind, &OPAQUE)
+    /// Whether a package or a user may be declared now.
+    pub fn admits(&self, kind: Kind) -> bool {
+        !self.has_step_after(kind, kind.definition().related) && !self.has_step_after(kind, &OPAQUE)
     }
 
     pub fn has_step_after(&self, kind: Kind, words: &[&str]) -> bool {
@@ -93,7 +93,7 @@ impl Draft {
 
     /// Whether something may be put at `path` now.
     pub fn admits_path(&self, kind: Kind, path: &str) -> bool {
-        let is_taken = self.manifest.entries().iter().any(|(_, name)| name == path)
+        let is_taken = self.manifest.entries().any(|(_, name)| name == path)
             || self.manifest.binaries.iter().any(|binary| binary.path() == path);
         let configures_apt = READ_BY_APT.iter().any(|folder| Path::new(path).starts_with(folder));
         !is_taken && !configures_apt && !self.may_be_undone(kind, path)

@@ -20,6 +20,7 @@ use serde::Serialize;
 use super::parse::scope::Scope;
 use super::parse::{self, Instruction, Text};
 use crate::manifest::Manifest;
+use crate::oci::paths;
 use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::support::source::Source;
 use crate::support::units;
@@ -220,12 +221,7 @@ impl Importer<'_> {
 
 /// `path` as seen from the folder `base`, with no `.`, `..` or slash at the end.
 fn absolute(base: &str, path: &str) -> String {
-    format!(
-        "/{}",
-        crate::oci::paths::clean_path(
-            format!("{}/{path}", if path.starts_with('/') { "" } else { base }).as_bytes()
-        )
-    )
+    format!("/{}", paths::clean(&paths::join(if path.starts_with('/') { "" } else { base }, path)))
 }
 
 #[cfg(test)]

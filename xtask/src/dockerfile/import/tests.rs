@@ -2,7 +2,6 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::dockerfile;
 use crate::fuzz::Anything;
 use crate::support::json;
 
@@ -264,7 +263,7 @@ proptest! {
     fn any_text_is_imported_without_a_panic(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..25)) {
         let source = Source::new("Dockerfile", &format!("FROM a:1\nRUN {}", pieces.concat()));
         if let Ok(imported) = import(&source, &Anything) {
-            prop_assert_eq!(imported.fates.len(), dockerfile::parse(&source).unwrap().instructions.len());
+            prop_assert_eq!(imported.fates.len(), crate::dockerfile::parse::parse(&source).unwrap().instructions.len());
         }
     }
 }

@@ -1,18 +1,16 @@
-//! The order of a Dockerfile, and the kinds of entry that need only a line or two.
+//! The order of a Dockerfile. Each kind of entry writes its own instructions.
 //!
 //! The output keeps to what the legacy builder knows: no heredocs, no `--chmod`, no `--mount`.
 
-pub mod commands;
 pub mod lock_files;
 
-use crate::manifest::instructions::{Rendered, numbered, pairs, paths_of, run};
-use crate::manifest::kinds::{apt, file, pip};
+use super::pins::exemption_comment;
+use crate::manifest::instructions::{Instruction, Part, Rendered, Rendering, from, pairs};
 use crate::manifest::locked::{self, Mode};
 use crate::manifest::recipe::{CLASS_LABEL, TAIL_LABEL};
 use crate::manifest::tails::instructions;
-use crate::manifest::{Class, CopiedPath, EnvValue, Kind, Manifest, Tail, User, downloads};
-use crate::support::generated;
-use crate::support::quote::{self, list};
+use crate::manifest::{Check, Class, Kind, Step, Tail};
+use crate::support::{generated, quote};
 
 /// What an overlay takes over from the image that it builds on.
 #[derive(Debug, Clone)]
@@ -45,7 +43,7 @@ pub fn dockerfile_for(class: &Class, base: &str, mode: Mode) -> Rendered {
     if let Some(tail) = &tail {
         instructions::set_up(&mut out, tail);
     }
-    commands::checks(&mut out, &manifest.checks);
+    checks(&mut out, &manifest.checks);
     config(&mut out, class, tail.as_ref());
     out
 }
@@ -58,153 +56,65 @@ pub fn overlay_dockerfile(overlay: &Class, base: &str, inherited: &Inherited) ->
     if let Some(tail) = &inherited.tail {
         instructions::assert_again(&mut out, tail);
     }
-    commands::checks(&mut out, &overlay.manifest.checks);
+    checks(&mut out, &overlay.manifest.checks);
     if !inherited.user.is_empty() {
         out.paragraph(format!("USER {}", quote::value(&inherited.user)));
     }
     out
 }
 
-fn from(image: &str, platform: Option<&str>) -> String {
-    platform.map_or(format!("FROM {image}"), |platform| format!("FROM --platform={platform} {image}"))
-}
-
 /// `locked` is how the lock is used, if there is one.
 fn installs(out: &mut Rendered, class: &Class, from_base: &str, locked: Option<Mode>) {
-    let manifest = &class.manifest;
-    let stages = copied_stages(class);
-    for (index, stage) in stages.iter().enumerate() {
-        let users = numbered("copies", &manifest.copies).filter(|(_, copy)| stage_of(class, copy) == *stage);
-        out.paragraph(format!("{stage} AS copy-{}", index + 1)).blame(users.map(|(path, _)| path));
+    let rendering = Rendering { class, manifest: &class.manifest, from_base, locked };
+    for &kind in Kind::ALL {
+        if kind == Kind::Files && locked.is_some() {
+            locked::stage(out, from_base);
+        }
+        (kind.definition().stages)(out, &rendering);
     }
-    downloads::stage(out, manifest, from_base, locked);
-    locked.iter().for_each(|_| locked::stage(out, from_base));
-    file::stage(out, class, from_base);
-    out.paragraph(from_base.to_owned()).blame(["from".to_owned()]);
+    out.paragraph(from_base.to_owned()).blame_key("from");
     out.line("USER root".into());
-
     locked.iter().for_each(|mode| locked::prologue(out, *mode));
-
-    let has_steps_after = |kind| manifest.steps.iter().any(|step| step.after == kind);
-    for kind in Kind::ALL {
-        match kind {
-            Kind::Env => env(out, manifest),
-            Kind::Remove if !manifest.remove.is_empty() => {
-                let command = list("rm -rf", manifest.remove.iter().map(|path| quote::shell(path)));
-                out.paragraph(run(&[command])).blame(paths_of("remove", &manifest.remove));
-            }
-            Kind::Remove => {}
-            Kind::AptSources => apt::sources(out, manifest, has_steps_after(Kind::AptSources), locked),
-            Kind::Apt => apt::packages(out, manifest, has_steps_after(Kind::AptSources), locked),
-            Kind::Users => {
-                out.run_entries(numbered("users", &manifest.users).map(|(path, user)| (path, add_user(user))))
-            }
-            Kind::Copies => {
-                for (path, copy) in numbered("copies", &manifest.copies) {
-                    let number =
-                        stages.iter().take_while(|stage| **stage != stage_of(class, copy)).count() + 1;
-                    out.paragraph(format!(
-                        "COPY --from=copy-{number} {}",
-                        quote::copy(&copy.source, &copy.path)
-                    ))
-                    .blame([path]);
-                }
-            }
-            Kind::Binaries => downloads::install(out, manifest, locked),
-            Kind::Files => file::install(out, class),
-            Kind::Npm => match class.lock.as_ref().zip(locked) {
-                Some((lock, mode)) => {
-                    locked::npm(out, manifest, &lock.platforms.values().collect::<Vec<_>>(), mode)
-                }
-                None => pip::npm(out, &manifest.npm),
-            },
-            Kind::Pip => pip::pip(out, manifest, locked),
-        }
+    for &kind in Kind::ALL {
+        (kind.definition().install)(out, &rendering);
         // The last steps cannot change what is downloaded, and may need what such a build leaves out.
-        if kind != Kind::Pip || !matches!(locked, Some(Mode::Resolve | Mode::Vendor)) {
-            commands::steps(out, &manifest.steps, kind);
+        if kind != Kind::default() || !matches!(locked, Some(Mode::Resolve | Mode::Vendor)) {
+            steps(out, &class.manifest.steps, kind);
         }
     }
 }
 
-/// Without the platform, an arm64 laptop would copy a binary that an amd64 base cannot run.
-fn stage_of(class: &Class, copy: &CopiedPath) -> String {
-    let pinned = class
-        .lock
-        .as_ref()
-        .and_then(|lock| lock.images.get(&copy.image))
-        .map(|image| image.pinned(&copy.image));
-    from(
-        pinned.as_ref().unwrap_or(&copy.image),
-        copy.platform.as_deref().or(class.manifest.platform.as_deref()),
-    )
-}
-
-fn copied_stages(class: &Class) -> Vec<String> {
-    let mut stages = Vec::new();
-    for stage in class.manifest.copies.iter().map(|copy| stage_of(class, copy)) {
-        if !stages.contains(&stage) {
-            stages.push(stage);
+fn steps(out: &mut Rendered, steps: &[Step], after: Kind) {
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.after == after) {
+        match &step.user {
+            None => annotate(out.paragraph(run_step(step)), step, Part::Step(index)),
+            Some(user) => {
+                out.paragraph(format!("USER {user}"));
+                annotate(out.line(run_step(step)), step, Part::Step(index));
+                out.line("USER root".into());
+            }
         }
     }
-    stages
 }
 
-fn env(out: &mut Rendered, manifest: &Manifest) {
-    if manifest.env.is_empty() {
-        return;
-    }
-    let values = manifest.env.iter().map(|(name, value)| match value {
-        EnvValue::Literal(text) => (name, quote::value(text)),
-        // The colon goes only with a value: an empty part of a search path means "here".
-        EnvValue::Extend { prepend, append } => {
-            let escaped = |part: &Option<String>| part.as_deref().map(quote::within_quotes);
-            let value = match (escaped(prepend), escaped(append)) {
-                (Some(first), Some(last)) => format!("{first}${{{name}:+:${name}}}:{last}"),
-                (Some(first), None) => format!("{first}${{{name}:+:${name}}}"),
-                (None, last) => format!("${{{name}:+${name}:}}{}", last.unwrap_or_default()),
-            };
-            (name, format!("\"{value}\""))
-        }
-    });
-    out.paragraph(pairs("ENV", values)).blame(["env".to_owned()]);
-    if manifest.env.contains_key("PATH") {
-        out.paragraph(run(&[
-            "mkdir -p /etc/profile.d",
-            "export -p | grep '^export PATH=' > /etc/profile.d/sandcast-path.sh",
-            "touch /etc/environment",
-            "sed -i '/^PATH=/d' /etc/environment",
-            r#"printf 'PATH="%s"\n' "$PATH" >> /etc/environment"#,
-        ]))
-        .comment("su and login shells reset PATH from these files.")
-        .blame(["env/PATH".to_owned()]);
+fn checks(out: &mut Rendered, checks: &[Check]) {
+    for (index, check) in checks.iter().map(Check::as_root).enumerate() {
+        let command = run_step(&check);
+        let instruction =
+            if index == 0 { out.paragraph(command).comment("Checks.") } else { out.line(command) };
+        annotate(instruction, &check, Part::Check(index));
     }
 }
 
-fn add_user(user: &User) -> Vec<String> {
-    let is_own = |group: &&String| **group == user.name;
-    let others = user.groups.iter().filter(|group| !is_own(group) || user.gid.is_none());
-    let mut commands: Vec<String> = others.map(|group| format!("groupadd --force {group}")).collect();
-    // useradd fails if the group that it would make is there already.
-    let has_group = user.gid.is_some() || user.groups.iter().any(|group| is_own(&group));
-    commands.extend(user.gid.map(|gid| format!("groupadd --non-unique --gid {gid} {}", user.name)));
-    // Without --no-log-init, a high uid makes a sparse log that fills gigabytes of a layer.
-    let options = [
-        Some(format!(
-            "--create-home --no-log-init --shell {}",
-            quote::shell(user.shell.as_deref().unwrap_or("/bin/bash"))
-        )),
-        user.uid.map(|uid| format!("--uid {uid}")),
-        has_group.then(|| format!("--gid {}", user.name)),
-        user.home.as_deref().map(|home| format!("--home-dir {}", quote::shell(home))),
-        (!user.groups.is_empty()).then(|| format!("--groups {}", user.groups.join(","))),
-    ];
-    commands.push(format!(
-        "useradd {} {}",
-        options.into_iter().flatten().collect::<Vec<_>>().join(" "),
-        user.name
-    ));
-    commands
+fn run_step(step: &Step) -> String {
+    format!("RUN {}", if step.is_plain() { step.run.clone() } else { quote::exec(&step.arguments(&[])) })
+}
+
+fn annotate(instruction: &mut Instruction, step: &Step, part: Part) {
+    for (code, reason) in &step.allow {
+        instruction.comment(&exemption_comment(code, reason));
+    }
+    instruction.parts.push(part);
 }
 
 fn config(out: &mut Rendered, class: &Class, tail: Option<&Tail>) {
@@ -216,7 +126,7 @@ fn config(out: &mut Rendered, class: &Class, tail: Option<&Tail>) {
             quote::owner(user)
         ))
         .comment("The builders disagree on who owns a folder that WORKDIR makes.")
-        .blame(["config/user".to_owned()]);
+        .blame_key("config/user");
     }
     let own_labels =
         [(CLASS_LABEL, class.name.as_str()), (TAIL_LABEL, tail.map_or("none", |tail| tail.name))];
@@ -233,7 +143,7 @@ fn config(out: &mut Rendered, class: &Class, tail: Option<&Tail>) {
         config.cmd.as_deref().map(|words| format!("CMD {}", quote::exec(words))),
     ];
     for line in lines.into_iter().flatten() {
-        out.line(line).blame(["config".to_owned()]);
+        out.line(line).blame_key("config");
     }
 }
 

@@ -79,18 +79,17 @@ fn token(
         }
         None => get().call(),
     };
-    let passing = |what: String| {
-        let problem = Diagnostic::new(
-            Code::Registry,
-            format!("the token service at {} failed: {what}", realm.authority()),
-        );
-        Fault::Passing(problem.hint("try again").outside(), None)
+    let transient = |what: String| {
+        let problem =
+            Diagnostic::new(Code::Registry, format!("the token service at {} failed", realm.authority()))
+                .because(what);
+        Fault::Transient(problem.hint("try again").outside(), None)
     };
-    let mut response = response.map_err(|error| passing(error.to_string()))?;
+    let mut response = response.map_err(|error| transient(error.to_string()))?;
     if response.status() == 429 || response.status().is_server_error() {
-        return Err(passing(response.status().to_string()));
+        return Err(transient(response.status().to_string()));
     }
-    let body = response.body_mut().read_to_vec().map_err(|error| passing(error.to_string()))?;
+    let body = response.body_mut().read_to_vec().map_err(|error| transient(error.to_string()))?;
     let granted: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
     Ok(granted["token"].as_str().or(granted["access_token"].as_str()).map(|token| format!("Bearer {token}")))
 }

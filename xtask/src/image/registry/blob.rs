@@ -30,14 +30,14 @@ impl Repository {
         retry(|| {
             let started = self.session.fetch(Request::new("POST", "blobs/uploads/".into()))?.expect(202)?;
             let location = started.header("Location").and_then(|location| started.url.join(location).ok());
-            let mut url = location.ok_or_else(|| self.session.trouble(&"it gave no place to upload to"))?;
+            let mut url = location.ok_or_else(|| self.session.trouble("it gave no place to upload to"))?;
             url.query_pairs_mut().append_pair("digest", blob.digest.as_str());
             let upload = Request::new("PUT", url.into()).header("Content-Type", "application/octet-stream");
             let answer = self.session.attempt(&upload.stream(blob.size, open))?.buffered()?;
             match answer.status {
                 201 => Ok(blob.size),
-                404 | 416 => Err(Fault::Passing(answer.unexpected(), None)),
-                _ => Err(Fault::Lasting(answer.unexpected())),
+                404 | 416 => Err(Fault::Transient(answer.unexpected(), None)),
+                _ => Err(Fault::Permanent(answer.unexpected())),
             }
         })
     }
@@ -59,11 +59,11 @@ impl Repository {
             let repeated = match answer.status {
                 200 => offset,
                 206 => 0,
-                _ => return Err(Fault::Lasting(answer.buffered()?.unexpected())),
+                _ => return Err(Fault::Permanent(answer.buffered()?.unexpected())),
             };
             let mut body = answer.body.into_reader();
             let skipped = io::copy(&mut (&mut body).take(repeated), &mut io::sink());
-            skipped.map(|_| body).map_err(|error| Fault::Passing(self.session.trouble(&error), None))
+            skipped.map(|_| body).map_err(|error| Fault::Transient(self.session.trouble(error), None))
         })
     }
 }
@@ -88,7 +88,7 @@ impl Read for Resuming {
                     return Err(self
                         .repository
                         .session
-                        .trouble(&format!("the blob {} keeps breaking off: {error}", self.digest))
+                        .trouble(format!("the blob {} keeps breaking off: {error}", self.digest))
                         .into());
                 }
                 Err(_) => {

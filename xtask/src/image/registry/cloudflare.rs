@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Credential, Repository};
+use super::{Credential, Registries, Repository};
 use crate::engine::Engine;
 use crate::host::parallel;
 use crate::host::process::Command;
-use crate::image::artifact::Parcel;
-use crate::image::push::Sent;
-use crate::oci::{Platform, Reference};
+use crate::image::artifact::Artifact;
+use crate::image::push::Pushed;
+use crate::oci::{Platform, Reference, is_namespace};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const DEFAULT_HOST: &str = "registry.cloudflare.com";
@@ -48,13 +48,13 @@ impl Cloudflare {
     }
 
     /// `None` where wrangler does not name the account, or the registry is out of sandcast's reach.
-    pub fn repository(&self, image: &Reference) -> Option<Repository> {
+    pub fn repository(&self, registries: &Registries, image: &Reference) -> Option<Repository> {
         let under = |namespace: &str| {
             // A credential lasts 15 minutes; the registry's next challenge fetches a new one.
             let credentials = |_: &str| {
                 grant().map(|grant| Some(Credential::UsernamePassword(grant.username, grant.password)))
             };
-            Repository::with_credentials(
+            registries.with_credentials(
                 &Reference { name: format!("{namespace}/{}", image.name), ..image.clone() },
                 Arc::new(credentials),
             )
@@ -65,9 +65,14 @@ impl Cloudflare {
     }
 
     /// `wrangler containers push`, which takes an image from the engine and leaves attachments behind.
-    pub fn push_through_engine(&self, parcel: &Parcel, target: &Reference) -> Result<Sent> {
-        let (engine, name) = (Engine::new(), target.to_string());
-        let image = parcel.image(&name, Platform::parse("linux/amd64").as_ref())?.load_into(&engine)?;
+    pub fn push_through_engine(
+        &self,
+        engine: &Engine,
+        artifact: &Artifact,
+        target: &Reference,
+    ) -> Result<Pushed> {
+        let name = target.to_string();
+        let image = artifact.image(&name, Platform::parse("linux/amd64").as_ref())?.load_into(engine)?;
         let _untag = match engine.find_image(&name)? {
             Some(other) if other.id != image.id => {
                 let problem = Diagnostic::new(
@@ -86,7 +91,7 @@ impl Cloudflare {
         if !output.succeeded {
             return Err(output.failure(Code::Registry, "wrangler containers push").outside());
         }
-        Ok(Sent { digest: None, bytes: parcel.manifest.parsed.blobs().map(|blob| blob.size).sum() })
+        Ok(Pushed { digest: None, bytes: artifact.manifest.parsed.blobs().map(|blob| blob.size).sum() })
     }
 
     /// Asks wrangler afresh.
@@ -98,16 +103,17 @@ impl Cloudflare {
     }
 
     /// The compressed bytes of every image in the account, each layer counted once.
-    pub fn stored_bytes(&self) -> Result<u64> {
+    pub fn stored_bytes(&self, registries: &Registries) -> Result<u64> {
         let mut sizes = HashMap::new();
         for Listed { name, tags } in list()? {
-            let Some(repository) = self.repository(&Reference { name, tag: None, digest: None }) else {
+            let Some(repository) = self.repository(registries, &Reference { name, tag: None, digest: None })
+            else {
                 continue;
             };
             let manifests = parallel::map(&tags, 8, |tag| {
                 repository
                     .find_manifest(tag)?
-                    .map_or(Ok(Vec::new()), |top| Parcel::of(&repository, top).manifests())
+                    .map_or(Ok(Vec::new()), |top| Artifact::of(&repository, top).manifests())
             })?;
             sizes.extend(
                 manifests
@@ -127,14 +133,13 @@ pub fn namespace() -> Result<String> {
         Ok(account) => (host(), Some(account)),
         Err(_) => grant().map(|grant| (grant.registry_host.unwrap_or_else(host), grant.account_id))?,
     };
-    account
-        .map(|account| format!("{host}/{account}"))
-        .filter(|namespace| crate::project::settings::is_namespace(namespace))
-        .ok_or_else(|| {
+    account.map(|account| format!("{host}/{account}")).filter(|namespace| is_namespace(namespace)).ok_or_else(
+        || {
             Diagnostic::new(Code::Usage, "the Cloudflare account is not known")
                 .hint("set CLOUDFLARE_ACCOUNT_ID")
                 .invalid()
-        })
+        },
+    )
 }
 
 /// wrangler's own variable for another registry.
@@ -160,14 +165,16 @@ fn grant() -> Result<Grant> {
 /// Its output can hold a password, so no message repeats it.
 fn ask<T: DeserializeOwned>(arguments: &[&str]) -> Result<T> {
     let mut output = wrangler(arguments).output()?;
-    let answer = serde_json::from_str(&std::mem::take(&mut output.stdout)).ok().filter(|_| output.succeeded);
-    answer.ok_or_else(|| {
-        let what = format!("wrangler containers {} {}", arguments[0], arguments[1]);
-        output
-            .failure(Code::Registry, &what)
-            .hint("check `wrangler whoami`, and that wrangler is release 4.173 or later")
-            .outside()
-    })
+    match serde_json::from_str(&std::mem::take(&mut output.stdout)) {
+        Ok(answer) if output.succeeded => Ok(answer),
+        _ => {
+            let problem = output
+                .failure(Code::Registry, &format!("wrangler containers {} {}", arguments[0], arguments[1]));
+            Err(problem
+                .hint("check `wrangler whoami`, and that wrangler is release 4.173 or later")
+                .outside())
+        }
+    }
 }
 
 fn wrangler(arguments: &[&str]) -> Command {

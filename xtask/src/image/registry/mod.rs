@@ -8,11 +8,9 @@ pub mod http;
 mod referrers;
 mod session;
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
-pub use auth::{Credential, Credentials};
-pub use referrers::fallback_tag;
 use serde::Deserialize;
 use session::{Fault, Request, Session, retry};
 
@@ -22,22 +20,35 @@ use crate::oci::document::{
 use crate::oci::{Digest, RawManifest, Reference};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
+pub use auth::{Credential, Credentials};
+pub use referrers::fallback_tag;
+
 #[derive(Clone)]
 pub struct Repository {
     pub reference: Reference,
     session: Arc<Session>,
 }
 
-impl Repository {
+/// One session for each repository, so that a login is asked for once.
+#[derive(Clone, Default)]
+pub struct Registries(Arc<Mutex<HashMap<String, Arc<Session>>>>);
+
+impl Registries {
     /// With Docker's own credentials. Nothing is sent until something is asked.
-    pub fn new(reference: &Reference) -> Self {
-        Self::with_credentials(reference, Arc::new(auth::from_docker))
+    pub fn repository(&self, reference: &Reference) -> Repository {
+        self.with_credentials(reference, Arc::new(auth::from_docker))
     }
 
-    pub fn with_credentials(reference: &Reference, credentials: Credentials) -> Self {
-        Self { reference: reference.clone(), session: Arc::new(Session::new(reference, credentials)) }
+    pub fn with_credentials(&self, reference: &Reference, credentials: Credentials) -> Repository {
+        let mut sessions = self.0.lock().expect("no thread panics with the lock");
+        let session = sessions
+            .entry(reference.name.clone())
+            .or_insert_with(|| Arc::new(Session::new(reference, credentials)));
+        Repository { reference: reference.clone(), session: session.clone() }
     }
+}
 
+impl Repository {
     /// `None` only when the registry says that it has no such manifest.
     pub fn find_manifest(&self, selector: &str) -> Result<Option<RawManifest>> {
         let accepted = [MANIFEST, INDEX, DOCKER_MANIFEST, DOCKER_INDEX].join(", ");
@@ -74,9 +85,9 @@ impl Repository {
                 (201, _) => Ok(answer.header("OCI-Subject").is_some()),
                 // Distribution 2 cannot read its link to a blob while another push writes it again.
                 (400, Some("DIGEST_INVALID" | "MANIFEST_BLOB_UNKNOWN")) => {
-                    Err(Fault::Passing(answer.unexpected(), None))
+                    Err(Fault::Transient(answer.unexpected(), None))
                 }
-                _ => Err(Fault::Lasting(answer.unexpected())),
+                _ => Err(Fault::Permanent(answer.unexpected())),
             }
         })
     }

@@ -1,5 +1,6 @@
 //! One request to a registry, with all that can come between: a challenge, a redirect, a retry.
 
+use std::error::Error;
 use std::io::Read;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -89,16 +90,16 @@ impl Session {
         retry(|| self.attempt(&request)?.buffered())
     }
 
-    /// One try. A fault that may pass comes back as [`Fault::Passing`].
+    /// One try. A fault that may pass comes back as [`Fault::Transient`].
     pub fn attempt(&self, request: &Request) -> Result<Answer<Body>, Fault> {
         let base = self.base()?;
-        let mut url = base.join(&request.path).map_err(|error| self.trouble(&error))?;
+        let mut url = base.join(&request.path).map_err(|error| self.trouble(error))?;
         let (mut challenges, mut redirects) = (0, 0);
         loop {
             // Storage that a registry redirects to must not see the registry's credential.
             let is_home = url.origin() == base.origin();
             let login = self.login().clone();
-            let authorization = login.authorization.filter(|_| is_home);
+            let authorization = if is_home { login.authorization } else { None };
             let answer = self.exchange(request, &url, authorization.as_deref())?;
             match (answer.status, answer.header("Location")) {
                 (status @ (401 | 403), _)
@@ -120,12 +121,12 @@ impl Session {
                 }
                 (301..=303 | 307 | 308, Some(location)) if redirects < MAX_REDIRECTS => {
                     redirects += 1;
-                    url = url.join(location).map_err(|error| self.trouble(&error))?;
+                    url = url.join(location).map_err(|error| self.trouble(error))?;
                 }
                 (408 | 429 | 500 | 502..=504, _) => {
                     let wait = answer.header("Retry-After").and_then(|seconds| seconds.parse::<u64>().ok());
                     let wait = wait.map(|seconds| Duration::from_secs(seconds.min(MAX_RETRY_AFTER_SECONDS)));
-                    return Err(Fault::Passing(answer.buffered()?.unexpected(), wait));
+                    return Err(Fault::Transient(answer.buffered()?.unexpected(), wait));
                 }
                 _ => return Ok(answer),
             }
@@ -157,15 +158,15 @@ impl Session {
                 .body(SendBody::from_owned_reader(open()?))
                 .map(|whole| agent(url).run(whole)),
         };
-        let response = sent.map_err(|error| self.trouble(&error))?.map_err(|error| match error {
+        let response = sent.map_err(|error| self.trouble(error))?.map_err(|error| match error {
             // The fault of the stream that was being sent, not of this registry.
             ureq::Error::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<Failure>()) => {
-                Fault::Lasting(error.into())
+                Fault::Permanent(error.into())
             }
             ureq::Error::HostNotFound | ureq::Error::Tls(_) | ureq::Error::Rustls(_) => {
-                Fault::Lasting(self.trouble(&error))
+                Fault::Permanent(self.trouble(error))
             }
-            error => Fault::Passing(self.trouble(&error), None),
+            error => Fault::Transient(self.trouble(error), None),
         })?;
         let (parts, body) = response.into_parts();
         Ok(Answer {
@@ -186,7 +187,7 @@ impl Session {
             if self.host == "docker.io" { format!("registry-1.{}", self.host) } else { self.host.clone() };
         let at = |scheme| {
             Url::parse(&format!("{scheme}://{host}/v2/{}/", self.repository))
-                .map_err(|error| self.trouble(&error))
+                .map_err(|error| self.trouble(error))
         };
         let plain = at("http")?;
         let speaks_tls = || match agent(&plain).get(format!("http://{host}/v2/")).call() {
@@ -201,23 +202,24 @@ impl Session {
         self.login.lock().expect("no thread panics with the lock")
     }
 
-    pub fn trouble(&self, error: &dyn std::fmt::Display) -> Failure {
+    pub fn trouble(&self, error: impl Into<Box<dyn Error>>) -> Failure {
         let hint = "check the address and the network; only a loopback registry may be plain HTTP";
-        Diagnostic::new(Code::Registry, format!("cannot reach the registry {}: {error}", self.host))
+        Diagnostic::new(Code::Registry, format!("cannot reach the registry {}", self.host))
+            .because(error)
             .hint(hint)
             .outside()
     }
 }
 
 pub enum Fault {
-    Lasting(Failure),
+    Permanent(Failure),
     /// With the wait that the registry asked for.
-    Passing(Failure, Option<Duration>),
+    Transient(Failure, Option<Duration>),
 }
 
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
-        Self::Lasting(failure)
+        Self::Permanent(failure)
     }
 }
 
@@ -226,10 +228,10 @@ pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T> {
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(Fault::Passing(_, asked)) if retries < MAX_RETRIES => {
+            Err(Fault::Transient(_, asked)) if retries < MAX_RETRIES => {
                 std::thread::sleep(asked.unwrap_or(Duration::from_millis(100 << retries)))
             }
-            Err(Fault::Passing(failure, _) | Fault::Lasting(failure)) => return Err(failure),
+            Err(Fault::Transient(failure, _) | Fault::Permanent(failure)) => return Err(failure),
         }
         retries += 1;
     }
@@ -245,15 +247,13 @@ impl Answer<Body> {
     pub fn buffered(self) -> Result<Answer<Vec<u8>>, Fault> {
         let Self { status, url, body, method, headers } = self;
         let body = body.into_with_config().limit(MAX_DOCUMENT_BYTES).read_to_vec().map_err(|error| {
-            let failure = Diagnostic::new(
-                Code::Registry,
-                format!("cannot read the answer to {method} {}: {error}", url.path()),
-            )
-            .outside();
+            let problem =
+                Diagnostic::new(Code::Registry, format!("cannot read the answer to {method} {}", url.path()));
+            let failure = problem.because(&error).outside();
             if matches!(error, ureq::Error::BodyExceedsLimit(_)) {
-                Fault::Lasting(failure)
+                Fault::Permanent(failure)
             } else {
-                Fault::Passing(failure, None)
+                Fault::Transient(failure, None)
             }
         })?;
         Ok(Answer { status, url, body, method, headers })

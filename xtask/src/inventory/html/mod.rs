@@ -119,12 +119,12 @@ fn packages(inspection: &Inspection) -> String {
     let rows = packages.into_iter().map(|package| {
         let Package { name, version, arch, license, .. } = package.clone();
         let (kind, origin, group) =
-            (package.kind.name().into(), package.origin.name().into(), group_of(package, inspection).into());
+            (json::word(&package.kind), json::word(&package.origin), group_of(package, inspection).into());
         vec![name, size(package.size_bytes), version, kind, arch, origin, group, license.unwrap_or_default()]
     });
     table(
         "packages",
-        &["Name", "Size", "Version", "Kind", "Architecture", "Origin", "Entry", "Licence"],
+        &["Name", "Size", "Version", "PackageKind", "Architecture", "Origin", "Entry", "Licence"],
         rows,
     )
 }
@@ -136,11 +136,11 @@ fn changes(diff: &Diff) -> String {
             size_change(change.size_delta_bytes),
             what.into(),
             change.versions(),
-            change.kind.name().into(),
+            json::word(&change.kind),
             change.arch.clone(),
         ]
     });
-    let table = table("changes", &["Name", "Size", "Change", "Version", "Kind", "Architecture"], rows);
+    let table = table("changes", &["Name", "Size", "Change", "Version", "PackageKind", "Architecture"], rows);
     format!("<h2>Changes since {}</h2>\n<p>{}</p>\n{table}", escape(&diff.from), text::diff_totals(diff))
 }
 

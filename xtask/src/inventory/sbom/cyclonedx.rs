@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp};
-use crate::inventory::{Inspection, Kind, Origin, Package};
-use crate::support::json::without_nulls;
+use crate::inventory::{Inspection, Origin, Package, PackageKind};
+use crate::support::json::{self, without_nulls};
 
 pub fn cyclonedx(inspection: &Inspection) -> Value {
     let packages = &inspection.inventory.packages;
@@ -55,14 +55,14 @@ fn component(id: String, package: &Package, inspection: &Inspection) -> Value {
         None => package.license.as_ref().map(|name| json!([{ "license": { "name": name } }])),
     };
     let mut properties = vec![
-        property("origin", package.origin.name()),
+        property("origin", &json::word(&package.origin)),
         property("sizeBytes", &package.size_bytes.to_string()),
     ];
     properties.extend(package.path.iter().map(|path| property("path", path)));
     let download = package.download.as_ref();
     without_nulls(json!({
         "bom-ref": id,
-        "type": if package.kind == Kind::Binary { "application" } else { "library" },
+        "type": if package.kind == PackageKind::Binary { "application" } else { "library" },
         "name": package.name,
         "version": package.version,
         "purl": purl(package, inspection),

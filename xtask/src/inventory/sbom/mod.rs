@@ -6,10 +6,12 @@ mod spdx;
 
 pub use cyclonedx::cyclonedx;
 use packageurl::PackageUrl;
-pub use spdx::spdx;
 
-use super::{Inspection, Kind, Package};
+use super::{Inspection, Package, PackageKind};
 use crate::manifest::requirement::normalize_pip_name;
+use crate::support::json;
+
+pub use spdx::spdx;
 
 pub const TOOL_VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -27,24 +29,26 @@ fn timestamp(inspection: &Inspection) -> String {
 /// Letters, digits, dots and hyphens only. The number keeps `libx++1` apart from `libx--1`.
 fn identifier(index: usize, package: &Package) -> String {
     let name = package.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    format!("{}-{name}-{index}", package.kind.name())
+    format!("{}-{name}-{index}", json::word(&package.kind))
 }
 
 fn purl(package: &Package, inspection: &Inspection) -> Option<String> {
     let distribution = inspection.inventory.distribution.as_ref();
     let (kind, namespace, name) = match (package.kind, package.name.split_once('/')) {
-        (Kind::Apt, _) => ("deb", Some(distribution.map_or("debian", |(id, _)| id)), package.name.clone()),
-        (Kind::Pip, _) => ("pypi", None, normalize_pip_name(&package.name)),
-        (Kind::Npm, Some((scope, name))) => ("npm", Some(scope), name.to_owned()),
-        (Kind::Npm, None) => ("npm", None, package.name.clone()),
-        (Kind::Binary, _) => ("generic", None, package.name.clone()),
+        (PackageKind::Apt, _) => {
+            ("deb", Some(distribution.map_or("debian", |(id, _)| id)), package.name.clone())
+        }
+        (PackageKind::Pip, _) => ("pypi", None, normalize_pip_name(&package.name)),
+        (PackageKind::Npm, Some((scope, name))) => ("npm", Some(scope), name.to_owned()),
+        (PackageKind::Npm, None) => ("npm", None, package.name.clone()),
+        (PackageKind::Binary, _) => ("generic", None, package.name.clone()),
     };
     let mut purl = PackageUrl::new(kind, name).ok()?;
     purl.with_version(package.version.as_str()).ok()?;
     if let Some(namespace) = namespace {
         purl.with_namespace(namespace).ok()?;
     }
-    if package.kind == Kind::Apt {
+    if package.kind == PackageKind::Apt {
         purl.add_qualifier("arch", package.arch.as_str()).ok()?;
         if let Some((id, version)) = distribution {
             purl.add_qualifier("distro", format!("{id}-{version}")).ok()?;

@@ -1,11 +1,14 @@
-//! The apt layer: sources, packages, and no lists or archives left behind.
+//! `apt`, with `snapshot`, `recommends` and `omit`: Debian packages, and no lists or archives left behind.
 
 use std::collections::HashSet;
 
-use crate::manifest::instructions::{Rendered, paths_of, run};
-use crate::manifest::locked::{self, Mode};
-use crate::manifest::requirement::apt_name;
-use crate::manifest::{AptSource, Manifest, downloads};
+use super::apt_source::add_sources;
+use super::{Claim, Definition, claims};
+use crate::manifest::instructions::{Rendered, Rendering, run};
+use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
+use crate::manifest::requirement::{apt_name, apt_package};
+use crate::manifest::validate::{Rules, is_line, made_of};
+use crate::manifest::{Kind, Manifest};
 use crate::support::quote::{self, list};
 
 pub const UPDATE: &str = "apt-get update";
@@ -17,25 +20,51 @@ pub const HAS_AUTHORITIES: &str = "test -s /etc/ssl/certs/ca-certificates.crt";
 pub const CLEAN: &str =
     "apt-get clean && rm -rf /var/lib/apt/lists/* /var/cache/debconf/*-old /var/lib/dpkg/*-old";
 
-/// Brings in the keyrings. The source lines wait for the packages' layer, unless a step comes between.
-pub fn sources(out: &mut Rendered, manifest: &Manifest, stand_alone: bool, locked: Option<Mode>) {
-    if manifest.apt_sources.is_empty() {
-        return;
-    }
-    let entries = paths_of("aptSources", &manifest.apt_sources);
-    out.paragraph(format!("COPY --from={} /keyrings/ /etc/apt/keyrings/", downloads::STAGE))
-        .blame(entries.clone());
-    if stand_alone {
-        out.line(run(&[add_sources(&manifest.apt_sources, locked), vec![CLEAN.to_owned()]].concat()))
-            .blame(entries);
-    }
+pub const KIND: Definition = Definition {
+    noun: Some("apt"),
+    validate,
+    claims: |class| {
+        claims(&class.manifest.apt, |entry| [Claim::named("the apt package", apt_package(entry))])
+    },
+    install,
+    names: |manifest| manifest.apt.iter().map(String::as_str).collect(),
+    identity: |entry| apt_package(entry).to_owned(),
+    related: &["apt", "dpkg", "debconf", "keyrings", "/etc/", "/usr/share/man", "policy-rc.d"],
+    ..Definition::PLAIN
+};
+
+fn validate(rules: &mut Rules, manifest: &Manifest) {
+    rules.each("apt", &manifest.apt, |rules, at, entry| {
+        let name = apt_name(entry);
+        // apt reads a trailing `-` as "remove".
+        let is_package = made_of(entry, "+-.:=~/*")
+            && made_of(name, "+-.")
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && !entry.ends_with(['-', '=', '/', ':']);
+        let hint = "write one `name` or `name=version` to an entry";
+        rules.require(is_package, at, entry, "an apt package", hint);
+    });
+    rules.each("snapshot", &manifest.snapshot, |rules, at, line| {
+        let hint = "write `deb URL SUITE COMPONENT…`, with the snapshot's time in the URL";
+        rules.require(line.starts_with("deb ") && is_line(line), at, line, "an apt source", hint);
+    });
+    let names: HashSet<&str> = manifest.apt.iter().map(|entry| apt_name(entry)).collect();
+    rules.each("recommends", &manifest.recommends, |rules, at, name| {
+        rules.require(names.contains(name.as_str()), at, name, "in `apt`", "list the package there too");
+    });
+    rules.each("omit", &manifest.omit, |rules, at, what| {
+        let is_known =
+            ["docs", "locales"].contains(&what.as_str()) || (what.starts_with('/') && is_line(what));
+        let hint = "write `docs`, `locales`, or a pattern that starts with `/`";
+        rules.require(is_known, at, what, "something to omit", hint);
+    });
 }
 
-pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool, locked: Option<Mode>) {
-    let sources = if sources_are_added { &[][..] } else { &manifest.apt_sources };
-    let mut commands = [Vec::from_iter(omissions(&manifest.omit)), add_sources(sources, locked)].concat();
+fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
+    let sources = if manifest.has_step_after(Kind::AptSources) { &[][..] } else { &manifest.apt_sources };
+    let mut commands = [Vec::from_iter(omissions(&manifest.omit)), add_sources(sources, *locked)].concat();
     if let Some(mode) = locked.filter(|mode| *mode != Mode::Resolve) {
-        return locked::apt(out, manifest, commands, mode);
+        return install_locked(out, manifest, commands, mode);
     }
     let mut names: Vec<&String> = manifest.apt.iter().collect();
     names.sort();
@@ -61,8 +90,8 @@ pub fn packages(out: &mut Rendered, manifest: &Manifest, sources_are_added: bool
     if !commands.is_empty() {
         commands.push(clean(manifest));
         out.paragraph(run(&commands))
-            .blame(paths_of("apt", &manifest.apt))
-            .blame(paths_of("aptSources", sources));
+            .blame(Kind::Apt.all(&manifest.apt))
+            .blame(Kind::AptSources.all(sources));
     }
 }
 
@@ -101,27 +130,6 @@ pub fn clean(manifest: &Manifest) -> String {
     format!("{CLEAN}{}", if manifest.snapshot.is_empty() { "" } else { " /tmp/sandcast-apt.*" })
 }
 
-fn add_sources(sources: &[AptSource], locked: Option<Mode>) -> Vec<String> {
-    let mut commands = Vec::new();
-    if locked != Some(Mode::Offline) && sources.iter().any(|source| source.source.contains("https://")) {
-        commands.push(format!(
-            "{{ {HAS_AUTHORITIES} \\\n      || {{ {UPDATE} && {INSTALL} ca-certificates; }}; }}"
-        ));
-    }
-    for source in sources {
-        let Some((kind, options, rest)) = source.parts() else { continue };
-        let (name, opening) = (&source.name, format!("{kind} [{options}"));
-        let opening =
-            quote::shell(&format!("{opening}{}signed-by=", if options.is_empty() { "" } else { " " }));
-        // The keyring ends in `.asc` or `.gpg`, according to what was served.
-        commands.push(format!(
-            "printf '%s%s] %s\\n' {opening} /etc/apt/keyrings/{name}.[ag][sp][cg] \\\n      {} > /etc/apt/sources.list.d/{name}.list",
-            quote::shell(rest),
-        ));
-    }
-    commands
-}
-
 /// dpkg never unpacks these, here or in an overlay. Licences and the folders that installers expect stay.
 fn omissions(omit: &[String]) -> Option<String> {
     let rules = omit.iter().map(|what| match what.as_str() {
@@ -134,4 +142,41 @@ fn omissions(omit: &[String]) -> Option<String> {
     (!omit.is_empty()).then(|| {
         format!("{} >> /etc/dpkg/dpkg.cfg.d/sandcast-omit", quote::printf(&rules.collect::<String>()))
     })
+}
+
+/// With the lists gone, apt can install nothing but the files that were checked.
+fn install_locked(out: &mut Rendered, manifest: &Manifest, sources: Vec<String>, mode: Mode) {
+    let column = |fields: &str| format!("cut -d' ' -f{fields} {LOCK}/apt.txt");
+    let fetch = match mode {
+        Mode::Offline => {
+            vec![format!("for sum in $({}); do cp /{VENDOR}/$sum $sum.deb || exit 1; done", column("1"))]
+        }
+        _ => [update(manifest), vec![format!("{} $({} | tr ' ' =)", DOWNLOAD, column("2,3"))]].concat(),
+    };
+    let install = [
+        format!(
+            "{{ test \"$(sha256sum *.deb | cut -c-64 | sort)\" = \"$({} | sort)\" \\\n      || {{ echo 'lock: a package does not match its checksum' >&2; exit 1; }}; }}",
+            column("1")
+        ),
+        "rm -rf /var/lib/apt/lists/*".to_owned(),
+        format!("{} --allow-downgrades ./*.deb", INSTALL),
+        format!(
+            "sed -n 's/^[^ ]* \\([^ ]*\\) .* auto$/\\1/p' {LOCK}/apt.txt | sed 's/:all$//' | xargs -r apt-mark auto > /dev/null"
+        ),
+    ];
+    let keep = (mode == Mode::Vendor).then(|| format!("cp *.deb {KEPT}/apt"));
+    let commands = [
+        sources,
+        vec![
+            format!("{{ test -s {LOCK}/apt.txt || exit 0; }}"),
+            "mkdir /tmp/sandcast-debs && cd /tmp/sandcast-debs".to_owned(),
+        ],
+        fetch,
+        install.to_vec(),
+        Vec::from_iter(keep),
+        vec!["cd / && rm -rf /tmp/sandcast-debs /tmp/sandcast-apt.*".to_owned(), CLEAN.to_owned()],
+    ];
+    out.paragraph(run(&commands.concat()))
+        .comment("Exactly the packages in the lock.")
+        .blame(Kind::Apt.all(&manifest.apt));
 }

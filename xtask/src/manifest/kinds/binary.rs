@@ -1,11 +1,20 @@
-//! An entry of `binaries`: a download, what kind it is, and where it goes.
+//! `binaries`: a download, what kind it is, and where it goes.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::is_default;
+use super::{Claim, Definition, apt, claims};
+use crate::manifest::downloads::{self, FILE, STAGE, fetch, unpacker};
+use crate::manifest::instructions::{Rendered, Rendering, run};
+use crate::manifest::locked::Mode;
+use crate::manifest::validate::{Rules, is_line, is_relative, quoted};
+use crate::manifest::{Kind, Manifest, is_default};
+use crate::oci::{ARCHITECTURES, Platform};
+use crate::support::diagnostic::Code;
+use crate::support::document::did_you_mean;
+use crate::support::quote;
 
 /// A table with `name`, `url` and `sha256`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -149,4 +158,194 @@ pub fn url_ending(url: &str) -> &str {
 pub fn url_file_name(url: &str) -> &str {
     let path = url.split(['?', '#']).next().unwrap_or(url);
     path.rsplit('/').next().unwrap_or(path)
+}
+
+pub const KIND: Definition = Definition {
+    noun: Some("binary"),
+    validate: |rules, manifest| rules.each("binaries", &manifest.binaries, validate),
+    claims: |class| {
+        claims(&class.manifest.binaries, |binary| {
+            let path = (binary.format() != Format::Deb)
+                .then(|| Claim::path(&binary.path(), binary.is_whole_archive()));
+            [Claim::named("the binary", &binary.name)].into_iter().chain(path)
+        })
+    },
+    stages: downloads::stage,
+    install,
+    names: |manifest| manifest.binaries.iter().map(|binary| binary.name.as_str()).collect(),
+    ..Definition::PLAIN
+};
+
+fn validate(rules: &mut Rules, at: &str, binary: &Binary) {
+    rules.name(&format!("{at}/name"), &binary.name);
+    binary.url.values().into_iter().for_each(|url| rules.url(&format!("{at}/url"), url));
+    let fill = format!("binary {}", quoted(binary.url.values().first().unwrap_or(&"URL")));
+    binary.sha256.values().into_iter().for_each(|sum| rules.sha256(&format!("{at}/sha256"), sum, &fill));
+    for member in binary.member.iter().flat_map(|member| member.values()) {
+        let is_inside = is_line(member) && is_relative(member) && !member.starts_with('-');
+        rules.require(
+            is_inside,
+            &format!("{at}/member"),
+            member,
+            "a path in an archive",
+            "write it as `tar -t` lists it",
+        );
+    }
+    if let Some(path) = &binary.path {
+        let rule = if binary.is_whole_archive() { Rules::folder } else { Rules::absolute };
+        rule(rules, &format!("{at}/path"), path);
+    }
+    let format = binary.format();
+    for (key, is_idle) in [
+        ("member", binary.member.is_some() && !matches!(format, Format::Tar | Format::Zip)),
+        ("strip", binary.strip > 0 && !(format == Format::Tar && binary.is_whole_archive())),
+    ] {
+        if is_idle {
+            let hint = "`member` is for an archive, and `strip` for a whole tar archive; `format` overrides the URL's ending";
+            rules.report(Code::Conflict, &format!("{at}/{key}"), format!("`{key}` does nothing here"), hint);
+        }
+    }
+    // tar tells compressions apart by itself; a single file gets one program for all.
+    let differ = |one, other| match format {
+        Format::Compressed => url_ending(one) != url_ending(other),
+        _ => binary.format.is_none() && Format::of(one) != Format::of(other),
+    };
+    if binary.url.values().windows(2).any(|pair| differ(pair[0], pair[1])) {
+        rules.report(
+            Code::Conflict,
+            &format!("{at}/url"),
+            "the URLs are of different kinds".into(),
+            "take the same kind of download for each architecture",
+        );
+    }
+    validate_architectures(rules, at, binary);
+}
+
+fn validate_architectures(rules: &mut Rules, at: &str, binary: &Binary) {
+    let known = ARCHITECTURES.map(|(name, _)| name);
+    let platform = rules.class.manifest.platform.as_deref().and_then(Platform::parse);
+    let tables: Vec<_> =
+        binary.by_arch().into_iter().filter_map(|(key, value)| Some((key, value.table()?))).collect();
+    let mut needed: Vec<&str> =
+        tables.iter().flat_map(|(_, table)| table.keys()).map(String::as_str).collect();
+    needed.extend(platform.as_ref().map(|platform| platform.architecture.as_str()));
+    for (key, table) in &tables {
+        let at = format!("{at}/{key}");
+        for name in table.keys().filter(|name| !known.contains(&name.as_str())) {
+            let renamed =
+                ARCHITECTURES.iter().find(|(_, uname)| uname == name).map_or(name.as_str(), |(oci, _)| oci);
+            rules.report(
+                Code::UnknownKey,
+                &at,
+                format!("unknown architecture `{name}`"),
+                &did_you_mean(renamed, known),
+            );
+        }
+        let lacking = needed.iter().find(|name| !table.contains_key(**name));
+        if let Some(name) = lacking.or(table.is_empty().then_some(&"any architecture")) {
+            let hint =
+                "the tables of a binary list the same architectures, the manifest's platform among them";
+            rules.report(Code::MissingKey, &at, format!("`{key}` has nothing for {name}"), hint);
+        }
+    }
+}
+
+fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
+    for (at, binary) in Kind::Binaries.numbered(&manifest.binaries) {
+        let instruction = match binary.format() {
+            // What it needs came with the locked packages, so apt has no reason to ask a mirror.
+            Format::Deb if locked.is_some() => {
+                out.paragraph(format!("COPY --from={STAGE} /binaries/{} {FILE}.deb", binary.name));
+                let update = if *locked == Some(Mode::Resolve) { apt::update(manifest) } else { Vec::new() };
+                out.line(run(&[
+                    update,
+                    vec![
+                        format!("{} {FILE}.deb", apt::INSTALL),
+                        format!("rm {FILE}.deb"),
+                        apt::clean(manifest),
+                    ],
+                ]
+                .concat()))
+            }
+            Format::Deb => out
+                .paragraph(run(&deb(binary, manifest)))
+                .comment("One layer, so that neither the .deb nor a borrowed curl stays."),
+            _ => out.paragraph(format!(
+                "COPY --from={STAGE} {}",
+                quote::copy(&format!("/binaries/{}", binary.name), &binary.path())
+            )),
+        };
+        instruction.blame([at]);
+    }
+}
+
+pub fn fetch_binary(binary: &Binary, manifest: &Manifest, file: &str, is_offline: bool) -> Vec<String> {
+    let url = settled(&binary.url, manifest).map_or("\"$url\"".to_owned(), quote::shell);
+    let sum = settled(&binary.sha256, manifest).map_or("$sha256".to_owned(), str::to_ascii_lowercase);
+    let open: Vec<_> =
+        binary.by_arch().into_iter().filter(|(_, value)| settled(value, manifest).is_none()).collect();
+    if open.is_empty() {
+        return fetch(Some(&url), &sum, file, is_offline);
+    }
+    // The legacy builder has no TARGETARCH.
+    let mut choice = "case \"$(uname -m)\" in".to_owned();
+    for (name, uname) in ARCHITECTURES.into_iter().filter(|(name, _)| binary.architectures().contains(name)) {
+        let settings = open
+            .iter()
+            .map(|(key, value)| format!("{key}={}", quote::shell(value.get(name).unwrap_or_default())));
+        choice += &format!(" \\\n      {uname}) {} ;;", settings.collect::<Vec<_>>().join(" \\\n        "));
+    }
+    choice += &format!(
+        " \\\n      *) echo \"{} has no download for $(uname -m)\" >&2; exit 1 ;; \\\n    esac",
+        binary.name
+    );
+    [vec![choice], fetch(Some(&url), &sum, file, is_offline)].concat()
+}
+
+/// The value, unless it depends on the machine that builds.
+fn settled<'a>(value: &'a ByArch, manifest: &Manifest) -> Option<&'a str> {
+    value.get(&manifest.platform.as_deref().and_then(Platform::parse).unwrap_or_default().architecture)
+}
+
+pub fn unpack(binary: &Binary, manifest: &Manifest) -> Vec<String> {
+    let result = format!("/binaries/{}", binary.name);
+    let folder = if binary.member.is_some() { format!("/unpacked/{}", binary.name) } else { result.clone() };
+    let strip =
+        if binary.strip > 0 { format!(" --strip-components={}", binary.strip) } else { String::new() };
+    let extract = match binary.format() {
+        Format::Zip => format!("unzip -q {FILE} -d {folder}"),
+        Format::Tar => format!("tar -xf {FILE} -C {folder} --no-same-owner{strip}"),
+        Format::Compressed => {
+            let program =
+                binary.url.values().into_iter().find_map(unpacker).map_or("gzip", |(_, program)| program);
+            return vec![
+                format!("{program} -dc < {FILE} > {FILE}.plain"),
+                format!("install -D -m 0755 {FILE}.plain {result}"),
+            ];
+        }
+        Format::File | Format::Deb => return vec![format!("install -D -m 0755 {FILE} {result}")],
+    };
+    let finish = match binary.member.as_ref().map(|member| settled(member, manifest)) {
+        Some(Some(member)) => {
+            format!("install -D -m 0755 {} {result}", quote::shell(&format!("{folder}/{member}")))
+        }
+        Some(None) => format!("install -D -m 0755 \"{folder}/$member\" {result}"),
+        None => format!("chmod -R go+rX,go-w {folder}"),
+    };
+    vec![format!("mkdir -p {folder}"), extract, finish]
+}
+
+fn deb(binary: &Binary, manifest: &Manifest) -> Vec<String> {
+    let file = format!("{FILE}.deb");
+    let borrow = [
+        "borrowed=$(for package in ca-certificates curl; do dpkg -s $package >/dev/null 2>&1 || echo $package; done)".to_owned(),
+        format!("{} $borrowed", apt::INSTALL),
+    ];
+    let install = [
+        "{ test -z \"$borrowed\" || apt-get purge -y --auto-remove $borrowed; }".to_owned(),
+        format!("{} {file}", apt::INSTALL),
+        format!("rm {file}"),
+        apt::clean(manifest),
+    ];
+    [&apt::update(manifest)[..], &borrow, &fetch_binary(binary, manifest, &file, false), &install].concat()
 }

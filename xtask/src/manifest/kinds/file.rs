@@ -1,17 +1,120 @@
-//! The `files` entries: copied, written, linked or made empty.
+//! `files`: copied, written, linked or made empty.
 
 use std::path::Path;
 
-use crate::manifest::instructions::{Rendered, numbered};
-use crate::manifest::{Class, File, User};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Claim, Definition, claims};
+use crate::manifest::instructions::{Rendered, Rendering};
+use crate::manifest::validate::{Rules, is_line};
+use crate::manifest::{Class, Kind, User, is_default};
+use crate::support::diagnostic::Code;
 use crate::support::quote;
 
 const STAGE: &str = "files";
 
+/// A table with `path`, and one of `source`, `text` and `link`. With none, an empty folder.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct File {
+    /// A file or folder, relative to `deploy/<class>/` or to the overlay.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<String>,
+    /// The absolute path in the image. Parent folders are made.
+    pub path: String,
+    /// The whole content of the file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: Option<String>,
+    /// What a symbolic link at `path` points to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub link: Option<String>,
+    /// Octal digits in a string, such as `"0755"`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Option<String>,
+    /// `user` or `user:group`. By default root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
+}
+
+impl File {
+    pub fn mode_bits(&self) -> Option<u32> {
+        let digits =
+            self.mode.as_deref().filter(|mode| (3..=4).contains(&mode.len()) && !mode.starts_with('+'))?;
+        u32::from_str_radix(digits, 8).ok()
+    }
+}
+
+pub const KIND: Definition = Definition {
+    noun: Some("file"),
+    validate: |rules, manifest| rules.each("files", &manifest.files, validate),
+    claims: |class| {
+        claims(&class.manifest.files, |file| [Claim::path(&file.path, class.copies_folder(file))])
+    },
+    stages,
+    install,
+    names: |manifest| manifest.files.iter().map(|file| file.path.as_str()).collect(),
+    ..Definition::PLAIN
+};
+
+fn validate(rules: &mut Rules, at: &str, file: &File) {
+    let is_folder = rules.class.copies_folder(file);
+    let rule = if is_folder { Rules::folder } else { Rules::absolute };
+    rule(rules, &format!("{at}/path"), &file.path);
+    let contents = [&file.source, &file.text, &file.link].into_iter().flatten().count();
+    if contents > 1 {
+        rules.report(
+            Code::Conflict,
+            at,
+            format!("`{}` has two contents", file.path),
+            "keep one of `source`, `text` and `link`",
+        );
+    }
+    if contents == 1 && !is_folder && file.path.ends_with('/') {
+        rules.require(
+            false,
+            &format!("{at}/path"),
+            &file.path,
+            "a file's path",
+            "end it with the file's own name",
+        );
+    }
+    file.source.iter().for_each(|source| rules.context_path(&format!("{at}/source"), source));
+    file.text.iter().for_each(|text| rules.text(&format!("{at}/text"), text));
+    file.owner.iter().for_each(|owner| rules.owner(&format!("{at}/owner"), owner));
+    if let Some(link) = &file.link {
+        rules.require(
+            is_line(link) && !link.is_empty(),
+            at,
+            link,
+            "a link's target",
+            "write a path on one line",
+        );
+    }
+    if let Some(mode) = &file.mode {
+        let at = format!("{at}/mode");
+        rules.require(
+            file.mode_bits().is_some(),
+            &at,
+            mode,
+            "a mode",
+            "write three or four octal digits, such as \"0755\"",
+        );
+        rules.require(
+            file.link.is_none(),
+            &at,
+            mode,
+            "something that a link has",
+            "set the mode on its target",
+        );
+    }
+}
+
 /// A `chmod` after `COPY` would store each file twice, and with none the modes would follow the
 /// umask of whoever checked the project out. So modes are set in a stage.
-pub fn stage(out: &mut Rendered, class: &Class, from_base: &str) {
-    let copied: Vec<_> = numbered("files", &class.manifest.files)
+fn stages(out: &mut Rendered, Rendering { class, from_base, .. }: &Rendering) {
+    let copied: Vec<_> = Kind::Files
+        .numbered(&class.manifest.files)
         .filter_map(|(at, file)| Some((at, file, file.source.as_ref()?)))
         .collect();
     if copied.is_empty() {
@@ -19,10 +122,10 @@ pub fn stage(out: &mut Rendered, class: &Class, from_base: &str) {
     }
     out.paragraph(format!("{from_base} AS {STAGE}"))
         .comment("Files get their modes here, so that the image stores each only once.")
-        .blame(["from".to_owned()]);
+        .blame_key("from");
     out.line("USER root".into());
-    for (at, _, source) in &copied {
-        out.line(format!("COPY {}", quote::copy(source, &format!("/{at}")))).blame([at.clone()]);
+    for (at, _, source) in copied.iter().copied() {
+        out.line(format!("COPY {}", quote::copy(source, &format!("/{at}")))).blame([at]);
     }
     out.run_entries(copied.into_iter().map(|(at, file, _)| {
         let commands = match file.mode_bits() {
@@ -39,19 +142,18 @@ pub fn stage(out: &mut Rendered, class: &Class, from_base: &str) {
     }));
 }
 
-pub fn install(out: &mut Rendered, class: &Class) {
-    let manifest = &class.manifest;
-    for (at, file) in numbered("files", &manifest.files).filter(|(_, file)| file.source.is_some()) {
+fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
+    for (at, file) in Kind::Files.numbered(&manifest.files).filter(|(_, file)| file.source.is_some()) {
         let owner = file.owner.as_ref().map(|owner| format!(" --chown={owner}")).unwrap_or_default();
         if let Some(parent) = parent(file).filter(|_| class.copies_folder(file) && file.owner.is_some()) {
             out.paragraph(format!("RUN mkdir -p {parent}"))
                 .comment("The builders disagree on who owns the parents that COPY makes for a folder.")
-                .blame([at.clone()]);
+                .blame([at]);
         }
         out.paragraph(format!("COPY --from={STAGE}{owner} {}", quote::copy(&format!("/{at}"), &file.path)))
             .blame([at]);
     }
-    out.run_entries(numbered("files", &manifest.files).map(|(at, file)| (at, commands(file, class))));
+    out.run_entries(Kind::Files.numbered(&manifest.files).map(|(at, file)| (at, commands(file, class))));
 }
 
 /// The folder that holds an entry, quoted, unless it is the root.

@@ -1,47 +1,47 @@
-//! npm and pip. Both install under `/usr/local`, whose `bin` is on the path that `su` sets too.
+//! `pip`: Python packages. They go under `/usr/local`, whose `bin` is on the path that `su` sets too.
 
-use super::apt;
-use crate::manifest::instructions::{Rendered, paths_of, run};
-use crate::manifest::locked::{self, Mode};
-use crate::manifest::{Manifest, Npm};
+use super::{Claim, Definition, apt, claims};
+use crate::manifest::instructions::{Rendered, Rendering, run};
+use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
+use crate::manifest::requirement::{Requirement, normalize_pip_name, pip_name};
+use crate::manifest::validate::{Rules, quoted};
+use crate::manifest::{Kind, Manifest};
+use crate::support::diagnostic::Code;
 use crate::support::quote::{self, list};
 
-/// npm's cache and logs, and Node's compile cache.
-pub const SCRATCH: &str = "/tmp/sandcast-npm";
-/// npm 12 runs no install script unless it is also told this. Older releases ignore it.
-pub const ALLOW_SCRIPTS: &str = "npm_config_dangerously_allow_all_scripts=true";
+pub const KIND: Definition = Definition {
+    noun: Some("pip"),
+    validate: |rules, manifest| rules.each("pip", &manifest.pip, |rules, at, spec| validate(rules, at, spec)),
+    claims: |class| {
+        claims(&class.manifest.pip, |spec| {
+            Requirement::pip(spec)
+                .name()
+                .map(|name| Claim::named("the pip package", &normalize_pip_name(name)))
+        })
+    },
+    install,
+    names: |manifest| manifest.pip.iter().map(String::as_str).collect(),
+    identity: pip_name,
+    related: &["pip", "python", "venv", "apt"],
+    ..Definition::PLAIN
+};
 
-pub fn npm(out: &mut Rendered, entries: &[Npm]) {
-    if entries.is_empty() {
-        return;
+fn validate(rules: &mut Rules, at: &str, spec: &str) {
+    let requirement = Requirement::pip(spec);
+    if !matches!(requirement, Requirement::Exact { .. }) {
+        let (name, class) = (requirement.name().unwrap_or("NAME"), &rules.class.name);
+        let hint = format!("write `{name}==VERSION`; `sandcast add {class} pip {}` finds it", quoted(spec));
+        rules.report(
+            Code::FloatingPip,
+            at,
+            format!("`{spec}` is not an exact version from the index"),
+            &hint,
+        );
     }
-    let mut commands = npm_preamble();
-    let install = "npm install --global --prefix /usr/local --no-audit --no-fund --no-update-notifier";
-    for (scripts, command) in [
-        (false, format!("{install} --ignore-scripts")),
-        (true, format!("{ALLOW_SCRIPTS} \\\n    {install} --ignore-scripts=false")),
-    ] {
-        let specs: Vec<String> = entries
-            .iter()
-            .filter(|entry| entry.runs_scripts() == scripts)
-            .map(|entry| quote::shell(entry.spec()))
-            .collect();
-        commands.extend((!specs.is_empty()).then(|| list(&command, specs)));
-    }
-    commands.push(format!("rm -rf {SCRATCH}"));
-    out.paragraph(run(&commands)).blame(paths_of("npm", entries));
+    rules.line(at, spec);
 }
 
-pub fn npm_preamble() -> Vec<String> {
-    vec![
-        "{ command -v npm || { echo 'npm is missing: get Node from the base, apt, copies or binaries' >&2; exit 1; }; }".to_owned(),
-        format!("export npm_config_cache={SCRATCH} npm_config_devdir={SCRATCH} NODE_COMPILE_CACHE={SCRATCH}"),
-        // `--prefix` alone would also move the file from which npm reads the base's mirror.
-        "export npm_config_globalconfig=\"$(npm config get globalconfig)\"".to_owned(),
-    ]
-}
-
-pub fn pip(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
+fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
     let specs = &manifest.pip;
     if specs.is_empty() {
         return;
@@ -49,14 +49,14 @@ pub fn pip(out: &mut Rendered, manifest: &Manifest, locked: Option<Mode>) {
     let install = "python3 -m pip install --no-cache-dir --disable-pip-version-check";
     let plain = || vec![list(install, specs.iter().map(|spec| quote::shell(spec)))];
     let commands =
-        [python_environment(manifest), locked.map_or_else(plain, |mode| locked::pip(manifest, mode))]
+        [python_environment(manifest), locked.map_or_else(plain, |mode| install_locked(manifest, mode))]
             .concat();
     out.paragraph(run(&commands))
         .comment(
             "Where Python is the distribution's, /usr/local becomes a virtual environment on top of it:\n\
              plain `python3` sees these packages, and /usr/bin/python3, which apt's tools use, does not.",
         )
-        .blame(paths_of("pip", specs));
+        .blame(Kind::Pip.all(specs));
 }
 
 /// The environment borrows the distribution's pip, so it needs no `python3-venv` and no second copy.
@@ -79,4 +79,22 @@ fn python_environment(manifest: &Manifest) -> Vec<String> {
             make.join(" \\\n      && "),
         ),
     ]
+}
+
+/// Wheels only: building from source would fetch tools that no lock holds.
+fn install_locked(manifest: &Manifest, mode: Mode) -> Vec<String> {
+    let options = "--no-cache-dir --disable-pip-version-check --only-binary :all:";
+    let download = format!("python3 -m pip download {options} --dest {KEPT}/pip");
+    let pinned = format!("--no-deps --require-hashes --requirement {LOCK}/pip.txt");
+    // The seed makes Python compile the same bytes each time.
+    let install = format!("PYTHONHASHSEED=0 python3 -m pip install {options} --ignore-installed");
+    match mode {
+        Mode::Install => vec![format!("{install} \\\n      {pinned}")],
+        Mode::Offline => vec![format!("{install} --no-index --find-links /{VENDOR} {pinned}")],
+        Mode::Vendor => vec![format!("{download} {pinned}")],
+        Mode::Resolve => vec![list(
+            &format!("{download} --constraint {LOCK}/pip.txt"),
+            manifest.pip.iter().map(|spec| quote::shell(spec)),
+        )],
+    }
 }

@@ -31,7 +31,7 @@ pub fn set_up(out: &mut Rendered, tail: &Tail) {
         ]);
     }
     commands.extend(assertions(tail));
-    out.line(run(&commands)).blame(["tail".to_owned()]);
+    out.line(run(&commands)).blame_key("tail");
 }
 
 /// For an overlay, whose packages and steps could have undone what the base's tail did.
@@ -58,9 +58,7 @@ pub fn assert_again(out: &mut Rendered, tail: &Tail) {
         commands.push(assertion("grep -q '^root:[!*]' /etc/shadow", "the password of root is not locked"));
     }
     commands.extend(assertions(tail));
-    out.paragraph(run(&commands))
-        .comment(&format!("The {} tail still holds.", tail.name))
-        .blame(["tail".to_owned()]);
+    out.paragraph(run(&commands)).comment(&format!("The {} tail still holds.", tail.name)).blame_key("tail");
 }
 
 fn assertions(tail: &Tail) -> Vec<String> {

@@ -1,5 +1,5 @@
 //! The tails: what an image is set up to be, apart from what is installed in it.
-//! This file says what each one sets; `render::tail` says how.
+//! This file says what each one sets; `instructions` says how.
 
 pub mod instructions;
 use schemars::JsonSchema;

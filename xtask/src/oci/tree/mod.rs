@@ -1,73 +1,152 @@
-//! File trees, and the layer that turns one into another.
-//!
-//! Both things that sandcast does to an image before it is published are such a layer. A
-//! reproducible image is its base plus the layer to the normalised build; a delta release is the
-//! previous release plus the layer to that.
+//! The file system that a container would see: layers laid over each other, whiteouts and all.
+//! The inventory, normalising, deltas and snapshots differ only in what they know of each file.
 
 mod difference;
-mod normalize;
-mod read;
-mod secrets;
+mod file;
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use super::layer::{Bounded, for_each_entry};
+use super::paths;
+use crate::support::diagnostic::Result;
 
 pub use difference::{Difference, compare, difference};
-pub use normalize::normalize;
+pub use file::{Content, EPOCH, Facts, File};
 
-use super::Digest;
-
-/// 2020-01-01, the time of everything that sandcast builds. It never changes, so that a file that
-/// is the same in two releases is the same in every byte.
-pub const EPOCH: u64 = 1_577_836_800;
-
-/// By path, with no slash at either end. Paths are bytes, since a file's name need not be text.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Tree(pub BTreeMap<Vec<u8>, Node>);
-
-#[derive(Debug, Clone)]
-pub struct Node {
-    pub facts: Facts,
-    pub mtime: u64,
-    /// Where the content lies in the spool that the tree was read into.
-    offset: u64,
-    /// The same for names of one file.
-    inode: u64,
-}
-
-/// Everything about an entry but its time.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Facts {
-    kind: tar::EntryType,
-    mode: u32,
-    owner: (u64, u64),
-    link: Vec<u8>,
-    device: (u32, u32),
-    attributes: BTreeMap<String, Vec<u8>>,
-    pub size: u64,
-    content: Option<Digest>,
-    /// For a file with hard links.
-    names: Option<Names>,
-}
+/// In a layer, a name with this before it deletes that name from the layers below.
+const WHITEOUT: &str = ".wh.";
+/// In a layer, this name hides all that the layers below have in its folder.
+const OPAQUE: &str = ".wh..wh..opq";
+const MAX_LINK_HOPS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq)]
-struct Names {
-    first: Vec<u8>,
-    /// A sum and not a list, which every one of the names would have to hold.
-    all: Digest,
+pub struct Tree<N> {
+    pub files: BTreeMap<String, N>,
 }
 
-impl PartialEq for Node {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.facts, self.mtime) == (&other.facts, other.mtime)
+pub trait Node {
+    fn is_folder(&self) -> bool;
+    fn symlink(&self) -> Option<&str>;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Layer<E> {
+    pub entries: Vec<(String, E)>,
+    pub hidden: Vec<Hidden>,
+    /// How many entries its archive has, and the bytes in them.
+    pub count: usize,
+    pub bytes: u64,
+}
+
+/// What a layer takes from those below: all that is inside `path`, and perhaps `path` too.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hidden {
+    pub path: String,
+    pub with_itself: bool,
+}
+
+impl<E> Layer<E> {
+    pub fn new(entries: Vec<(String, E)>, hidden: Vec<Hidden>) -> Self {
+        Self { entries, hidden, count: 0, bytes: 0 }
+    }
+
+    /// `tar` is uncompressed. `describe` gets every entry but the whiteouts and the root.
+    pub fn read<R: Read>(
+        tar: R,
+        mut describe: impl FnMut(&str, &mut tar::Entry<Bounded<R>>) -> Result<E>,
+    ) -> Result<Self> {
+        let mut layer = Self::new(Vec::new(), Vec::new());
+        for_each_entry(tar, |entry| {
+            let path = paths::clean(&paths::decode(&entry.path_bytes()));
+            (layer.count, layer.bytes) = (layer.count + 1, layer.bytes + entry.size());
+            match Hidden::by(&path) {
+                Some(hidden) => layer.hidden.push(hidden),
+                None if path.is_empty() => {}
+                None => layer.entries.push((path.clone(), describe(&path, entry)?)),
+            }
+            Ok(())
+        })?;
+        Ok(layer)
     }
 }
 
-impl Tree {
-    pub fn size(&self) -> u64 {
-        let is_first_name = |(path, node): &(&Vec<u8>, &Node)| {
-            node.facts.names.as_ref().is_none_or(|names| names.first == **path)
-        };
-        self.0.iter().filter(is_first_name).map(|(_, node)| node.facts.size).sum()
+impl Hidden {
+    /// `None` unless the entry at this path is a whiteout.
+    pub fn by(path: &str) -> Option<Self> {
+        let (folder, name) = paths::split(path);
+        let gone = if name == OPAQUE { None } else { Some(name.strip_prefix(WHITEOUT)?) };
+        Some(Self {
+            path: gone.map_or(folder.to_owned(), |gone| paths::join(folder, gone)),
+            with_itself: gone.is_some(),
+        })
+    }
+
+    fn whiteout(&self) -> String {
+        match paths::split(&self.path) {
+            (folder, name) if self.with_itself => paths::join(folder, &format!("{WHITEOUT}{name}")),
+            _ => paths::join(&self.path, OPAQUE),
+        }
+    }
+}
+
+impl<N: Node> Tree<N> {
+    pub fn new() -> Self {
+        Self { files: BTreeMap::new() }
+    }
+
+    /// `settle` makes a node of each entry, given the tree up to there.
+    pub fn apply<E>(&mut self, layer: Layer<E>, mut settle: impl FnMut(&Self, &str, E) -> N) {
+        // A whiteout hides only what lower layers hold, wherever it stands in its own.
+        for Hidden { path, with_itself } in layer.hidden {
+            self.remove_below(&path);
+            if with_itself {
+                self.files.remove(&path);
+            }
+        }
+        for (path, entry) in layer.entries {
+            let node = settle(self, &path, entry);
+            if !node.is_folder() {
+                self.remove_below(&path);
+            }
+            self.files.insert(path, node);
+        }
+    }
+
+    /// The node at `path`, with links among its folders followed but not a link at its end.
+    pub fn get(&self, path: &str) -> Option<&N> {
+        self.files.get(path).or_else(|| self.files.get(&self.real_path(path, false)?))
+    }
+
+    pub fn below(&self, folder: &str) -> impl Iterator<Item = (&String, &N)> {
+        self.files.range(range_below(folder))
+    }
+
+    pub fn real_path(&self, path: &str, follow_last: bool) -> Option<String> {
+        let mut path = paths::clean(path);
+        for _ in 0..MAX_LINK_HOPS {
+            let mut ends = path.match_indices('/').map(|(at, _)| at).chain(follow_last.then_some(path.len()));
+            let link = ends.find_map(|end| Some((end, self.files.get(&path[..end])?.symlink()?)));
+            let Some((end, target)) = link else { return Some(path) };
+            let folder = if target.starts_with('/') { "" } else { paths::split(&path[..end]).0 };
+            path = paths::clean(&format!("{folder}/{target}/{}", &path[end..]));
+        }
+        None
+    }
+
+    fn remove_below(&mut self, folder: &str) {
+        self.files.extract_if(range_below(folder), |_, _| true).for_each(drop);
+    }
+}
+
+/// The keys of everything inside a folder: `0` is the character after `/`.
+fn range_below(folder: &str) -> (Bound<String>, Bound<String>) {
+    match folder {
+        "" => (Bound::Unbounded, Bound::Unbounded),
+        _ => (Bound::Included(format!("{folder}/")), Bound::Excluded(format!("{folder}0"))),
     }
 }
 

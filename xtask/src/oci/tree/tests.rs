@@ -1,5 +1,3 @@
-use std::io::Cursor;
-
 use proptest::prelude::*;
 use tar::EntryType;
 
@@ -15,7 +13,7 @@ enum Thing {
 }
 
 /// Entries below something that is no folder are left out, and missing folders are made.
-fn tree(things: &[(String, Thing, u32, u64)], spool: &mut Cursor<Vec<u8>>) -> Tree {
+fn tree(things: &[(String, Thing, u32, u64)]) -> Tree<File> {
     let (mut archive, mut is_folder, mut last_file) =
         (tar::Builder::new(Vec::new()), BTreeMap::new(), None::<String>);
     for (path, thing, mode, mtime) in things {
@@ -59,9 +57,9 @@ fn tree(things: &[(String, Thing, u32, u64)], spool: &mut Cursor<Vec<u8>>) -> Tr
             last_file = if kind == EntryType::Regular { Some(path.to_owned()) } else { last_file };
         }
     }
-    let mut tree = Tree::default();
-    tree.apply(&archive.into_inner().unwrap()[..], spool).unwrap();
-    tree
+    Tree::new()
+        .with(&[Layer::of_files(&archive.into_inner().unwrap()[..], Content::in_memory).unwrap()])
+        .unwrap()
 }
 
 fn things() -> impl Strategy<Value = Vec<(String, Thing, u32, u64)>> {
@@ -82,39 +80,16 @@ proptest! {
 
     #[test]
     fn the_old_tree_plus_the_difference_is_the_new_tree(old in things(), new in things()) {
-        let mut spool = Cursor::default();
-        let (old, new) = (tree(&old, &mut spool), tree(&new, &mut spool));
-        let (mut layer, mut result) = (Vec::new(), old.clone());
-        difference(&old, &new).write(&mut spool, &mut layer).unwrap();
-        result.apply(&layer[..], &mut spool).unwrap();
-        prop_assert_eq!(&result, &new);
-        prop_assert!(difference(&new, &result).is_empty());
+        let (old, new, mut layer) = (tree(&old), tree(&new), Vec::new());
+        difference(&old, &new).write(&mut layer).unwrap();
+        let result = old.with(&[Layer::of_files(&layer[..], Content::in_memory).unwrap()]).unwrap();
+        prop_assert!(result == new, "{:?}", compare(&result, &new));
+        let again = difference(&new, &result);
+        prop_assert!(again.entries.is_empty() && again.hidden.is_empty());
     }
-}
 
-#[test]
-fn builds_on_two_days_normalise_to_one_tree_with_valid_bytecode() {
-    let mut spool = Cursor::default();
-    let file =
-        |path: &str, content: &[u8], mtime| (path.to_owned(), Thing::File(content.to_vec()), 0o644, mtime);
-    let base = tree(&[file("etc/hosts", b"", 5), file("same", b"same", 5)], &mut spool);
-    let [first, second] = [1_800_000_000u64, 1_900_000_000].map(|now| {
-        let bytecode = [&b"\xa7\r\r\n\0\0\0\0"[..], &(now as u32).to_le_bytes()].concat();
-        let shadow = format!("agent:!:{}:0\n", now / 86_400);
-        let stamp = now.to_string().into_bytes();
-        let files = [
-            ("m.py", &b""[..]),
-            ("__pycache__/m.cpython-311.pyc", &bytecode),
-            ("etc/shadow", shadow.as_bytes()),
-            ("var/log/dpkg.log", &stamp),
-            ("etc/hosts", &stamp),
-            ("same", b"same"),
-        ];
-        let built = tree(&files.map(|(path, content)| file(path, content, now)), &mut spool);
-        normalize(&base, &built, &mut spool).unwrap()
-    });
-    assert_eq!(first, second);
-    assert_eq!((first.0[&b"same"[..]].mtime, first.0[&b"m.py"[..]].mtime), (5, EPOCH));
-    let stamp_at = first.0[&b"__pycache__/m.cpython-311.pyc"[..]].offset as usize + 8;
-    assert_eq!(spool.get_ref()[stamp_at..stamp_at + 4], (EPOCH as u32).to_le_bytes());
+    #[test]
+    fn a_name_that_is_no_text_keeps_its_bytes(name in prop::collection::vec(prop::sample::select(&b"a\xe9\xf4\x8f\xbf"[..]), 0..6)) {
+        prop_assert_eq!(paths::encode(&paths::decode(&name)), name);
+    }
 }

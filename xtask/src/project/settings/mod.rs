@@ -5,19 +5,13 @@ mod project_file;
 
 pub use project_file::{Budget, Pair, ProjectFile};
 
-use crate::oci::{Reference, is_repository, is_tag};
+use crate::oci::{is_namespace, is_repository, is_tag};
 use crate::support::diagnostic::{Code, Diagnostic};
 use crate::support::document::Node;
 
 /// Whether `name` can be a class's name or a project's: both become part of an image's name.
 pub fn is_name(name: &str) -> bool {
     is_repository(name) && !name.contains('/') && name.len() <= 63
-}
-
-/// A registry's host with any path under it, such as `ghcr.io/acme`.
-pub fn is_namespace(text: &str) -> bool {
-    let text = text.trim_end_matches('/');
-    Reference::parse(&format!("{text}/image")).is_some_and(|reference| reference.tag.is_none())
 }
 
 /// The rules for the keys that both files have.

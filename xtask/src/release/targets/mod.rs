@@ -16,7 +16,7 @@ use crate::support::source::Source;
 const WORKER: &str = "worker.js";
 
 /// One class of one installation.
-pub struct Deployment<'a> {
+pub struct Workload<'a> {
     pub name: &'a str,
     pub version: &'a str,
     pub class: &'a str,
@@ -45,7 +45,7 @@ pub fn config_path(target: Target, class: &str) -> String {
     }
 }
 
-impl Deployment<'_> {
+impl Workload<'_> {
     pub fn render(&self, target: Target, template: &Arc<Source>) -> Result<Vec<Generated>> {
         let class = self.class;
         let file = |path: String, comment: &str, body: &str| Generated {

@@ -1,7 +1,10 @@
 //! Runs that are going on, and those whose sandcast was killed.
 
+use jiff::Timestamp;
+
 use super::Store;
-use crate::engine::{Engine, Lease};
+use crate::engine::{Ended, Engine, Lease};
+use crate::host;
 use crate::oci::sha256_hex;
 use crate::run::record::{Ending, Record};
 use crate::support::diagnostic::{Code, Diagnostic, Result};
@@ -9,14 +12,36 @@ use crate::support::diagnostic::{Code, Diagnostic, Result};
 impl Store {
     /// Writes the record of a run that is about to start.
     pub fn begin(&self, record: &Record) -> Result<Lease> {
-        let lease = Lease::take(Some(&record.id))?;
+        let lease = Lease::take(&self.home, Some(&record.id))?;
         self.add(std::slice::from_ref(record)).inspect_err(|_| lease.end())?;
+        self.connection.execute("INSERT OR IGNORE INTO own_runs VALUES (?)", [&record.id])?;
         Ok(lease)
+    }
+
+    /// With no `ended`, the container did not start.
+    pub fn end(&self, record: Record, ended: Option<&Ended>) -> Result<Record> {
+        let waited =
+            ended.and_then(|ended| ended.started_at).zip(record.started_at.parse::<Timestamp>().ok());
+        let record = Record {
+            cold_start_ms: waited
+                .and_then(|(up, asked)| up.duration_since(asked).as_millis().try_into().ok()),
+            exit_code: ended.map(|ended| ended.exit_code),
+            outcome: if ended.is_some() { Ending::Exited } else { Ending::Failed },
+            ended_at: Some(host::now()),
+            ..record
+        };
+        self.complete(&record).map(|()| record)
+    }
+
+    /// Whether this store saw the run start, and did not only get its record.
+    pub fn is_own(&self, record: &Record) -> Result<bool> {
+        Ok(self.find::<u8>("SELECT '1' FROM own_runs WHERE id = ?", [&record.id])?.is_some())
     }
 
     /// Keeps other calls from resuming or saving the task until the file is dropped.
     pub fn claim_task(&self, task: &str) -> Result<std::fs::File> {
-        let file = std::fs::File::create(self.home.running().join(format!("{:.16}.task", sha256_hex(task))))?;
+        let file =
+            std::fs::File::create(self.home.state(&format!("running/{:.16}.task", sha256_hex(task)))?)?;
         let busy = |_| {
             Diagnostic::new(Code::Snapshot, format!("another run is going to save the task `{task}`"))
                 .hint("wait for it to end")
@@ -25,13 +50,15 @@ impl Store {
         file.try_lock().map_err(busy).map(|()| file)
     }
 
-    pub(super) fn settle_the_dead(&self) -> Result<()> {
-        for lease in Lease::abandoned()? {
-            let record = lease.run.as_ref().and_then(|id| self.get(id).ok());
-            if let Some(record) = record.filter(|record| record.outcome == Ending::Running) {
+    pub(super) fn settle_the_dead(&self, engine: &Engine) -> Result<()> {
+        for lease in Lease::abandoned(&self.home)? {
+            if let Some(id) = &lease.run
+                && let Some(record) = self.find_run(id)?
+                && record.outcome == Ending::Running
+            {
                 self.complete(&Record { outcome: Ending::Interrupted, ..record })?;
             }
-            Engine::new().reclaim(&lease);
+            engine.reclaim(&lease);
         }
         Ok(())
     }

@@ -1,26 +1,29 @@
 //! The records of runs, in SQLite. Each is written whole by one statement, so none is ever torn.
 
-mod frozen;
 mod live;
 mod search;
+mod snapshots;
 
 use std::time::Duration;
 
-pub use frozen::Shelf;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
-pub use search::Filter;
 use serde::de::DeserializeOwned;
 
-use super::record::{Ending, RUN_PREFIX, Record};
+use super::record::{Ending, Record};
 use crate::host::home::Home;
+use crate::image::Context;
 use crate::inventory::Package;
 use crate::manifest::requirement::normalize_pip_name;
 use crate::oci::Digest;
+use crate::project::lookup::RUN_PREFIX;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::json;
 
+pub use search::Filter;
+pub use snapshots::Purpose;
+
 /// Only ever appended to. The store's version is how many of them it has had.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 
 pub struct Store {
     connection: Connection,
@@ -29,16 +32,16 @@ pub struct Store {
 
 impl Store {
     /// Also settles what a call that was killed left behind.
-    pub fn open() -> Result<Self> {
-        let home = Home::find()?;
-        fs_err::create_dir_all(home.running())?;
-        let connection = Connection::open(home.state.join("records.sqlite"))?;
+    pub fn open(context: &Context) -> Result<Self> {
+        let home = context.home.clone();
+        fs_err::create_dir_all(home.state("running")?)?;
+        let connection = Connection::open(home.state("records.sqlite")?)?;
         connection.busy_timeout(Duration::from_secs(120))?;
         let store = Self { connection, home };
         if store.version()? != MIGRATIONS.len() {
             store.migrate()?;
         }
-        store.settle_the_dead()?;
+        store.settle_the_dead(&context.engine)?;
         Ok(store)
     }
 
@@ -48,7 +51,7 @@ impl Store {
 
     fn migrate(&self) -> Result<()> {
         // Changing the journal does not wait for other callers as a transaction does.
-        let turn = fs_err::File::create(self.home.state.join("records.lock"))?;
+        let turn = fs_err::File::create(self.home.state("records.lock")?)?;
         turn.file().lock()?;
         let version = self.version()?;
         if version > MIGRATIONS.len() {
@@ -116,9 +119,13 @@ impl Store {
             .map(drop)?)
     }
 
+    pub fn find_run(&self, id: &str) -> Result<Option<Record>> {
+        self.find("SELECT record FROM runs WHERE id = ?", [id])
+    }
+
     pub fn get(&self, id: &str) -> Result<Record> {
         let id = id.strip_prefix(RUN_PREFIX).unwrap_or(id);
-        self.find("SELECT record FROM runs WHERE id = ?", [id])?.ok_or_else(|| {
+        self.find_run(id)?.ok_or_else(|| {
             Diagnostic::new(Code::NoSuchRun, format!("there is no run `{id}`"))
                 .hint("`sandcast records list` shows them")
                 .invalid()
@@ -177,13 +184,14 @@ impl Store {
 
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
-        Diagnostic::new(Code::Store, format!("the store holds a damaged entry: {error}")).outside()
+        Diagnostic::new(Code::Store, "the store holds a damaged entry").because(error).outside()
     })
 }
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
-        Diagnostic::new(Code::Store, format!("the store failed: {error}"))
+        Diagnostic::new(Code::Store, "the store failed")
+            .because(error)
             .hint("check the space and permissions of sandcast's state folder")
             .outside()
     }

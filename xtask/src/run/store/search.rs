@@ -1,10 +1,16 @@
 //! Finding runs. Each filter has an index, so that a million records answer as quickly as ten.
 
 use rusqlite::params;
+use serde::Serialize;
 
-use super::Store;
+use super::{Store, decode};
+use crate::host::terminal;
+use crate::image::Context;
 use crate::manifest::requirement::{normalize_pip_name, split_npm};
-use crate::support::diagnostic::Result;
+use crate::run::kept;
+use crate::run::record::Record;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::text::printable;
 
 /// Of a digest, so that the name of a class is not taken for one.
 const SHORTEST_PREFIX: usize = 8;
@@ -22,15 +28,50 @@ pub struct Filter {
     image: Option<String>,
     /// Runs that started with this package: NAME, NAME=VERSION or NAME@VERSION, with the whole version
     #[arg(long, value_parser = parse_package)]
-    pub package: Option<(String, Option<String>)>,
+    package: Option<(String, Option<String>)>,
     /// Runs since a time such as 2026-12-01 or 2026-12-01T15:00 (UTC), or of the last while, such as 30d
     #[arg(long, value_name = "DATE|DURATION", value_parser = parse_since)]
     since: Option<String>,
 }
 
+#[derive(Serialize)]
+pub struct Listing {
+    pub records: Vec<Record>,
+    /// Whether every run was searched, and every match is listed.
+    pub complete: bool,
+}
+
+impl Filter {
+    pub fn list(&self, context: &Context, limit: u32) -> Result<Listing> {
+        let (store, mut records) = (Store::open(context)?, Vec::new());
+        let is_searched = self.package.is_none() || kept::list_packages(context, &store)?;
+        store.each(self, Some(limit.saturating_add(1)), |record| {
+            decode(record).map(|record| records.push(record))
+        })?;
+        let is_cut = records.len() > limit as usize;
+        if records.is_empty() {
+            let caveat = if is_searched { "" } else { ", but not every run could be searched" };
+            terminal::progress("Found", printable(&store.explain_nothing(self, caveat)?));
+        } else if is_cut {
+            records.pop();
+            let note = Diagnostic::new(Code::Limit, format!("more runs match than the {limit} listed"));
+            context.note(note.hint("raise `--limit`, or use `records export`"));
+        }
+        Ok(Listing { records, complete: is_searched && !is_cut })
+    }
+
+    pub fn export(&self, context: &Context) -> Result<()> {
+        let store = Store::open(context)?;
+        if self.package.is_some() {
+            kept::list_packages(context, &store)?;
+        }
+        store.each(self, None, |record| Ok(terminal::result(&format!("{record}\n"))?))
+    }
+}
+
 impl Store {
     /// Newest first, one at a time, since there may be millions.
-    pub fn each(
+    fn each(
         &self,
         filter: &Filter,
         limit: Option<u32>,
@@ -73,7 +114,7 @@ impl Store {
     }
 
     /// Why nothing matched, as far as that can be told. Silence would read as "no run was affected".
-    pub fn explain_nothing(&self, filter: &Filter, caveat: &str) -> Result<String> {
+    fn explain_nothing(&self, filter: &Filter, caveat: &str) -> Result<String> {
         let name = filter.package.as_ref().map(|(name, _)| name);
         let versions: Vec<String> = self.all(
             "SELECT DISTINCT json_quote(version) FROM packages WHERE name = ?",

@@ -62,6 +62,7 @@ codes! {
     BuildFailed "build-failed" "The build failed.",
     CheckFailed "check-failed" "One of the manifest's checks failed.",
     StandInBase "stand-in-base" "The image was built on another base than its manifest names.",
+    BaseRecompressed "base-recompressed" "The base's own blobs cannot be had from its registry.",
     BaseUserDropped "base-user-dropped" "The base ends as a user of its own, and the image as root.",
     SkippedScript "skipped-script" "An npm install script was not run.",
     // Images

@@ -3,6 +3,7 @@
 mod code;
 pub mod print;
 
+use std::error::Error;
 use std::fmt;
 use std::ops::Range;
 
@@ -36,7 +37,11 @@ pub struct Diagnostic {
     pub code: Code,
     #[serde(flatten)]
     pub location: Option<Location>,
+    /// With each of `causes` after a colon, since scripts read it alone.
     pub message: String,
+    /// What led to it, the nearest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +66,7 @@ pub struct Verdict {
 
 impl Diagnostic {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, location: None, message: message.into(), hint: None, diff: None }
+        Self { code, location: None, message: message.into(), causes: Vec::new(), hint: None, diff: None }
     }
 
     pub fn at(self, location: impl Into<Option<Location>>) -> Self {
@@ -70,6 +75,24 @@ impl Diagnostic {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Keeps an error, and all that led to it.
+    pub fn because<'a>(mut self, error: impl Into<Box<dyn Error + 'a>>) -> Self {
+        let error = error.into();
+        for cause in std::iter::successors(Some(&*error), |&error| error.source()) {
+            // Some errors also print their source.
+            let cause = cause.to_string();
+            if !self.message.ends_with(&cause) {
+                self.message += &format!(": {cause}");
+                self.causes.push(cause);
+            }
+        }
+        self
+    }
+
+    pub fn headline(&self) -> &str {
+        &self.message[..self.message.len() - self.causes.iter().map(|cause| cause.len() + 2).sum::<usize>()]
     }
 
     pub fn refused(self) -> Failure {
@@ -106,6 +129,17 @@ impl Exit {
 }
 
 impl Failure {
+    pub fn because(mut self, error: impl Error) -> Self {
+        let last = self.findings.pop().map(|last| last.because(error));
+        self.findings.extend(last);
+        self
+    }
+
+    pub fn and(mut self, finding: Diagnostic) -> Self {
+        self.findings.push(finding);
+        self
+    }
+
     /// With a better hint for findings of this code, from a caller that knows more.
     pub fn advising(mut self, code: Code, hint: &str) -> Self {
         self.findings
@@ -163,7 +197,7 @@ impl fmt::Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl Error for Failure {}
 
 impl From<std::io::Error> for Failure {
     /// A failure that crossed a `Read` or a `Write` comes back out as itself.
@@ -190,4 +224,9 @@ impl From<Failure> for Verdict {
     fn from(failure: Failure) -> Self {
         Self { findings: failure.findings, notes: Vec::new() }
     }
+}
+
+/// The command line asks for something that cannot be done.
+pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Failure {
+    Diagnostic::new(Code::Usage, message).hint(hint).invalid()
 }

@@ -24,7 +24,7 @@ pub fn human(verdict: &Verdict) -> Vec<String> {
 
 fn one(diagnostic: &Diagnostic, level: Level) -> String {
     let mut group =
-        Group::with_title(level.secondary_title(printable(&diagnostic.message)).id(diagnostic.code.name()));
+        Group::with_title(level.secondary_title(printable(diagnostic.headline())).id(diagnostic.code.name()));
     if let Some(at) = &diagnostic.location {
         group = match &at.excerpt {
             Some((line, span)) => {
@@ -34,8 +34,10 @@ fn one(diagnostic: &Diagnostic, level: Level) -> String {
             None => group.element(Origin::path(&at.file).line(at.line)),
         };
     }
+    let causes =
+        diagnostic.causes.iter().map(|cause| Level::NOTE.with_name("cause").message(printable(cause)));
     let hint = diagnostic.hint.iter().map(|hint| Level::HELP.with_name("hint").message(printable(hint)));
-    let text = Renderer::styled().render(&[group.elements(hint)]);
+    let text = Renderer::styled().render(&[group.elements(causes.chain(hint))]);
     format!("{text}\n{}", diagnostic.diff.as_deref().map(coloured_diff).unwrap_or_default())
 }
 

@@ -1,0 +1,122 @@
+//! The image that a class is built on.
+
+use super::{BuildOptions, bootstrap, closure};
+use crate::engine::EngineImage;
+use crate::host::git;
+use crate::image::{Context, Image, has_transport};
+use crate::manifest::recipe::{Base, Recipe};
+use crate::manifest::{Class, Manifest};
+use crate::oci::{Platform, Reference};
+use crate::project::Project;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+
+#[derive(Clone)]
+pub struct BaseImage {
+    /// As `FROM` takes it.
+    pub name: String,
+    pub image: EngineImage,
+    /// The value of `--base`, unless that is the manifest's own base by another name.
+    pub stand_in: Option<String>,
+}
+
+impl BaseImage {
+    /// Has the engine hold it.
+    pub fn of(context: &Context, class: &Class, options: &BuildOptions) -> Result<Self> {
+        let (engine, Manifest { from, platform, .. }) = (&context.engine, &class.manifest);
+        let own = class.lock.as_ref().map_or(from.clone(), |lock| lock.base.pinned(from));
+        let name = match options.base.as_deref() {
+            None => {
+                let hint = "check the name and `docker login`; on a machine with no registry, try `--base bootstrap`";
+                let image = engine.obtain(&own, platform.as_deref()).map_err(|mut failure| {
+                    let of_registry =
+                        failure.findings.iter_mut().filter(|finding| finding.code == Code::Registry);
+                    of_registry
+                        .for_each(|finding| *finding = finding.clone().at(class.locate("from")).hint(hint));
+                    failure
+                })?;
+                return Ok(Self { name: own, image, stand_in: None });
+            }
+            Some("bootstrap") => bootstrap::base(engine, &context.home)?,
+            Some(given)
+                if Reference::parse(given).is_some()
+                    && !has_transport(given)
+                    && !given.starts_with("sha256:") =>
+            {
+                given.to_owned()
+            }
+            Some(given) => {
+                Image::open(given, context, platform.as_deref().and_then(Platform::parse).as_ref())?
+                    .name_in(engine)?
+            }
+        };
+        let image = engine.obtain(&name, platform.as_deref())?;
+        Ok(match engine.find_image(&own)? {
+            Some(same) if same.id == image.id => Self { name: own, image, stand_in: None },
+            _ => Self { name, image, stand_in: options.base.clone() },
+        })
+    }
+
+    pub fn recipe(&self, project: &Project, class: &Class, context: &Context) -> Recipe {
+        let base = Base {
+            reference: self.stand_in.clone().unwrap_or(class.manifest.from.clone()),
+            digest: Some(closure::pin(&self.name, &self.image).digest),
+            layers: self.image.diff_ids().len(),
+            stand_in: self.stand_in.is_some(),
+        };
+        Recipe::new(class, context.or_note(git::commit(&project.root.0, "HEAD")).flatten(), base)
+    }
+
+    /// The same image with the blobs that nodes know it by. `None` if it came from no registry.
+    pub fn in_registry(&self, context: &Context) -> Result<Option<Image>> {
+        let Some((reference, digest)) = Reference::parse(&self.name).zip(self.image.digest_in(&self.name))
+        else {
+            return Ok(None);
+        };
+        let repository = context.registries.repository(&reference);
+        let problem = Diagnostic::new(
+            Code::BaseRecompressed,
+            format!("the layers of {} cannot be had from its registry", self.name),
+        );
+        match Image::from_registry(&repository, digest.as_str(), Some(&self.image.config.platform)) {
+            Ok(image) => Ok(Some(image)),
+            // An engine on containerd lists a digest also for an image that was never pushed.
+            Err(failure) if failure.is(Code::NoSuchImage) || digest == self.image.id => {
+                context.note(
+                    problem
+                        .because(failure)
+                        .hint("they are compressed anew, so a node that has the base pulls it again"),
+                );
+                Ok(None)
+            }
+            Err(failure) => Err(failure.and(problem.hint(
+                "`images --recompress-base` does without; a node that has the base then pulls it again",
+            ))),
+        }
+    }
+
+    pub fn notes(&self, class: &Class) -> Vec<Diagnostic> {
+        let (name, user, mut notes) = (&class.name, &self.image.config.config.user, Vec::new());
+        if let Some(stand_in) = &self.stand_in {
+            let message = format!(
+                "`{name}` was built on the stand-in base `{stand_in}`, not on {}",
+                class.manifest.from
+            );
+            notes.push(
+                Diagnostic::new(Code::StandInBase, message)
+                    .hint("sizes and versions will differ on the real base"),
+            );
+        }
+        if class.manifest.config.user.is_none() && !matches!(user.split(':').next(), Some("" | "root" | "0"))
+        {
+            let note = Diagnostic::new(
+                Code::BaseUserDropped,
+                format!("the base runs as `{user}`, but `{name}` runs as root"),
+            );
+            notes.push(
+                note.at(class.locate("from"))
+                    .hint(format!("to keep that user, set `config.user` to \"{user}\"")),
+            );
+        }
+        notes
+    }
+}

@@ -1,0 +1,146 @@
+//! What `check-image` learns of each class: what its image holds, what that costs, and what moved.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::BuildOptions;
+use crate::host::files;
+use crate::image::Context;
+use crate::inventory::diff::{Diff, diff};
+use crate::inventory::{Inspection, PackageKind, sbom, text};
+use crate::manifest::kinds::Entry;
+use crate::manifest::{Class, Kind};
+use crate::oci::Platform;
+use crate::project::budget::Gate;
+use crate::project::deployment::{Deployment, DeploymentOptions};
+use crate::project::installation::previous_release;
+use crate::project::lookup::ImageOptions;
+use crate::project::{Project, check};
+use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::json;
+
+#[derive(clap::Args)]
+pub struct Against {
+    /// Compare with an image or a saved report instead of the last build; `release` is the newest published version
+    #[arg(long, value_name = "IMAGE|FILE|release")]
+    against: Option<String>,
+    /// Where `--against release` looks, instead of the project's `published`
+    #[arg(long, requires = "against")]
+    registry: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Examined {
+    #[serde(flatten)]
+    pub inspection: Inspection,
+    pub stand_in_base: Option<String>,
+    pub diff: Option<Diff>,
+    pub sbom: PathBuf,
+}
+
+/// Builds nothing unless `check` passes. Also gives the findings.
+pub fn examine(
+    context: &Context,
+    names: &[String],
+    against: &Against,
+    options: &BuildOptions,
+) -> Result<(Vec<Examined>, Vec<Diagnostic>)> {
+    let project = context.project()?;
+    let classes = project.classes(names)?;
+    let (mut images, mut findings) = (Vec::new(), context.findings_of(check::check(&project, &classes)?));
+    if findings.is_empty() {
+        for class in &classes {
+            let image = examine_one(context, &project, class, against, options)
+                .map_err(|failure| findings.drain(..).fold(failure, Failure::and))?;
+            findings.extend(Gate::new(&project.settings, class).size(&image.inspection.inventory));
+            images.push(image);
+        }
+    }
+    Ok((images, findings))
+}
+
+fn examine_one(
+    context: &Context,
+    project: &Project,
+    class: &Class,
+    against: &Against,
+    options: &BuildOptions,
+) -> Result<Examined> {
+    let kept = |ending: &str| {
+        context.home.state(&format!("builds/{}/{}.{ending}", project.fingerprint(), class.name))
+    };
+    let (last_build, sbom, tag) = (kept("json")?, kept("cdx.json")?, project.tag_of(&class.name));
+    let saved = |name: &str| context.inspect_or_read(name, Some(&class.name), &ImageOptions::default());
+    // Read before the build, which moves the class's tag.
+    let earlier = match against.against.as_deref() {
+        Some("release") => last_release(context, class, against.registry.clone())?,
+        Some(name) => Some(saved(name)?),
+        None if fs_err::exists(&last_build)? => {
+            let last = context.or_note(saved(&last_build.to_string_lossy()));
+            last.map(|last| Inspection { image: "the last build".into(), ..last })
+        }
+        None => None,
+    };
+
+    let built = super::image(context, project, class, options, Some(&tag))?;
+    let inspection = built.inspect(context, &tag)?;
+    context.note_all([skipped_scripts(class, &inspection), inspection.inventory.findings()].concat());
+    let diff = earlier.map(|earlier| diff(&earlier, &inspection));
+
+    files::write(&last_build, json::compact(&inspection))?;
+    files::write(&sbom, json::pretty(&sbom::cyclonedx(&inspection)))?;
+    if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+        let mut summary = fs_err::OpenOptions::new().create(true).append(true).open(summary)?;
+        summary.write_all(text::markdown(&inspection, diff.as_ref()).as_bytes())?;
+    }
+    Ok(Examined { inspection, stand_in_base: built.base.stand_in.clone(), diff, sbom })
+}
+
+fn last_release(context: &Context, class: &Class, registry: Option<String>) -> Result<Option<Inspection>> {
+    let image = Deployment::load(context, &DeploymentOptions { profile: None, registry })?
+        .installation
+        .base_image(&class.name);
+    let tags = match context.registries.repository(&image).tags() {
+        // Some registries answer "denied" for a repository that nothing was pushed to yet.
+        Err(failure) if failure.is(Code::Unauthorized) => Vec::new(),
+        tags => tags?,
+    };
+    let Some(tag) = previous_release(&tags, None) else {
+        let note =
+            Diagnostic::new(Code::NoSuchImage, format!("{} shows no release to compare with", image.name));
+        context.note(note.hint("if there is one, `docker login` first"));
+        return Ok(None);
+    };
+    let platform = class.manifest.platform.as_deref().and_then(Platform::parse);
+    context
+        .inspect(&format!("docker://{}", image.with_tag(tag)), &ImageOptions { platform, profile: None })
+        .map(Some)
+}
+
+fn skipped_scripts(class: &Class, inspection: &Inspection) -> Vec<Diagnostic> {
+    let mut notes = Vec::new();
+    for (index, entry) in class.manifest.npm.iter().enumerate().filter(|(_, entry)| !entry.runs_scripts()) {
+        let folder = format!("/usr/local/lib/node_modules/{}", entry.name());
+        let is_inside = |path: &String| std::path::Path::new(path).starts_with(&folder);
+        let packages = inspection
+            .inventory
+            .packages
+            .iter()
+            .filter(|package| package.kind == PackageKind::Npm && package.has_install_script);
+        for package in packages.filter(|package| package.path.as_ref().is_some_and(is_inside)) {
+            let note = Diagnostic::new(
+                Code::SkippedScript,
+                format!("the install script of {}@{} was skipped", package.name, package.version),
+            );
+            let hint = format!(
+                "if it is needed, write `{{ \"package\": \"{}\", \"scripts\": true }}`",
+                entry.spec()
+            );
+            notes.push(note.at(class.locate(Entry { kind: Kind::Npm, index })).hint(hint));
+        }
+    }
+    notes
+}

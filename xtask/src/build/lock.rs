@@ -1,0 +1,174 @@
+//! Making a lock: a real build with the old lock as a preference, and a list of what that installed.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Serialize;
+
+use super::base::BaseImage;
+use super::{BuildOptions, closure};
+use crate::engine::EngineImage;
+use crate::image::{Context, parse_reference};
+use crate::manifest::lock::{self, Lock, Move, PinnedImage};
+use crate::manifest::locked::Mode;
+use crate::manifest::requirement::{Requirement, apt_name, normalize_pip_name};
+use crate::manifest::{Class, CopiedPath};
+use crate::project::{Project, check, locking};
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+
+#[derive(Serialize)]
+pub struct Locked {
+    pub class: String,
+    pub lock: String,
+    pub moved: Vec<Move>,
+}
+
+pub struct Locker<'a> {
+    pub context: &'a Context,
+    /// What may move to the newest. An empty list means everything.
+    pub update: Option<&'a [String]>,
+    pub options: &'a BuildOptions,
+}
+
+impl Locker<'_> {
+    pub fn lock(&self, names: &[String]) -> Result<Vec<Locked>> {
+        let project = self.context.project()?;
+        let classes = if self.update.is_some() {
+            closure::locked_classes(self.context, &project, names)?
+        } else {
+            project.classes(names)?
+        };
+        self.refuse_unknown_names(&classes)?;
+        let lock_one = |class: Class| {
+            let lock = self.resolve(&project, &class)?;
+            let moved = lock.moves_since(class.lock.as_ref());
+            self.refuse_surprises(&class, &moved)?;
+            self.context.note_all(locking::steps_note(&class));
+            let (path, text) = (Lock::path(&class.name), lock.text());
+            let class = Class { lock: Some(lock), ..class };
+            project.root.write(&check::generated(&class)?, &[(path.clone(), text)], false)?;
+            Ok(Locked { class: class.name, lock: path, moved })
+        };
+        classes.into_iter().map(lock_one).collect()
+    }
+
+    fn resolve(&self, project: &Project, class: &Class) -> Result<Lock> {
+        let (Self { context, options, .. }, old, manifest) = (self, class.lock.as_ref(), &class.manifest);
+        let base = match &options.base {
+            Some(given) => self.confirmed_pin(given, &BaseImage::of(context, class, options)?.image)?,
+            None => self.pin(&manifest.from, manifest.platform.as_deref(), old.map(|old| &old.base))?,
+        };
+        let mut lock = Lock {
+            version: lock::VERSION,
+            manifest: manifest.digest(),
+            base,
+            images: BTreeMap::new(),
+            platforms: BTreeMap::new(),
+        };
+        for CopiedPath { image, platform, .. } in &manifest.copies {
+            let (platform, earlier) = (
+                platform.as_deref().or(manifest.platform.as_deref()),
+                old.and_then(|old| old.images.get(image)),
+            );
+            lock.images.insert(image.clone(), self.pin(image, platform, earlier)?);
+        }
+
+        let seeded = |lock: &Lock| Class { lock: Some(lock.clone()), ..class.clone() };
+        let platform = BaseImage::of(context, &seeded(&lock), options)?.image.config.platform;
+        let key = closure::platform_key(&platform);
+        let earlier = old.and_then(|old| old.platforms.get(&key)).cloned().unwrap_or_default();
+        lock.platforms.insert(
+            key.clone(),
+            earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name)),
+        );
+        let kept = closure::kept_by(context, project, &seeded(&lock), options, Mode::Resolve)?;
+
+        // Other platforms were resolved on their own machines, and hold while their inputs do.
+        if let Some(old) = old
+            && (&old.manifest, &old.base) == (&lock.manifest, &lock.base)
+        {
+            lock.platforms = old.platforms.clone();
+        }
+        lock.platforms.insert(key, closure::read_closure(class, &kept.path, &platform.architecture)?);
+        Ok(lock)
+    }
+
+    fn pin(
+        &self,
+        reference: &str,
+        platform: Option<&str>,
+        earlier: Option<&PinnedImage>,
+    ) -> Result<PinnedImage> {
+        let image = match earlier.filter(|earlier| earlier.reference == reference && !earlier.is_local) {
+            Some(earlier) if !self.frees(reference) => return Ok(earlier.clone()),
+            Some(_) => self.context.engine.pull(reference, platform)?,
+            None => self.context.engine.obtain(reference, platform)?,
+        };
+        self.confirmed_pin(reference, &image)
+    }
+
+    /// An engine on containerd gives every image its id as a digest, so only the registry can say that it has one.
+    fn confirmed_pin(&self, reference: &str, image: &EngineImage) -> Result<PinnedImage> {
+        let pin = closure::pin(reference, image);
+        if pin.is_local || pin.digest != image.id {
+            return Ok(pin);
+        }
+        let answer = self
+            .context
+            .registries
+            .repository(&parse_reference(reference)?)
+            .find_manifest(pin.digest.as_str());
+        let answer = answer.map_err(|failure| {
+            failure.advising(Code::Registry, "so it is locked as an image of this engine's only")
+        });
+        Ok(PinnedImage { is_local: self.context.or_note(answer).flatten().is_none(), ..pin })
+    }
+
+    fn frees(&self, name: &str) -> bool {
+        self.update.is_some_and(|names| {
+            names.is_empty()
+                || names.iter().any(|named| normalize_pip_name(named) == normalize_pip_name(name))
+        })
+    }
+
+    fn refuse_unknown_names(&self, classes: &[Class]) -> Result<()> {
+        let locks = classes.iter().filter_map(|class| class.lock.as_ref());
+        let held: HashSet<String> =
+            locks.flat_map(|lock| lock.moves_since(None)).map(|one| normalize_pip_name(&one.name)).collect();
+        let unknown =
+            self.update.into_iter().flatten().filter(|name| !held.contains(&normalize_pip_name(name)));
+        Exit::Invalid.unless_empty(Vec::from_iter(unknown.map(|name| {
+            Diagnostic::new(Code::Usage, format!("no lock holds a package or an image `{name}`"))
+                .hint("write it as the lock does; a class goes before `--update`")
+        })))
+    }
+
+    /// apt takes another version in silence when the mirror has dropped the one that it was asked to prefer.
+    fn refuse_surprises(&self, class: &Class, moves: &[Move]) -> Result<()> {
+        let is_surprise = |moved: &&Move| {
+            moved.kind == "apt" && !self.frees(&moved.name) && !is_pinned_by_manifest(class, &moved.name)
+        };
+        let surprises = moves.iter().filter(is_surprise).filter_map(|moved| {
+            let message = format!(
+                "{} would move from {} to {}, which nothing asked for",
+                moved.name,
+                moved.from.as_ref()?,
+                moved.to.as_ref()?
+            );
+            Some(Diagnostic::new(Code::StaleLock, message).hint(format!(
+                "the mirror has dropped it: name a `snapshot`, or add `--update {}`",
+                moved.name
+            )))
+        });
+        Exit::Refused.unless_empty(surprises.collect())
+    }
+}
+
+fn is_pinned_by_manifest(class: &Class, name: &str) -> bool {
+    let by_apt = class.manifest.apt.iter().any(|entry| entry.contains('=') && apt_name(entry) == name);
+    by_apt
+        || class
+            .manifest
+            .pip
+            .iter()
+            .any(|spec| Requirement::pip(spec).name().map(normalize_pip_name).as_deref() == Some(name))
+}

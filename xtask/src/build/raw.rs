@@ -1,0 +1,63 @@
+//! What the builder makes, before it is normalised.
+
+use super::base::BaseImage;
+use super::{BuildOptions, closure};
+use crate::dockerfile::render;
+use crate::engine::{Build, Engine, EngineImage, Network};
+use crate::host::terminal;
+use crate::host::undo::Undo;
+use crate::image::{Context, gzip};
+use crate::manifest::Class;
+use crate::manifest::locked::Mode;
+use crate::project::Project;
+use crate::support::diagnostic::Result;
+
+pub struct Raw {
+    pub image: EngineImage,
+    pub base: BaseImage,
+    pub network: Network,
+    /// The gzip level of its layers.
+    pub level: u32,
+    _remove: Undo,
+}
+
+impl Raw {
+    pub fn build(engine: &Engine, base: BaseImage, build: &Build) -> Result<Self> {
+        let (image, _remove) = engine.build(build)?;
+        Ok(Self {
+            image,
+            base,
+            network: build.network,
+            level: gzip::level_of(&build.recipe.manifest),
+            _remove,
+        })
+    }
+}
+
+pub fn of_class(
+    context: &Context,
+    project: &Project,
+    class: &Class,
+    options: &BuildOptions,
+    mode: Mode,
+) -> Result<Raw> {
+    let base = BaseImage::of(context, class, options)?;
+    closure::hold_images(class, &context.engine, &base.image)?;
+    let own_context = (mode != Mode::Install)
+        .then(|| closure::context_for(project, class, mode, &base.image.config.platform))
+        .transpose()?;
+    terminal::progress("Building", format!("{} on {}", class.name, base.name));
+    let build = Build {
+        class,
+        rendered: &render::dockerfile_for(class, &base.name, mode),
+        context: &own_context.as_ref().map_or(project.context(&class.name), |scratch| scratch.path.clone()),
+        recipe: &base.recipe(project, class, context),
+        network: if mode == Mode::Offline { Network::None } else { options.network },
+        no_cache: options.fresh || matches!(mode, Mode::Resolve | Mode::Vendor),
+    };
+    let raw = Raw::build(&context.engine, base, &build)?;
+    if matches!(mode, Mode::Install | Mode::Offline) {
+        context.note_all(raw.base.notes(class));
+    }
+    Ok(raw)
+}

@@ -1,0 +1,56 @@
+use serde_json::json;
+
+use super::outcome::Outcome;
+use crate::image::Context;
+use crate::project::settings::profile::EXAMPLE;
+use crate::release::plan::Step;
+use crate::release::publish::Request;
+use crate::support::diagnostic::Result;
+use crate::support::json;
+use crate::support::table::Table;
+use crate::support::units::size;
+
+const RELEASE: &str = "With no profile, it releases the `version` in deploy/images.toml to `published`. That needs a clean tree at \
+    the git tag v<version>, and each class within its budget.";
+
+/// Publish the project's release, or an operator's images: whatever the registry lacks
+#[derive(clap::Args)]
+#[command(aliases = ["publish", "release"], after_help = format!("Example: sandcast images --profile acme.toml --dry-run\n\n{RELEASE}\n\n{EXAMPLE}"))]
+pub struct Images {
+    #[command(flatten)]
+    request: Request,
+}
+
+impl Images {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let (steps, findings) = self.request.publish(context)?;
+        Ok(Outcome::new(&json!({ "images": steps }), table(&steps)).with_findings(findings))
+    }
+}
+
+fn table(steps: &[Step]) -> String {
+    let rows = steps.iter().map(|step| {
+        let parent = step.parent.as_ref().and_then(|parent| parent.tag.as_deref());
+        let state = match (step.is_done, parent) {
+            _ if step.present => "present".to_owned(),
+            (true, Some(parent)) => format!("pushed {} on {parent}", size(step.pushed_bytes)),
+            (true, None) if step.pushed_bytes == 0 => "tagged; its layers were there".to_owned(),
+            (true, None) => format!("pushed {}", size(step.pushed_bytes)),
+            (false, Some(parent)) => format!("absent; would try a delta on {parent}"),
+            (false, None) => "absent".to_owned(),
+        };
+        let digest = step.digest.as_ref().map(|digest| digest.short().to_owned()).unwrap_or_default();
+        [
+            step.class.clone(),
+            json::word(&step.source),
+            step.target.to_string(),
+            state,
+            digest,
+            step.size_bytes.map(size).unwrap_or_default(),
+        ]
+    });
+    match steps {
+        [] => "nothing to do: in build mode, the deploy tool builds the committed Dockerfile\n".to_owned(),
+        _ => Table::new(&["class", "source", "target", "state", "digest", ">size"], rows).to_string(),
+    }
+}

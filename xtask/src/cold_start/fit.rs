@@ -1,0 +1,189 @@
+//! Admitting groups to a class, one trial build at a time, as far as its budget allows.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::sampler::Sampler;
+use crate::build::{self, BuildOptions};
+use crate::image::Context;
+use crate::manifest::Class;
+use crate::manifest::edit::{Edit, edit};
+use crate::manifest::load::{self, Role};
+use crate::project::budget::Gate;
+use crate::project::receipt::{Receipt, Series};
+use crate::project::settings::{Budget, ProjectFile};
+use crate::project::{OnDisk, Project, check};
+use crate::support::diagnostic::{self, Code, Diagnostic, Result, usage};
+use crate::support::generated::{Generated, header};
+use crate::support::source::Source;
+use crate::support::{document, json};
+
+#[derive(clap::Args)]
+pub struct Request {
+    /// The class to build
+    class: String,
+    /// A group's path, or its name in manifests/groups; the most wanted first
+    #[arg(value_name = "CANDIDATE", required = true)]
+    candidates: Vec<String>,
+    /// Include what fits in the manifest, and write the rest as deploy/CLASS/overlay.json
+    #[arg(long)]
+    write: bool,
+    /// Replace an overlay or a Dockerfile that sandcast did not write
+    #[arg(long, requires = "write")]
+    force: bool,
+    #[command(flatten)]
+    sampler: Sampler,
+    #[command(flatten)]
+    build: BuildOptions,
+}
+
+/// The class with what has been admitted so far, and one candidate more.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    pub candidate: String,
+    pub fits: bool,
+    pub size_bytes: u64,
+    /// Only what passes the size is timed.
+    pub result: Option<Series>,
+    pub reasons: Vec<String>,
+    #[serde(skip)]
+    pub receipt: Option<Receipt>,
+}
+
+impl Request {
+    /// Also gives the files that it wrote.
+    pub fn fit(&self, context: &Context) -> Result<(Vec<Trial>, Vec<String>)> {
+        let (project, class) = (context.project()?, &self.class);
+        let mut source = project.root.read(project.manifest_path(class)?)?;
+        if project.settings.budget(class) == Budget::default() {
+            let hint =
+                format!("give it one in {}:\n{}", ProjectFile::PATH, ProjectFile::budget_example(class));
+            return Err(usage(format!("`{class}` has no budget to fit"), hint));
+        }
+        let groups =
+            diagnostic::all(self.candidates.iter().map(|candidate| locate(context, &project, candidate)))?;
+        // Every candidate is validated before the first, slow, build.
+        diagnostic::all(groups.iter().map(|group| project.load(class, &self.including(&source, group)?)))?;
+
+        let mut trials = Vec::new();
+        for group in groups {
+            let extended = self.including(&source, &group)?;
+            let trial = self.try_out(context, &project, &project.load(class, &extended)?, group)?;
+            source = if trial.fits { extended } else { source };
+            trials.push(trial);
+        }
+        let written =
+            if self.write { self.write_out(context, &project, &source, &trials)? } else { Vec::new() };
+        Ok((trials, written))
+    }
+
+    fn including(&self, source: &Arc<Source>, group: &str) -> Result<Arc<Source>> {
+        let tree = document::parse(source, &mut Vec::new())?;
+        if tree
+            .get("include")
+            .is_some_and(|list| list.items().iter().any(|item| item.as_str() == Some(group)))
+        {
+            return Err(usage(
+                format!("`{}` includes {group} already", self.class),
+                "take it out, to let `fit` decide",
+            ));
+        }
+        edit(source, "include", &Edit::Append(group.into()))
+    }
+
+    fn try_out(
+        &self,
+        context: &Context,
+        project: &Project,
+        class: &Class,
+        candidate: String,
+    ) -> Result<Trial> {
+        let (gate, built) =
+            (Gate::new(&project.settings, class), build::image(context, project, class, &self.build, None)?);
+        let inspection = built.inspect(context, &class.name)?;
+        let (mut findings, mut result, mut receipt) =
+            (Vec::from_iter(gate.size(&inspection.inventory)), None, None);
+        if findings.is_empty() && gate.has_time_budget() {
+            let (subject, _, base) = super::subjects_of_class(context, &format!("+ {candidate}"), &built)?;
+            let results = self.sampler.measure(context, &[&base, &subject], None)?;
+            let (baseline, method) = (results.first(), self.sampler.describe(None));
+            let series = Series { budget_ms: gate.limit_ms(baseline), ..results[1].clone() };
+            findings = gate.time(&series, baseline, Some(&inspection.inventory));
+            let whole = Series { image: class.name.clone(), ..series.clone() };
+            receipt =
+                Some(super::receipt(&context.engine, class, Some(&inspection), &method, baseline, &whole)?);
+            result = Some(series);
+        }
+        let reasons: Vec<String> = findings.into_iter().map(|finding| finding.message).collect();
+        Ok(Trial {
+            candidate,
+            fits: reasons.is_empty(),
+            size_bytes: inspection.inventory.size_bytes,
+            result,
+            reasons,
+            receipt,
+        })
+    }
+
+    fn write_out(
+        &self,
+        context: &Context,
+        project: &Project,
+        source: &Arc<Source>,
+        trials: &[Trial],
+    ) -> Result<Vec<String>> {
+        let (class, path) = (&self.class, format!("deploy/{}/overlay.json", self.class));
+        let mut generated = check::generated(&project.load(class, source)?)?;
+        let rejected = candidates(trials, false);
+        if !rejected.is_empty() {
+            // The entries themselves, since an operator has no checkout to include them from.
+            let listing = Source::new("manifests/overlay.json", &json!({ "include": rejected }).to_string());
+            let around = OnDisk { root: &project.root, context: project.context(class), edited: None };
+            let (overlay, _) = load::load(class, Role::Overlay, &listing, &around)?;
+            let remake = format!("fit {class} {} --write", rejected.join(" "));
+            let text =
+                header("//", "the groups that did not fit", &remake) + &json::pretty(&overlay.manifest);
+            generated.push(Generated { path, text, remake });
+        } else if project.root.is_generated(&path)? {
+            let note = Diagnostic::new(Code::Orphan, format!("{path} is from an earlier fit"));
+            context.note(note.hint("delete it, if the class now has all that it holds"));
+        }
+        let mut own = Vec::new();
+        if let Some(last_admitted) = trials.iter().rfind(|trial| trial.fits) {
+            own.push((source.name.clone(), source.as_saved()));
+            own.extend(
+                last_admitted.receipt.iter().map(|receipt| (Receipt::path(class), json::pretty(receipt))),
+            );
+        }
+        project.root.write(&generated, &own, self.force)
+    }
+}
+
+/// Those that fit, or those that do not.
+pub fn candidates(trials: &[Trial], fits: bool) -> Vec<&str> {
+    trials.iter().filter(|trial| trial.fits == fits).map(|trial| trial.candidate.as_str()).collect()
+}
+
+/// The path by which a manifest includes the candidate.
+fn locate(context: &Context, project: &Project, candidate: &str) -> Result<String> {
+    let manifests = project.root.join("manifests");
+    let in_groups = document::ENDINGS.map(|ending| manifests.join(format!("groups/{candidate}.{ending}")));
+    let places = [&context.cwd.0, &project.root.0, &manifests, &manifests.join("groups")]
+        .map(|folder| folder.join(candidate));
+    let found = places
+        .iter()
+        .chain(&in_groups)
+        .find(|path| path.is_file())
+        .map(|path| project.root.show(path))
+        .filter(|path| !path.starts_with('/'));
+    found.map(|path| path.strip_prefix("manifests/").map_or(format!("../{path}"), str::to_owned)).ok_or_else(
+        || {
+            Diagnostic::new(Code::Unreadable, format!("the project has no group `{candidate}`"))
+                .hint("put it in manifests/groups")
+                .invalid()
+        },
+    )
+}

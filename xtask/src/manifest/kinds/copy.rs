@@ -1,0 +1,79 @@
+//! `copies`: paths out of other images, each of which is a stage.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Claim, Definition, claims};
+use crate::manifest::Kind;
+use crate::manifest::instructions::{Rendered, Rendering, from};
+use crate::manifest::validate::Rules;
+use crate::manifest::{Class, is_default};
+use crate::support::quote;
+
+/// A table with `image`, `source` and `path`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct CopiedPath {
+    /// The image to copy from, pinned like `from`.
+    pub image: String,
+    /// An absolute path in that image.
+    pub source: String,
+    /// The absolute path that it gets here.
+    pub path: String,
+    /// By default, the manifest's platform.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub platform: Option<String>,
+}
+
+pub const KIND: Definition = Definition {
+    noun: Some("copy"),
+    validate: |rules, manifest| rules.each("copies", &manifest.copies, validate),
+    claims: |class| {
+        claims(&class.manifest.copies, |copy| [Claim::path(&copy.path, copy.path.ends_with('/'))])
+    },
+    stages,
+    install,
+    names: |manifest| manifest.copies.iter().map(|copy| copy.path.as_str()).collect(),
+    ..Definition::PLAIN
+};
+
+fn validate(rules: &mut Rules, at: &str, copy: &CopiedPath) {
+    rules.image(&format!("{at}/image"), &copy.image);
+    rules.folder(&format!("{at}/source"), &copy.source);
+    rules.folder(&format!("{at}/path"), &copy.path);
+    rules.platform(&format!("{at}/platform"), copy.platform.as_deref());
+}
+
+fn stages(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
+    for (number, stage) in (1..).zip(distinct_stages(class)) {
+        let users =
+            Kind::Copies.numbered(&manifest.copies).filter(|(_, copy)| stage_of(class, copy) == stage);
+        out.paragraph(format!("{stage} AS copy-{number}")).blame(users.map(|(entry, _)| entry));
+    }
+}
+
+fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
+    let stages = distinct_stages(class);
+    for (entry, copy) in Kind::Copies.numbered(&manifest.copies) {
+        let number = stages.iter().take_while(|stage| **stage != stage_of(class, copy)).count() + 1;
+        out.paragraph(format!("COPY --from=copy-{number} {}", quote::copy(&copy.source, &copy.path)))
+            .blame([entry]);
+    }
+}
+
+/// Without the platform, an arm64 laptop would copy a binary that an amd64 base cannot run.
+fn stage_of(class: &Class, copy: &CopiedPath) -> String {
+    let locked = class.lock.as_ref().and_then(|lock| lock.images.get(&copy.image));
+    let image = locked.map_or(copy.image.clone(), |image| image.pinned(&copy.image));
+    from(&image, copy.platform.as_deref().or(class.manifest.platform.as_deref()))
+}
+
+fn distinct_stages(class: &Class) -> Vec<String> {
+    let mut stages = Vec::new();
+    for stage in class.manifest.copies.iter().map(|copy| stage_of(class, copy)) {
+        if !stages.contains(&stage) {
+            stages.push(stage);
+        }
+    }
+    stages
+}

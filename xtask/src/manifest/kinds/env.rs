@@ -1,0 +1,112 @@
+//! `env`: variables, set before anything is installed.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Definition, Stack};
+use crate::manifest::instructions::{Rendered, Rendering, pairs, run};
+use crate::manifest::is_default;
+use crate::manifest::validate::{Rules, made_of};
+use crate::support::diagnostic::Code;
+use crate::support::quote;
+
+/// Literal text, or a table with `prepend` or `append` to extend a `:` list.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(deny_unknown_fields)]
+pub enum EnvValue {
+    Literal(String),
+    Extend {
+        /// Goes before the value that the base has.
+        #[serde(default, skip_serializing_if = "is_default")]
+        prepend: Option<String>,
+        /// Goes after the value that the base has.
+        #[serde(default, skip_serializing_if = "is_default")]
+        append: Option<String>,
+    },
+}
+
+impl EnvValue {
+    /// The value once `later` has been set on top of it.
+    pub fn then(self, later: Self) -> Self {
+        let Self::Extend { prepend: first, append: last } = later else { return later };
+        let joined = |parts: &[Option<String>]| {
+            parts.iter().flatten().cloned().reduce(|list, part| format!("{list}:{part}"))
+        };
+        match self {
+            Self::Literal(text) => Self::Literal(joined(&[first, Some(text), last]).unwrap_or_default()),
+            Self::Extend { prepend, append } => {
+                Self::Extend { prepend: joined(&[first, prepend]), append: joined(&[append, last]) }
+            }
+        }
+    }
+}
+
+impl Stack for BTreeMap<String, EnvValue> {
+    fn stack(&mut self, more: &Self) {
+        for (name, later) in more.clone() {
+            let value = self.remove(&name).into_iter().fold(later, |later, earlier| earlier.then(later));
+            self.insert(name, value);
+        }
+    }
+}
+
+pub const KIND: Definition = Definition {
+    validate: |rules, manifest| {
+        manifest.env.iter().for_each(|(name, value)| validate(rules, &format!("env/{name}"), name, value))
+    },
+    install,
+    ..Definition::PLAIN
+};
+
+fn validate(rules: &mut Rules, at: &str, name: &str, value: &EnvValue) {
+    let is_name = made_of(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit());
+    rules.require(is_name, at, name, "a variable's name", "use letters, digits and `_`, with no digit first");
+    match value {
+        EnvValue::Literal(text) => rules.line(at, text),
+        EnvValue::Extend { prepend: None, append: None } => {
+            rules.report(
+                Code::MissingKey,
+                at,
+                format!("`{name}` extends nothing"),
+                "give `prepend` or `append`",
+            );
+        }
+        EnvValue::Extend { prepend, append } => {
+            prepend.iter().chain(append).for_each(|text| rules.line(at, text))
+        }
+    }
+}
+
+fn install(out: &mut Rendered, Rendering { manifest, .. }: &Rendering) {
+    if manifest.env.is_empty() {
+        return;
+    }
+    let values = manifest.env.iter().map(|(name, value)| match value {
+        EnvValue::Literal(text) => (name, quote::value(text)),
+        // The colon goes only with a value: an empty part of a search path means "here".
+        EnvValue::Extend { prepend, append } => {
+            let escaped = |part: &Option<String>| part.as_deref().map(quote::within_quotes);
+            let value = match (escaped(prepend), escaped(append)) {
+                (Some(first), Some(last)) => format!("{first}${{{name}:+:${name}}}:{last}"),
+                (Some(first), None) => format!("{first}${{{name}:+:${name}}}"),
+                (None, last) => format!("${{{name}:+${name}:}}{}", last.unwrap_or_default()),
+            };
+            (name, format!("\"{value}\""))
+        }
+    });
+    out.paragraph(pairs("ENV", values)).blame_key("env");
+    if manifest.env.contains_key("PATH") {
+        out.paragraph(run(&[
+            "mkdir -p /etc/profile.d",
+            "export -p | grep '^export PATH=' > /etc/profile.d/sandcast-path.sh",
+            "touch /etc/environment",
+            "sed -i '/^PATH=/d' /etc/environment",
+            r#"printf 'PATH="%s"\n' "$PATH" >> /etc/environment"#,
+        ]))
+        .comment("su and login shells reset PATH from these files.")
+        .blame_key("env/PATH");
+    }
+}

@@ -1,0 +1,187 @@
+//! Adding an entry, with its version or checksum looked up.
+
+use serde_json::{Value, json};
+
+use super::edit::Editable;
+use super::resolve::{self, Download};
+use crate::image::registry::Registries;
+use crate::manifest::edit::{Edit, edit, replace_image};
+use crate::manifest::{Binary, ByArch, Npm, url_file_name};
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
+
+#[derive(clap::Subcommand)]
+pub enum Addition {
+    /// Debian packages, unpinned; only a build shows whether the names exist
+    Apt {
+        #[arg(required = true)]
+        packages: Vec<String>,
+    },
+    /// npm packages: the newest, or the newest in a range such as pnpm@10
+    Npm {
+        #[arg(required = true)]
+        packages: Vec<String>,
+        /// Run their install scripts
+        #[arg(long)]
+        scripts: bool,
+    },
+    /// Python packages: the newest, or the newest in a range such as 'ruff<1'
+    Pip {
+        #[arg(required = true)]
+        packages: Vec<String>,
+    },
+    /// A file, an archive or a .deb, with the sum that it has now
+    Binary {
+        url: String,
+        #[command(flatten)]
+        options: BinaryOptions,
+    },
+    /// A signed apt source, with the sum that its key has now; NAME alone renews the sum
+    AptSource {
+        name: String,
+        /// The signing key's URL
+        #[arg(long, value_name = "URL", requires = "source")]
+        keyring: Option<String>,
+        /// Such as 'deb https://example.com/apt stable main'
+        #[arg(long, value_name = "LINE", requires = "keyring")]
+        source: Option<String>,
+    },
+    /// Pin an image that `from` or `copies` names to the digest that it has now
+    Digest { image: String },
+}
+
+#[derive(clap::Args, Default)]
+pub struct BinaryOptions {
+    /// By default, from the URL
+    #[arg(long)]
+    name: Option<String>,
+    /// The one file to take from an archive; found by itself if the archive has one program
+    #[arg(long)]
+    member: Option<String>,
+    /// Where it goes
+    #[arg(long)]
+    path: Option<String>,
+}
+
+impl Addition {
+    /// An entry of the same name is replaced where it stands.
+    pub fn apply(&self, registries: &Registries, file: &mut Editable) -> Result<Vec<String>> {
+        let manifest = file.manifest()?;
+        match self {
+            Self::Apt { packages } => {
+                packages.iter().map(|package| put(file, "apt", package, json!(package))).collect()
+            }
+            Self::Pip { packages } => packages
+                .iter()
+                .map(|spec| {
+                    resolve::pip(spec, &manifest).and_then(|exact| put(file, "pip", &exact, json!(exact)))
+                })
+                .collect(),
+            Self::Npm { packages, scripts } => {
+                let add = |spec: &String| {
+                    let package = resolve::npm(spec, &manifest)?;
+                    let had_scripts =
+                        file.position("npm", spec)?.is_some_and(|(_, old)| old["scripts"] == true);
+                    let entry = if *scripts || had_scripts {
+                        Npm::Table { package: package.clone(), scripts: true }
+                    } else {
+                        Npm::Plain(package.clone())
+                    };
+                    put(file, "npm", &package, json::value(&entry))
+                };
+                packages.iter().map(add).collect()
+            }
+            Self::Binary { url, options } => {
+                let download = resolve::download(url)?;
+                let is_meant = |binary: &&Binary| {
+                    binary.url.values() == [url]
+                        && options.name.as_ref().is_none_or(|name| *name == binary.name)
+                };
+                let mut binaries: Vec<Binary> = manifest.binaries.iter().filter(is_meant).cloned().collect();
+                if binaries.is_empty() {
+                    binaries.push(upgraded(options.new_binary(url, &download), &manifest.binaries)?);
+                }
+                binaries
+                    .into_iter()
+                    .map(|binary| {
+                        put(
+                            file,
+                            "binaries",
+                            &binary.name.clone(),
+                            json::value(&options.fill(binary, &download)),
+                        )
+                    })
+                    .collect()
+            }
+            Self::AptSource { name, keyring, source } => {
+                let known = manifest
+                    .apt_sources
+                    .into_iter()
+                    .find(|known| known.name == *name)
+                    .map(|known| (known.keyring, known.source));
+                let (keyring, source) = keyring.clone().zip(source.clone()).or(known).ok_or_else(|| {
+                    Diagnostic::new(Code::Usage, format!("there is no apt source `{name}` yet"))
+                        .hint("give `--keyring` and `--source`")
+                        .invalid()
+                })?;
+                let entry = json!({ "name": name, "sha256": resolve::download(&keyring)?.sha256, "keyring": keyring, "source": source });
+                Ok(vec![put(file, "aptSources", name, entry)?])
+            }
+            Self::Digest { image } => {
+                let pinned = resolve::image(registries, image.split('@').next().unwrap_or(image))?;
+                file.source = replace_image(&file.source, image, &pinned)?;
+                Ok(vec![format!("pinned {pinned}")])
+            }
+        }
+    }
+}
+
+impl BinaryOptions {
+    /// An archive with one program gives that program, under the program's own name.
+    fn new_binary(&self, url: &str, download: &Download) -> Binary {
+        let member = match &download.programs[..] {
+            [only] => self.member.as_ref().or(Some(only)),
+            _ => self.member.as_ref(),
+        };
+        let plain = Binary::named_after(url, "");
+        let name = self.name.clone().or(member.map(|member| url_file_name(member).to_owned()));
+        Binary { name: name.unwrap_or(plain.name.clone()), member: member.cloned().map(ByArch::Any), ..plain }
+    }
+
+    fn fill(&self, binary: Binary, download: &Download) -> Binary {
+        let (member, path) =
+            (self.member.clone().map(ByArch::Any).or(binary.member), self.path.clone().or(binary.path));
+        Binary { sha256: ByArch::Any(download.sha256.clone()), member, path, ..binary }
+    }
+}
+
+/// A new download of a binary that is there already goes where the old one went.
+fn upgraded(new: Binary, present: &[Binary]) -> Result<Binary> {
+    let Some(old) = present.iter().find(|old| old.name == new.name).cloned() else { return Ok(new) };
+    if matches!(old.url, ByArch::Table(_)) {
+        let problem = Diagnostic::new(Code::Usage, format!("`{}` has a URL for each architecture", old.name));
+        return Err(problem
+            .hint("change those in the manifest, or give this one another `--name`")
+            .invalid());
+    }
+    let member = match (old.is_whole_archive(), new.is_whole_archive()) {
+        // It stays whole, also if the new one has only one program.
+        (true, _) => None,
+        (false, true) => old.member,
+        (false, false) => new.member.clone(),
+    };
+    Ok(Binary { member, strip: old.strip, path: old.path, format: old.format, ..new })
+}
+
+fn put(file: &mut Editable, key: &str, name: &str, entry: Value) -> Result<String> {
+    let (said, change) = match file.position(key, name)? {
+        // A bare name does not undo a pin.
+        Some((_, old)) if old == entry || (key == "apt" && !name.contains(['=', '/'])) => {
+            return Ok(format!("{key} has {name} already"));
+        }
+        Some((index, _)) => (format!("updated {name} in {key}"), Edit::Replace(index, entry)),
+        None => (format!("added {name} to {key}"), Edit::Append(entry)),
+    };
+    file.source = edit(&file.source, key, &change)?;
+    Ok(said)
+}

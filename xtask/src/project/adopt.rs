@@ -1,0 +1,133 @@
+//! A hand-written Dockerfile and the files that it copies, made into a class.
+
+use std::path::{Path, PathBuf};
+
+use super::add::{Addition, BinaryOptions};
+use super::build_context::ContextFolder;
+use super::edit::Editable;
+use super::{Project, check, new};
+use crate::dockerfile::import::{Imported, import};
+use crate::host::files;
+use crate::image::Context;
+use crate::manifest::{ByArch, Manifest};
+use crate::oci::Reference;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::json;
+use crate::support::source::Source;
+
+pub struct Adopted {
+    pub imported: Imported,
+    pub written: Vec<String>,
+    /// Whether no gap was left, so that the class could be rendered.
+    pub is_rendered: bool,
+}
+
+/// `folder` is the Dockerfile's build context. With `resolves`, the network fills what gaps it can.
+pub fn adopt(
+    context: &Context,
+    file: &Path,
+    folder: Option<&Path>,
+    class: &str,
+    resolves: bool,
+) -> Result<Adopted> {
+    let (project, mut texts) = new::project_for(context, class)?;
+    let (dockerfile, rendered) = (context.cwd.join(file), format!("deploy/{class}/Dockerfile"));
+    let source = files::read_source_lossy(&dockerfile, &file.to_string_lossy())?;
+    if project.root.has(&rendered)? {
+        let problem =
+            Diagnostic::new(Code::NotGenerated, format!("the class would be rendered over {rendered}"));
+        return Err(problem.hint("rename that file first, or choose another class").invalid());
+    }
+    let folder = folder.map_or_else(|| dockerfile.with_file_name(""), |folder| context.cwd.join(folder));
+    let build_context = ContextFolder::new(fs_err::canonicalize(folder)?, &dockerfile)?;
+    let mut imported = import(&source, &build_context)?;
+    let copies = files_to_copy(&project, class, &build_context, &imported)?;
+
+    let Imported { manifest, verdict, .. } = &mut imported;
+    let source = Source::new(format!("manifests/{class}.json"), &json::pretty(manifest));
+    let mut file = Editable::of_class(source, project.clone(), class);
+    if resolves {
+        gaps(manifest)
+            .iter()
+            .for_each(|gap| drop(context.or_note(gap.apply(&context.registries, &mut file))));
+    }
+    let take_back = files::copy_new(&copies)?;
+    let mut generated = Vec::new();
+    match project.load(class, &file.source) {
+        Err(failure) => verdict.findings.extend(failure.findings),
+        Ok(class) => generated = check::generated(&class)?,
+    }
+    // Also with entries still open, so that one pass lists every gap.
+    verdict.findings.extend(check::pins_of_steps(class, &file.tree()?, manifest)?);
+    let is_rendered = verdict.findings.is_empty();
+    texts.push((file.source.name.clone(), file.source.text.clone()));
+    let written = project.root.write(if is_rendered { &generated } else { &[] }, &texts, false)?;
+    take_back.cancel();
+    Ok(Adopted { imported, written, is_rendered })
+}
+
+/// Every file, link and folder with its new place. Fails before anything is written if one is taken.
+fn files_to_copy(
+    project: &Project,
+    class: &str,
+    context: &ContextFolder,
+    imported: &Imported,
+) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let (folder, mut copies) = (project.context(class), Vec::new());
+    for (source, original) in &imported.files {
+        for (path, entry) in context
+            .walk(original)?
+            .into_iter()
+            .filter(|(_, entry)| entry.depth() == 0 || !entry.path().starts_with(&folder))
+        {
+            let inside = path.strip_prefix(Path::new(original)).unwrap_or(&path);
+            let to: PathBuf = folder.join(source).components().chain(inside.components()).collect();
+            let from =
+                if entry.depth() == 0 { fs_err::canonicalize(entry.path())? } else { entry.into_path() };
+            if !to.exists() && !to.is_symlink() {
+                copies.push((from, to));
+            } else if (from.is_file() || to.is_file())
+                && !(from.is_file() && to.is_file() && fs_err::read(&from)? == fs_err::read(&to)?)
+            {
+                let problem = Diagnostic::new(
+                    Code::NotGenerated,
+                    format!("{} exists, and is another file than {original}", project.root.show(&to)),
+                );
+                return Err(problem.hint("move it away, or choose another class").invalid());
+            }
+        }
+    }
+    Ok(copies)
+}
+
+/// What `add` would be told, to fill each gap.
+fn gaps(manifest: &Manifest) -> Vec<Addition> {
+    let mut images: Vec<&String> =
+        std::iter::once(&manifest.from).chain(manifest.copies.iter().map(|copy| &copy.image)).collect();
+    images.retain(|image| Reference::parse(image).is_some_and(|reference| reference.floats()));
+    images.sort();
+    images.dedup();
+    let sources = manifest.apt_sources.iter().filter(|source| source.sha256.is_empty());
+    let binaries = manifest
+        .binaries
+        .iter()
+        .filter(|binary| binary.sha256 == ByArch::Any(String::new()))
+        .flat_map(|binary| binary.url.values());
+    (images.into_iter().map(|image| Addition::Digest { image: image.clone() }))
+        .chain(sources.map(|source| Addition::AptSource {
+            name: source.name.clone(),
+            keyring: None,
+            source: None,
+        }))
+        .chain(
+            binaries.map(|url| Addition::Binary { url: url.to_owned(), options: BinaryOptions::default() }),
+        )
+        .chain(
+            manifest
+                .npm
+                .iter()
+                .map(|entry| Addition::Npm { packages: vec![entry.spec().to_owned()], scripts: false }),
+        )
+        .chain(manifest.pip.iter().map(|spec| Addition::Pip { packages: vec![spec.clone()] }))
+        .collect()
+}

@@ -1,0 +1,198 @@
+//! An installation as `images`, `init` and `plan` all load it, so that they agree on every name.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::installation::{Installation, previous_release};
+use super::settings::ProjectFile;
+use super::settings::profile::{EXAMPLE, Overlays, Profile};
+use super::{Project, overlay};
+use crate::host::git;
+use crate::host::root::Root;
+use crate::image::Context;
+use crate::image::artifact::Artifact;
+use crate::image::registry::Repository;
+use crate::image::registry::destination::Destination;
+use crate::manifest::{Tail, recipe};
+use crate::oci::Reference;
+use crate::support::diagnostic::{self, Code, Diagnostic, Failure, Result};
+use crate::support::document::did_you_mean;
+use crate::support::quote;
+use crate::support::source::Source;
+
+#[derive(clap::Args, Default)]
+pub struct DeploymentOptions {
+    /// An installation's profile. Without one, the project's own release is meant
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    /// Use this registry, such as registry.example.com/team, instead of the profile's
+    #[arg(long)]
+    pub registry: Option<String>,
+}
+
+pub struct Deployment {
+    pub installation: Installation,
+    pub project: Option<Project>,
+    /// The checkout or, with none, the profile's folder.
+    pub root: Root,
+    pub destination: Destination,
+    /// The name of the file that describes the installation.
+    pub origin: String,
+}
+
+impl Deployment {
+    pub fn load(context: &Context, options: &DeploymentOptions) -> Result<Self> {
+        let here = &context.cwd;
+        let path = options.profile.as_ref().map(|path| here.show(&here.join(path)));
+        let profile = path
+            .as_ref()
+            .map_or(Ok(Profile::release()), |path| Profile::parse(&read_or_advise(here, path, EXAMPLE)?))?;
+        let project =
+            if path.is_none() { Some(context.project()?) } else { Project::find_optional(&here.0)? };
+        let checkout = project
+            .as_ref()
+            .map(|project| (&project.settings, project.class_names().map(str::to_owned).collect()));
+        let installation = Installation::new(&profile, checkout, options.registry.as_deref())?;
+        let profile_folder = path
+            .as_ref()
+            .and_then(|path| Some(here.join(path).parent()?.to_owned()))
+            .unwrap_or(here.0.clone());
+        let mut deployment = Self {
+            root: project.as_ref().map_or(Root(profile_folder.clone()), |project| project.root.clone()),
+            destination: Destination::new(&context.registries, &installation.registry),
+            origin: path
+                .as_deref()
+                .and_then(|path| path.rsplit('/').next())
+                .unwrap_or(ProjectFile::PATH)
+                .to_owned(),
+            installation,
+            project,
+        };
+        if deployment.installation.builds() {
+            let project = deployment.checkout()?;
+            diagnostic::all(
+                deployment.installation.classes.iter().map(|class| project.manifest_path(class)),
+            )?;
+        }
+
+        let load = |path: &str| {
+            let shown = here.show(&profile_folder.join(path));
+            let hint =
+                format!("the profile names it as an overlay; `sandcast add {shown} apt PACKAGE` makes one");
+            overlay::load(here, &read_or_advise(here, &shown, &hint)?)
+        };
+        match profile.images().overlay {
+            None => {}
+            Some(Overlays::ByClass(paths)) => {
+                deployment.installation.overlays =
+                    diagnostic::all(paths.iter().map(|(class, path)| Ok((class.clone(), load(path)?))))?
+                        .into_iter()
+                        .collect();
+            }
+            Some(Overlays::ForAll(path)) => {
+                let overlay = load(&path)?;
+                for class in deployment.installation.classes.clone() {
+                    if deployment.tail_of(&class)?.is_some_and(|tail| tail.is_shared()) {
+                        let message = format!(
+                            "the overlay skips `{class}`: it has the resident tail, whose dependency store must key on the image first"
+                        );
+                        let hint =
+                            format!("once it does, name the class: `overlay = {{ {class} = \"{path}\" }}`");
+                        context.note(
+                            Diagnostic::new(Code::OverlaySkipped, message)
+                                .at(profile.locate("images/overlay"))
+                                .hint(hint),
+                        );
+                    } else {
+                        deployment.installation.overlays.insert(class, overlay.clone());
+                    }
+                }
+            }
+        }
+        Ok(deployment)
+    }
+
+    pub fn checkout(&self) -> Result<&Project> {
+        self.project.as_ref().ok_or_else(|| {
+            let problem =
+                Diagnostic::new(Code::NoProject, "this profile builds the images, which needs a checkout");
+            problem
+                .hint("run this in one, or copy the published images with `images = \"registry\"`")
+                .invalid()
+        })
+    }
+
+    /// From the manifest in a checkout, and otherwise from the labels of the class's image.
+    pub fn tail_of(&self, class: &str) -> Result<Option<Tail>> {
+        if let Some(project) = self.project.as_ref().filter(|project| project.manifest_path(class).is_ok()) {
+            return Ok(project.class(class)?.manifest.tail());
+        }
+        let artifact = match self.held_base(class) {
+            Ok(Some(artifact)) => artifact,
+            held => {
+                let published = self.published(class);
+                let manifest = published
+                    .manifest(&self.installation.version)
+                    .map_err(|failure| held.err().unwrap_or_else(|| unpublished(&published, failure)))?;
+                Artifact::of(&published, manifest)
+            }
+        };
+        recipe::tail_of(&artifact.any_image()?.config)
+    }
+
+    /// The class's image where the project publishes it.
+    pub fn published(&self, class: &str) -> Repository {
+        self.destination.registries.repository(&self.installation.published_image(class))
+    }
+
+    /// The class's `<version>` in the installation's own registry, if it is there and can be read.
+    pub fn held_base(&self, class: &str) -> Result<Option<Artifact>> {
+        let Some(repository) = self.destination.repository(&self.installation.base_image(class)) else {
+            return Ok(None);
+        };
+        Ok(repository
+            .find_manifest(&self.installation.version)?
+            .map(|manifest| Artifact::of(&repository, manifest)))
+    }
+
+    /// Where the image that the configs name for a class can be pulled from.
+    pub fn pullable(&self, class: &str) -> Result<Reference> {
+        let classes = &self.installation.classes;
+        if !classes.iter().any(|known| known == class) {
+            let problem =
+                Diagnostic::new(Code::UnknownClass, format!("{} has no class `{class}`", self.origin));
+            return Err(problem.hint(did_you_mean(class, classes.iter().map(String::as_str))).invalid());
+        }
+        Ok(self.destination.direct(&self.installation.deployed_image(class))?.reference.clone())
+    }
+
+    pub fn release_commit(&self) -> Result<Option<String>> {
+        git::commit(&self.root.0, &format!("refs/tags/v{}", self.installation.version))
+    }
+}
+
+impl DeploymentOptions {
+    /// The flags that select the same installation in another command.
+    pub fn flags(&self) -> String {
+        let flag = |name: &str, value: &str| format!(" --{name} {}", quote::shell(value));
+        let profile = self.profile.iter().map(|path| flag("profile", &path.to_string_lossy()));
+        profile.chain(self.registry.iter().map(|registry| flag("registry", registry))).collect()
+    }
+}
+
+/// `hint` says how to make the file, so it is given only if there is none.
+fn read_or_advise(root: &Root, path: &str, hint: &str) -> Result<Arc<Source>> {
+    let is_there = root.has(path)?;
+    root.read(path)
+        .map_err(|failure| if is_there { failure } else { failure.advising(Code::Unreadable, hint) })
+}
+
+/// For a release that is not where the profile says.
+pub fn unpublished(published: &Repository, failure: Failure) -> Failure {
+    let tags = if failure.is(Code::NoSuchImage) { published.tags().unwrap_or_default() } else { Vec::new() };
+    let hint = previous_release(&tags, None).map_or(
+        "a release is at <published>/<name>-<class>:<version>, with the name of the project that publishes it".into(),
+        |newest| format!("check `version` in the profile; the newest there is {newest}"),
+    );
+    failure.advising(Code::NoSuchImage, &hint)
+}

@@ -1,0 +1,28 @@
+//! Whether a class's lock still holds.
+
+use crate::manifest::Class;
+use crate::manifest::lock::Lock;
+use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+
+/// The class's lock, which must be of its manifest as it is now.
+pub fn current(class: &Class) -> Result<Option<&Lock>> {
+    match &class.lock {
+        Some(lock) if lock.manifest != class.manifest.digest() => {
+            Err(stale(class, "the manifest has changed since it was locked".into()).refused())
+        }
+        lock => Ok(lock.as_ref()),
+    }
+}
+
+pub fn stale(class: &Class, message: String) -> Diagnostic {
+    Diagnostic::new(Code::StaleLock, message)
+        .at(Location::new(Lock::path(&class.name), 1))
+        .hint(format!("run `sandcast lock {}`", class.name))
+}
+
+pub fn steps_note(class: &Class) -> Option<Diagnostic> {
+    let note =
+        Diagnostic::new(Code::OutsideLock, format!("the steps of `{}` are outside its lock", class.name));
+    (!class.manifest.steps.is_empty())
+        .then(|| note.at(class.locate("steps/0")).hint("whatever they fetch can still change"))
+}

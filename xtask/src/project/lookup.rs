@@ -1,0 +1,102 @@
+//! What a word on the command line names: a class's last build, an installation's tag, a run's image or a report.
+
+use std::path::PathBuf;
+
+use super::Project;
+use super::deployment::{Deployment, DeploymentOptions};
+use crate::host::files;
+use crate::image::{Context, Image};
+use crate::inventory::{Inspection, html};
+use crate::oci::Platform;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+
+const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
+/// Before a run's id, it names the image of that run.
+pub const RUN_PREFIX: &str = "run:";
+
+#[derive(clap::Args, Default)]
+pub struct ImageOptions {
+    /// Which image of an index to read, such as linux/arm64
+    #[arg(long, value_parser = |text: &str| Platform::parse(text).ok_or("write linux/amd64 or linux/arm64"))]
+    pub platform: Option<Platform>,
+    /// Take a class to mean this installation's tag of it
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+}
+
+impl Context {
+    pub fn project(&self) -> Result<Project> {
+        Project::find(&self.cwd.0)
+    }
+
+    pub fn image(&self, name: &str, options: &ImageOptions) -> Result<Image> {
+        let open = |name: &str| Image::open(name, self, options.platform.as_ref());
+        if name.starts_with(RUN_PREFIX) {
+            return (self.image_of_run)(self, name);
+        } else if !names_class(name) {
+            return open(name);
+        } else if options.profile.is_some() {
+            let deployment = Deployment::load(
+                self,
+                &DeploymentOptions { profile: options.profile.clone(), registry: None },
+            )?;
+            return open(&format!("docker://{}", deployment.pullable(name)?));
+        }
+        let Some(project) = Project::with_class(&self.cwd.0, name)? else {
+            let problem = Diagnostic::new(
+                Code::UnknownClass,
+                format!("`{name}` was taken for an image, since no class here has that name"),
+            );
+            return open(name).map_err(|failure| {
+                failure.and(problem.hint("for an installation's class, pass `--profile FILE`"))
+            });
+        };
+        let built = self.engine.find_image(&project.tag_of(name))?.ok_or_else(|| {
+            let problem =
+                Diagnostic::new(Code::NoSuchImage, format!("the class `{name}` has not been built here"));
+            problem.hint(format!("run `sandcast check-image {name}`")).invalid()
+        })?;
+        Ok(Image::from_engine(&self.engine, name, built))
+    }
+
+    pub fn inspect(&self, name: &str, options: &ImageOptions) -> Result<Inspection> {
+        self.image(name, options)?.inspect(&self.home)
+    }
+
+    /// An image, or a file that `inspect --json`, `check-image --json` or `report` wrote.
+    /// Of several images in one file, `class` picks one.
+    pub fn inspect_or_read(
+        &self,
+        name: &str,
+        class: Option<&str>,
+        options: &ImageOptions,
+    ) -> Result<Inspection> {
+        let path = self.cwd.join(name);
+        if !path.is_file() && !name.ends_with(".json") && !name.ends_with(".html") {
+            return self.inspect(name, options);
+        }
+        let bytes = files::read_bytes(&path, name, MAX_SAVED_REPORT_BYTES)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let json = html::embedded_data(&text).unwrap_or(&text).trim_start_matches('\u{feff}');
+        let saved: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        let images = saved["images"].as_array().map_or(std::slice::from_ref(&saved), Vec::as_slice);
+        let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);
+        if chosen.is_none() && images.len() > 1 {
+            let classes: Vec<&str> = images.iter().filter_map(|image| image["class"].as_str()).collect();
+            let problem =
+                Diagnostic::new(Code::Usage, format!("{name} has the classes {}", classes.join(", ")));
+            return Err(problem.hint("compare one of those; `diff` takes `--class`").invalid());
+        }
+        let inspection: Option<Inspection> =
+            chosen.and_then(|image| serde_json::from_value(image.clone()).ok());
+        inspection.map(|inspection| Inspection { image: name.to_owned(), ..inspection }).ok_or_else(|| {
+            let hint = "save one with `inspect --json`, `check-image --json` or `report`; an archive is `docker-archive:FILE`";
+            Diagnostic::new(Code::Unreadable, format!("{name} is not a saved report of this image")).hint(hint).invalid()
+        })
+    }
+}
+
+/// Where a command takes `CLASS|IMAGE`, a bare word is a class.
+pub fn names_class(word: &str) -> bool {
+    !word.contains(['/', ':', '@'])
+}

@@ -1,0 +1,145 @@
+//! A class built from the checkout: what must hold first, and what is attached to it.
+
+use super::delta;
+use crate::build::{self, BuildOptions, bootstrap};
+use crate::host::git;
+use crate::image::artifact::Artifact;
+use crate::image::{Context, pack};
+use crate::inventory::sbom;
+use crate::manifest::recipe::Recipe;
+use crate::project::budget::Gate;
+use crate::project::check;
+use crate::project::deployment::Deployment;
+use crate::project::receipt::Receipt;
+use crate::release::attest::{self, Builder};
+use crate::release::plan::Step;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::json;
+use crate::support::units::count;
+
+/// Every reason at once for which these classes may not be released.
+pub fn vet(deployment: &Deployment, classes: &[String]) -> Result<()> {
+    let project = deployment.checkout()?;
+    let (classes, tag) = (project.classes(classes)?, format!("v{}", deployment.installation.version));
+    let mut findings = check::check(project, &classes)?.findings;
+    for class in &classes {
+        findings.extend(
+            Gate::new(&project.settings, class).release(Receipt::read(&project.root, &class.name)?.as_ref()),
+        );
+    }
+    let mut refuse = |message: String, hint: String| {
+        findings.push(Diagnostic::new(Code::NotReleasable, message).hint(hint))
+    };
+    match (git::commit(&project.root.0, "HEAD")?, deployment.release_commit()?) {
+        (None, _) => refuse(
+            "the project is not in a git repository with a commit".into(),
+            format!("commit it, and tag the commit {tag}"),
+        ),
+        (_, None) => {
+            refuse(format!("there is no git tag {tag}"), format!("tag the release commit: `git tag {tag}`"))
+        }
+        (head, release) if head != release => refuse(
+            format!("HEAD is not the release commit {tag}"),
+            format!("`git checkout {tag}`; or, to release HEAD as this version, `git tag --force {tag}`"),
+        ),
+        _ => {}
+    }
+    let changes = git::changes(&project.root.0)?.unwrap_or_default();
+    if let Some(path) = changes.first() {
+        refuse(
+            format!("the tree is not clean in {}, such as {path}", count(changes.len(), "path")),
+            "commit or stash what `git status` shows".into(),
+        );
+    }
+    for class in
+        classes.iter().filter(|class| class.manifest.from.starts_with(&format!("{}:", bootstrap::REPOSITORY)))
+    {
+        refuse(
+            format!("`{}` names a stand-in as its base", class.name),
+            "name the real base in `from`".into(),
+        );
+    }
+    Exit::Refused.unless_empty(findings)
+}
+
+/// For a version that is published already: whoever forgot to raise it would see only "present".
+pub fn unreleased_changes(deployment: &Deployment) -> Result<Option<Diagnostic>> {
+    let version = &deployment.installation.version;
+    let note = Diagnostic::new(
+        Code::NotReleasable,
+        format!("{version} is published already, without what has changed since v{version}"),
+    );
+    let is_dirty = git::changes(&deployment.root.0)?.is_some_and(|changes| !changes.is_empty());
+    let commits = git::commit(&deployment.root.0, "HEAD")?.zip(deployment.release_commit()?);
+    Ok(commits
+        .is_some_and(|(head, release)| head != release || is_dirty)
+        .then(|| note.hint("to release that, raise `version`, commit and tag")))
+}
+
+pub struct Release {
+    pub options: BuildOptions,
+    pub as_delta: bool,
+    pub recompresses_base: bool,
+}
+
+impl Release {
+    pub fn build(&self, context: &Context, deployment: &Deployment, step: &mut Step) -> Result<Artifact> {
+        let project = deployment.checkout()?;
+        let class = project.class(&step.class)?;
+        // What was proved at this commit is what goes out. An older cache would ship the packages of its own day.
+        let proved = context
+            .engine
+            .find_image(&project.tag_of(&class.name))?
+            .map_or(Ok(None), |image| Recipe::of(&image.config))?;
+        let commit = deployment.release_commit()?;
+        let fresh =
+            self.options.fresh || proved.is_none_or(|recipe| recipe.commit != commit || recipe.base.stand_in);
+        let built =
+            build::image(context, project, &class, &BuildOptions { fresh, ..self.options.clone() }, None)?;
+
+        let base = if self.recompresses_base { None } else { built.base.in_registry(context)? };
+        let packer = built.packer(&context.engine, base.as_ref())?;
+        let mut artifact = packer.artifact(&built.image)?;
+        if self.as_delta
+            && let Some((delta, parent)) = delta::pack(context, deployment, step, &built, packer)?
+        {
+            (artifact, step.parent) = (delta, Some(parent));
+        }
+        let inspection = artifact.image(&step.target.to_string(), None)?.inspect(&context.home)?;
+        step.size_bytes = Some(inspection.inventory.size_bytes);
+        Exit::Refused
+            .unless_empty(Vec::from_iter(Gate::new(&project.settings, &class).size(&inspection.inventory)))?;
+        context.note_all(inspection.inventory.findings());
+        if deployment.installation.is_release
+            && let Some(recipe) = &inspection.recipe
+        {
+            let provenance = attest::provenance(
+                &step.target,
+                &artifact.manifest.digest,
+                recipe,
+                step.parent.as_ref(),
+                &builder(),
+            );
+            for (media_type, document) in [
+                ("application/vnd.cyclonedx+json", sbom::cyclonedx(&inspection)),
+                ("application/vnd.in-toto+json", provenance),
+            ] {
+                artifact
+                    .attached
+                    .push((None, pack::referrer(&artifact.manifest, media_type, &json::pretty(&document))));
+            }
+        }
+        Ok(artifact)
+    }
+}
+
+fn builder() -> Builder {
+    let variable = |name: &str| std::env::var(format!("GITHUB_{name}")).ok();
+    let on_github = |path: Option<String>| Some(format!("{}/{}", variable("SERVER_URL")?, path?));
+    let repository = on_github(variable("REPOSITORY"));
+    let invocation = repository
+        .as_ref()
+        .zip(variable("RUN_ID"))
+        .map(|(repository, run)| format!("{repository}/actions/runs/{run}"));
+    Builder { id: on_github(variable("WORKFLOW_REF")), invocation, repository }
+}

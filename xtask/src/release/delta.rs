@@ -1,0 +1,98 @@
+//! `--delta`: the release to build on, and a note wherever the image is a full one after all.
+
+use super::delta_limits;
+use crate::build::Proved;
+use crate::image::artifact::Artifact;
+use crate::image::layers::{outline, spool};
+use crate::image::{Context, Image, Packer};
+use crate::manifest::recipe::Recipe;
+use crate::oci::Reference;
+use crate::oci::document::corrupt;
+use crate::oci::tree::{self, File, Layer, Tree};
+use crate::project::deployment::Deployment;
+use crate::project::installation::previous_release;
+use crate::release::plan::Step;
+use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::units::count;
+
+pub struct Parent {
+    pub reference: Reference,
+    image: Image,
+    recipe: Recipe,
+}
+
+pub fn parent(context: &Context, deployment: &Deployment, step: &Step) -> Result<Option<Parent>> {
+    let Some(repository) = deployment.destination.repository(&step.target) else {
+        return full_image(context, step, "the registry cannot be read directly");
+    };
+    let tags = repository.tags()?;
+    let Some(tag) = previous_release(&tags, Some(&deployment.installation.version)) else {
+        return full_image(context, step, "there is no earlier release");
+    };
+    let image = Artifact::of(&repository, repository.manifest(tag)?).any_image()?;
+    let Some(recipe) = Recipe::of(&image.config)? else {
+        return full_image(context, step, &format!("sandcast did not build {tag}"));
+    };
+    let reference = Reference { digest: Some(image.digest.clone()), ..step.target.with_tag(tag) };
+    Ok(Some(Parent { reference, image, recipe }))
+}
+
+/// The previous release's layers and one more, and that release.
+pub fn pack(
+    context: &Context,
+    deployment: &Deployment,
+    step: &Step,
+    built: &Proved,
+    mut packer: Packer,
+) -> Result<Option<(Artifact, Reference)>> {
+    let Some(parent) = parent(context, deployment, step)? else { return Ok(None) };
+    let (base, mut diff_ids) = (built.base.image.diff_ids(), parent.image.diff_ids().to_vec());
+    if diff_ids.get(..parent.recipe.base.layers) != Some(base) {
+        return full_image(context, step, "the base has changed");
+    }
+    let (of_base, _) =
+        Image::from_engine(&context.engine, &built.base.name, built.base.image.clone()).unpack(0, spool)?;
+    let (of_build, _) = packer.artifact(&built.image)?.any_image()?.unpack(base.len(), spool)?;
+    let (of_parent, _) = parent.image.unpack(base.len(), outline)?;
+    let below = Tree::new().with(&of_base)?;
+    let (old, new) = (below.with(&of_parent)?, below.with(&of_build)?);
+
+    let change = tree::difference(&old, &new);
+    // The proof reads the bytes that are packed, not the plan that they were made from.
+    let (diff_id, packed) = packer.add_layer(&change, outline)?.unzip();
+    if let Some(difference) = tree::compare(&new, &old.with(packed.as_slice())?).first() {
+        return Err(corrupt(format!(
+            "the delta does not give the proved image: {} differs",
+            difference.path
+        )));
+    }
+    let bytes = |layers: &[Layer<File>]| layers.iter().map(|layer| layer.bytes).sum::<u64>();
+    let wasted_bytes = (bytes(&of_parent) + bytes(packed.as_slice())).saturating_sub(bytes(&of_build));
+    // The first layer above the base is the full release's own.
+    if let Some(why) =
+        delta_limits::refusal(bytes(&of_base) + bytes(&of_build), wasted_bytes, of_parent.len() as u64)
+    {
+        return full_image(context, step, &why);
+    }
+    if let Some(first) = change.hidden.first() {
+        let message = format!(
+            "{} deletes {}, such as /{}, but its earlier layers still hold them",
+            step.target,
+            count(change.hidden.len(), "path"),
+            first.path
+        );
+        context.note(
+            Diagnostic::new(Code::StillReadable, message)
+                .hint("if one must really be gone, release without `--delta`"),
+        );
+    }
+    packer.reuse(&parent.image);
+    diff_ids.extend(diff_id);
+    Ok(Some((packer.finish(&built.image.normalized_config(&diff_ids), &diff_ids)?, parent.reference)))
+}
+
+fn full_image<T>(context: &Context, step: &Step, why: &str) -> Result<Option<T>> {
+    let note = Diagnostic::new(Code::FullImage, format!("{} is a full image: {why}", step.target));
+    context.note(note.hint("the next release can be a delta on it"));
+    Ok(None)
+}

@@ -1,0 +1,91 @@
+//! An overlay, built on exactly the image that the registry holds or is about to hold.
+
+use crate::build::base::BaseImage;
+use crate::build::{Raw, prove};
+use crate::dockerfile::render::{self, Inherited};
+use crate::engine::{Build, Network};
+use crate::host::{files, terminal};
+use crate::image::Context;
+use crate::image::artifact::Artifact;
+use crate::manifest::load::hold_to_tail;
+use crate::manifest::recipe::{self, Derivation, Recipe};
+use crate::project::check;
+use crate::project::deployment::Deployment;
+use crate::project::settings::profile::Origin;
+use crate::release::plan::Step;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+
+/// What can be refused with no engine.
+pub fn vet(deployment: &Deployment, class: &str) -> Result<()> {
+    let overlay = &deployment.installation.overlays[class].entries;
+    deployment.tail_of(class)?.iter().try_for_each(|tail| hold_to_tail(overlay, tail))?;
+    Exit::Refused.unless_empty(check::pins_of(overlay)?.findings)
+}
+
+pub fn build(
+    context: &Context,
+    deployment: &Deployment,
+    step: &mut Step,
+    base: Option<&Artifact>,
+    network: Network,
+) -> Result<Artifact> {
+    let (engine, overlay) = (&context.engine, &deployment.installation.overlays[&step.class]);
+    let artifact = base.cloned().map_or_else(|| existing_base(context, deployment, &step.class), Ok)?;
+    let base = artifact.image(&deployment.installation.base_image(&step.class).to_string(), None)?;
+    let platforms = artifact.manifest.parsed.children().iter().flat_map(|child| &child.platform);
+    if platforms.filter(|platform| platform.os == "linux").count() > 1 {
+        let note = Diagnostic::new(
+            Code::OverlaySkipped,
+            format!(
+                "{} is for {} only, though its base has more platforms",
+                step.target, base.config.platform
+            ),
+        );
+        context.note(note.hint("run `images` on a machine of the platform that you deploy to"));
+    }
+    let inherited = Inherited {
+        user: base.config.config.user.clone(),
+        platform: base.config.platform.to_string(),
+        tail: recipe::tail_of(&base.config)?,
+    };
+    inherited.tail.iter().try_for_each(|tail| hold_to_tail(&overlay.entries, tail))?;
+    let derivation = Derivation { hash: overlay.hash.clone(), base_digest: base.digest.clone() };
+    let recipe = Recipe::derive(&base.config, &step.class, &overlay.entries, derivation)?;
+
+    let name = base.name_in(engine)?;
+    terminal::progress("Building", format!("{} on {}", step.target, base.digest));
+    let (class, gathered) =
+        (&overlay.entries, files::gather(&overlay.folder, overlay.entries.manifest.context_paths())?);
+    let build = Build {
+        class,
+        rendered: &render::overlay_dockerfile(class, &name, &inherited),
+        context: &gathered.path,
+        recipe: &recipe,
+        network,
+        no_cache: true,
+    };
+    let raw = Raw::build(engine, BaseImage { image: engine.image(&name)?, name, stand_in: None }, &build)?;
+    let built = prove(context, class, raw, None)?;
+    step.size_bytes = Some(built.image.size_bytes);
+    built.packer(engine, Some(&base))?.artifact(&built.image)
+}
+
+fn existing_base(context: &Context, deployment: &Deployment, class: &str) -> Result<Artifact> {
+    if let Some(artifact) = deployment.held_base(class)? {
+        return Ok(artifact);
+    }
+    // wrangler lists tags, but gives neither their digests nor their content.
+    let (own, published) =
+        (deployment.installation.base_image(class), deployment.installation.published_image(class));
+    let unknown = Diagnostic::new(
+        Code::TagMismatch,
+        format!("cannot read {own} from the registry, so cannot tell that it is {published}"),
+    )
+    .hint("set CLOUDFLARE_ACCOUNT_ID, so that sandcast can ask the registry itself");
+    if deployment.installation.base == Origin::Built {
+        return Err(unknown.outside());
+    }
+    context.note(unknown);
+    let repository = deployment.published(class);
+    Ok(Artifact::of(&repository, repository.manifest(published.selector())?))
+}

@@ -1,0 +1,179 @@
+//! `images`: everything that is absent is built and checked first, and only then is anything pushed.
+
+use super::plan::{self, Source, Step};
+use super::{built, cloudflare, configs, delta, derive, targets};
+use crate::build::BuildOptions;
+use crate::engine::Network;
+use crate::host::terminal;
+use crate::image::Context;
+use crate::image::artifact::Artifact;
+use crate::oci::Platform;
+use crate::project::deployment::{Deployment, DeploymentOptions, unpublished};
+use crate::project::settings::profile::Target;
+use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::units::count;
+
+#[derive(clap::Args)]
+pub struct Request {
+    #[command(flatten)]
+    deployment: DeploymentOptions,
+    /// Print the plan, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before the project's release. Without a terminal, it never asks
+    #[arg(long, short)]
+    yes: bool,
+    /// Publish each built image as the previous release plus one layer of the differences
+    #[arg(long)]
+    delta: bool,
+    /// Build locked classes from what `vendor` saved, with no network
+    #[arg(long, conflicts_with = "network")]
+    offline: bool,
+    /// The network that the builds' commands use
+    #[arg(long, value_enum, default_value_t)]
+    network: Network,
+    /// Build with no cached layer, even what `check-image` has proved at this commit
+    #[arg(long)]
+    fresh: bool,
+    /// Compress the base's layers here instead of taking them from its registry
+    #[arg(long)]
+    recompress_base: bool,
+}
+
+impl Request {
+    /// Also gives the findings against tags that are there.
+    pub fn publish(&self, context: &Context) -> Result<(Vec<Step>, Vec<Diagnostic>)> {
+        let deployment = Deployment::load(context, &self.deployment)?;
+        let (mut steps, findings) = plan::survey(&deployment)?;
+        if steps.iter().any(|step| step.present && step.source == Source::Built) {
+            context.note_all(context.or_note(built::unreleased_changes(&deployment)).flatten());
+        }
+        let mut absent: Vec<&mut Step> = steps.iter_mut().filter(|step| !step.present).collect();
+        let of = |source: Source| {
+            absent.iter().filter(move |step| step.source == source).map(|step| step.class.clone())
+        };
+        of(Source::Derive).try_for_each(|class| derive::vet(&deployment, &class))?;
+        let to_build: Vec<String> = of(Source::Built).collect();
+        let vet = || if to_build.is_empty() { Ok(()) } else { built::vet(&deployment, &to_build) };
+        if self.dry_run {
+            context.or_note(vet());
+            for step in absent.iter_mut().filter(|step| self.delta && step.source == Source::Built) {
+                step.parent = delta::parent(context, &deployment, step)?.map(|parent| parent.reference);
+            }
+        } else if !absent.is_empty() && findings.is_empty() {
+            vet()?;
+            self.confirm(&deployment, to_build.len())?;
+            let mut artifacts: Vec<Artifact> = Vec::new();
+            for index in 0..absent.len() {
+                let follows_base = index > 0 && absent[index - 1].class == absent[index].class;
+                artifacts.push(self.prepare(
+                    context,
+                    &deployment,
+                    absent[index],
+                    if follows_base { artifacts.last() } else { None },
+                )?);
+            }
+            push_all(context, &deployment, &mut absent, &artifacts)?;
+        }
+        Ok((steps, findings))
+    }
+
+    fn confirm(&self, deployment: &Deployment, images: usize) -> Result<()> {
+        let installation = &deployment.installation;
+        let question = format!(
+            "Publish {} of version {} to {}?",
+            count(images, "image"),
+            installation.version,
+            installation.registry
+        );
+        match installation.is_release && images > 0 && !self.yes && !terminal::agrees(&question)? {
+            true => Err(Diagnostic::new(Code::NotReleasable, "cancelled; nothing was published")
+                .hint("with no `--profile`, `images` means the project's own release")
+                .refused()),
+            false => Ok(()),
+        }
+    }
+
+    /// `base` is the class's image, if this call is about to push that too.
+    fn prepare(
+        &self,
+        context: &Context,
+        deployment: &Deployment,
+        step: &mut Step,
+        base: Option<&Artifact>,
+    ) -> Result<Artifact> {
+        let artifact = match step.source {
+            Source::Pull => {
+                let published = deployment.published(&step.class);
+                Artifact::with_attachments(&published).map_err(|failure| unpublished(&published, failure))?
+            }
+            Source::Built => {
+                let options = BuildOptions {
+                    base: None,
+                    network: self.network,
+                    fresh: self.fresh,
+                    offline: self.offline,
+                };
+                built::Release {
+                    options,
+                    as_delta: self.delta,
+                    recompresses_base: self.recompress_base || self.offline,
+                }
+                .build(context, deployment, step)?
+            }
+            Source::Derive => derive::build(context, deployment, step, base, self.network)?,
+        };
+        if step.source != Source::Pull && !deployment.installation.is_release {
+            let note = Diagnostic::new(
+                Code::NoAttestation,
+                format!("{} gets no release attestation: the project did not build it", step.target),
+            );
+            context.note(note.hint("`sandcast sbom` lists what it holds"));
+        }
+        if deployment.destination.cloudflare.is_some() {
+            let image = artifact
+                .image(&step.target.to_string(), Platform::parse("linux/amd64").as_ref())
+                .or_else(|_| artifact.any_image())?;
+            let instance_type =
+                targets::instance_type(&configs::template(&deployment.root, &step.class, Target::Wrangler)?)?;
+            Exit::Refused.unless_empty(Vec::from_iter(cloudflare::refusal(
+                &image.inspect(&context.home)?,
+                &instance_type,
+            )))?;
+        }
+        Ok(artifact)
+    }
+}
+
+fn push_all(
+    context: &Context,
+    deployment: &Deployment,
+    absent: &mut [&mut Step],
+    artifacts: &[Artifact],
+) -> Result<()> {
+    let mut lost_base = None;
+    for (step, artifact) in absent.iter_mut().zip(artifacts) {
+        if lost_base.as_ref() == Some(&step.class) {
+            let message = format!("{} was built on another base than the registry now holds", step.target);
+            return Err(Diagnostic::new(Code::TagMismatch, message).hint("run this again").refused());
+        }
+        terminal::progress("Pushing", &step.target);
+        let sent = deployment.destination.publish(&context.engine, artifact, &step.target)?;
+        if sent.digest.as_ref().is_some_and(|digest| *digest != artifact.manifest.digest) {
+            let note = Diagnostic::new(
+                Code::TagMismatch,
+                format!("another call made {} first, and its image was kept", step.target),
+            );
+            context.note(note.hint("`sandcast plan` checks what that image records"));
+            lost_base = Some(step.class.clone());
+        }
+        (step.digest, step.pushed_bytes, step.is_done) = (sent.digest, sent.bytes, true);
+    }
+    if let Some(account) = &deployment.destination.cloudflare {
+        // The images are published, whether or not their sum can be had.
+        context.note_all(
+            context.or_note(account.stored_bytes(&context.registries)).and_then(cloudflare::storage_warning),
+        );
+    }
+    Ok(())
+}

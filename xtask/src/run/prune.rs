@@ -1,0 +1,138 @@
+//! `prune`: the images that nothing needs any more, in the engine or in a registry.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::kept::{KEPT, kept_tag, list_packages};
+use super::retention::{self, Tagged};
+use super::snapshot;
+use super::store::{Purpose, Store};
+use crate::host::{self, parallel};
+use crate::image::Context;
+use crate::image::artifact::Artifact;
+use crate::oci::{Digest, Reference};
+use crate::project::deployment::{Deployment, DeploymentOptions};
+use crate::support::diagnostic::{self, Code, Diagnostic, Result};
+
+#[derive(clap::Args)]
+pub struct Request {
+    /// Keep the images of runs that are no older than this. The records themselves always stay
+    #[arg(long, default_value = "90d", value_parser = humantime::parse_duration)]
+    keep: Duration,
+    /// Prune this registry instead of the engine; never the one that is `published`
+    #[arg(long)]
+    registry: Option<String>,
+    /// The installation whose current images are kept in that registry
+    #[arg(long, value_name = "FILE", requires = "registry")]
+    profile: Option<PathBuf>,
+    /// Really delete; without this they are only listed
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unneeded {
+    pub image: String,
+    pub digest: Digest,
+    pub freed_bytes: u64,
+}
+
+impl Request {
+    pub fn prune(&self, context: &Context) -> Result<Vec<Unneeded>> {
+        let (store, since) = (Store::open(context)?, host::time_from_now(self.keep, false));
+        let needed: HashSet<Digest> = store.needed_since(&since)?.into_iter().collect();
+        let Some(registry) = &self.registry else { return self.in_engine(context, &store, needed, &since) };
+        let unneeded = self.in_registry(context, registry, &needed)?;
+        let note = Diagnostic::new(Code::OnlyThisStore, "prune knows only this store's records");
+        context.note(note.hint("bring other machines' runs in with `records add` first"));
+        Ok(unneeded)
+    }
+
+    /// Only sandcast's own tag is removed. An image that has another stays in the engine.
+    fn in_engine(
+        &self,
+        context: &Context,
+        store: &Store,
+        mut needed: HashSet<Digest>,
+        since: &String,
+    ) -> Result<Vec<Unneeded>> {
+        if self.yes {
+            // While the images are still there, so that old records can still be searched by package.
+            list_packages(context, store)?;
+        }
+        let now = host::now();
+        for purpose in [Purpose::Task, Purpose::Prepared] {
+            for snapshot in store.snapshots(purpose)? {
+                if snapshot.expires_at.as_ref().map_or(snapshot.created_at >= *since, |time| *time > now)
+                    || (purpose == Purpose::Prepared && needed.contains(&snapshot.id))
+                {
+                    needed.extend([snapshot.id, snapshot.image_id]);
+                } else if self.yes {
+                    snapshot::discard(context, store, purpose, &snapshot)?;
+                }
+            }
+        }
+        let engine = &context.engine;
+        // Another store on this engine keeps its images under the same name.
+        let own: HashSet<Digest> = store.ever_needed()?.into_iter().collect();
+        let kept =
+            engine.tags_in(KEPT)?.into_iter().filter_map(|tag| Digest::parse(&format!("sha256:{tag}")));
+        let tags = kept.filter(|id| own.contains(id) && !needed.contains(id)).map(|id| kept_tag(&id));
+        let mut unneeded = Vec::new();
+        for tag in tags.chain(engine.stale_temporary_names()?) {
+            let image = engine.image(&tag)?;
+            let freed_bytes = if image.tags.len() == 1 { image.size_bytes } else { 0 };
+            unneeded.push(Unneeded { image: tag, freed_bytes, digest: image.id });
+        }
+        if !self.yes {
+            return Ok(unneeded);
+        }
+        // One that a container still uses does not hold up the rest.
+        let refusals = unneeded.iter().map(|one| engine.read(&["rmi", &one.image]));
+        let hint = "everything else was deleted; if a container uses the image, `docker rm` that first";
+        diagnostic::all(refusals).map_err(|failure| failure.advising(Code::Engine, hint)).map(|_| unneeded)
+    }
+
+    fn in_registry(
+        &self,
+        context: &Context,
+        registry: &str,
+        needed: &HashSet<Digest>,
+    ) -> Result<Vec<Unneeded>> {
+        let deployment = Deployment::load(
+            context,
+            &DeploymentOptions { profile: self.profile.clone(), registry: Some(registry.to_owned()) },
+        )?;
+        let (installation, mut unneeded) = (&deployment.installation, Vec::new());
+        if installation.registry == installation.published {
+            return Err(Diagnostic::new(Code::Usage, format!("{registry} is where the project publishes"))
+                .hint("others depend on those images; prune never touches them")
+                .invalid());
+        }
+        for class in &installation.classes {
+            let current = [installation.base_image(class), installation.deployed_image(class)];
+            let repository = deployment.destination.direct(&current[0])?;
+            let read = |tag: &String| {
+                Ok(Tagged {
+                    tag: tag.clone(),
+                    manifests: Artifact::of(&repository, repository.manifest(tag)?).manifests()?,
+                })
+            };
+            let tagged = parallel::map(&repository.tags()?, 8, read)?;
+            let sweep = retention::sweep(&tagged, &current.each_ref().map(Reference::selector), needed);
+            unneeded.extend(sweep.tags.iter().map(|(one, freed_bytes)| Unneeded {
+                image: repository.reference.with_tag(&one.tag).to_string(),
+                digest: one.manifests[0].digest.clone(),
+                freed_bytes: *freed_bytes,
+            }));
+            if self.yes {
+                sweep.manifests.iter().try_for_each(|digest| repository.delete_manifest(digest))?;
+            }
+        }
+        Ok(unneeded)
+    }
+}

@@ -1,0 +1,134 @@
+//! `verify`: a project installed in one container, and tested in another that has no network.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::clean_room;
+use super::conditions::Conditions;
+use super::spec::RunSpec;
+use super::subject::Subject;
+use super::workspace::{self, Workspace};
+use crate::engine::{Ended, EngineImage, Streams};
+use crate::host::process::Output;
+use crate::host::root::Root;
+use crate::host::{git, terminal};
+use crate::image::Context;
+use crate::project::Project;
+use crate::support::diagnostic::{Code, Diagnostic, Result, usage};
+
+#[derive(clap::Args)]
+pub struct Request {
+    /// The project to test
+    #[arg(value_name = "DIR")]
+    project: PathBuf,
+    /// The image to test in. By default, the project's only class
+    #[arg(long, value_name = "CLASS|IMAGE")]
+    image: Option<String>,
+    /// Build the class on this base
+    #[arg(long, value_name = "IMAGE|bootstrap")]
+    base: Option<String>,
+    /// Instead of installing from requirements.txt, pyproject.toml or package.json
+    #[arg(long, value_name = "SHELL")]
+    install: Option<String>,
+    /// Instead of pytest, unittest or npm test
+    #[arg(long, value_name = "SHELL")]
+    test: Option<String>,
+    /// The network of the install. The tests never have one
+    #[arg(long, default_value = "bridge")]
+    network: String,
+}
+
+#[derive(Serialize)]
+pub struct Verified {
+    pub declared: usize,
+    pub installed: usize,
+    pub passed: bool,
+    undeclared: Vec<String>,
+    #[serde(skip)]
+    pub findings: Vec<Diagnostic>,
+}
+
+impl Request {
+    pub fn verify(&self, context: &Context) -> Result<Verified> {
+        let root = Root(workspace::find(context, &self.project)?);
+        let files = git::unignored_files(&root.0)?;
+        let read = |name: &str| files.iter().any(|file| file == name).then(|| root.read(name)).transpose();
+        let declared = clean_room::declared(read, files.iter().any(|file| file.ends_with(".py")))?;
+        let or =
+            |given: &Option<String>, own: &[String]| given.clone().map_or(own.to_vec(), |given| vec![given]);
+        let (install, tests) = (or(&self.install, &declared.install), or(&self.test, &declared.tests));
+        if tests.is_empty() {
+            return Err(usage(
+                "this is neither a Python nor a Node project",
+                "give `--install` and `--test`",
+            ));
+        }
+        let (_, image) =
+            Subject::new(self.image_name(context)?, self.base.clone()).obtain(context, &self.network)?;
+        let run = |start: EngineImage, network: &str, script: String, files: &[String]| {
+            let conditions = Conditions { network: network.to_owned(), ..Conditions::default() };
+            let (command, workspace) =
+                (vec!["sh".into(), "-c".into(), script], Some(Workspace::of_files(root.0.clone(), files)));
+            RunSpec { start, command, conditions, secrets: Vec::new(), workspace, streams: Streams::Logged }
+                .run(&context.engine)
+        };
+
+        terminal::progress("Installing", "what the project declares");
+        let listings: String = declared.listings.iter().map(|listing| format!("{listing}; ")).collect();
+        let listing = format!("{{ {listings}true; }} 2> /dev/null | wc -l | sed 's/^ */installed: /'");
+        let (ended, installer) =
+            run(image, &self.network, clean_room::script(&[install, vec![listing]].concat()), &files)?;
+        let installed =
+            ended.log.lines().rev().find_map(|line| line.rsplit_once("installed: ")?.1.parse().ok());
+        let (0, Some(installed)) = (ended.exit_code, installed) else {
+            return Err(failed(Code::BuildFailed, "the install", &ended).outside());
+        };
+        let (ready, _remove) = installer.commit(&[])?;
+
+        terminal::progress("Testing", "with no network");
+        let (tested, _) = run(ready, "none", clean_room::with_environment(&tests), &[])?;
+        let (mut findings, mut undeclared) = (Vec::new(), Vec::new());
+        if tested.exit_code != 0 {
+            undeclared.extend(clean_room::missing_modules(&tested.log).into_iter().map(str::to_owned));
+            findings.extend(undeclared.iter().map(|name| {
+                Diagnostic::new(
+                    Code::UndeclaredImport,
+                    format!("`{name}` is imported, but nothing that the project declares has it"),
+                )
+                .hint("declare it, or commit the file")
+            }));
+            findings.push(failed(Code::CheckFailed, "the tests", &tested));
+        }
+        if tested.log.contains("Ran 0 tests") {
+            findings.push(
+                Diagnostic::new(Code::CheckFailed, "no test was found")
+                    .hint("declare pytest, or give `--test`"),
+            );
+        }
+        Ok(Verified {
+            declared: declared.names.len(),
+            installed,
+            passed: findings.is_empty(),
+            undeclared,
+            findings: [declared.floating, findings].concat(),
+        })
+    }
+
+    fn image_name(&self, context: &Context) -> Result<String> {
+        if let Some(name) = &self.image {
+            return Ok(name.clone());
+        }
+        let project = Project::find_optional(&context.cwd.0)?;
+        match project.iter().flat_map(Project::class_names).collect::<Vec<_>>()[..] {
+            [only] => Ok(only.to_owned()),
+            _ => Err(usage("there is no one image to test in", "name it with `--image`")),
+        }
+    }
+}
+
+fn failed(code: Code, what: &str, ended: &Ended) -> Diagnostic {
+    Output { succeeded: false, stdout: String::new(), stderr: ended.log.clone() }
+        .failure(code, what)
+        .hint("the output is above")
+}

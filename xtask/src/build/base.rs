@@ -8,6 +8,7 @@ use crate::manifest::recipe::{Base, Recipe};
 use crate::manifest::{Class, Manifest};
 use crate::oci::{Platform, Reference};
 use crate::project::Project;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 #[derive(Clone)]
@@ -73,10 +74,8 @@ impl BaseImage {
             return Ok(None);
         };
         let repository = context.registries.repository(&reference);
-        let problem = Diagnostic::new(
-            Code::BaseRecompressed,
-            format!("the layers of {} cannot be had from its registry", self.name),
-        );
+        let problem =
+            problem!(BaseRecompressed, "the layers of {} cannot be had from its registry", self.name);
         match Image::from_registry(&repository, digest.as_str(), Some(&self.image.config.platform)) {
             Ok(image) => Ok(Some(image)),
             // An engine on containerd lists a digest also for an image that was never pushed.
@@ -108,10 +107,7 @@ impl BaseImage {
         }
         if class.manifest.config.user.is_none() && !matches!(user.split(':').next(), Some("" | "root" | "0"))
         {
-            let note = Diagnostic::new(
-                Code::BaseUserDropped,
-                format!("the base runs as `{user}`, but `{name}` runs as root"),
-            );
+            let note = problem!(BaseUserDropped, "the base runs as `{user}`, but `{name}` runs as root");
             notes.push(
                 note.at(class.locate("from"))
                     .hint(format!("to keep that user, set `config.user` to \"{user}\"")),

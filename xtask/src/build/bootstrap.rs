@@ -10,7 +10,7 @@ use crate::host::home::Home;
 use crate::host::process::{self, Command};
 use crate::host::terminal;
 use crate::oci::sha256_hex;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Result, problem};
 
 pub const REPOSITORY: &str = "sandcast-bootstrap";
 const HOST_AUTHORITIES: &str = "/usr/local/share/ca-certificates";
@@ -133,7 +133,7 @@ fn host_sources() -> Result<(String, String)> {
     });
     let sources: String = lines.collect::<BTreeSet<_>>().into_iter().collect();
     if sources.is_empty() {
-        let problem = Diagnostic::new(Code::Tool, "`--base bootstrap` found no apt mirror on this machine");
+        let problem = problem!(Tool, "`--base bootstrap` found no apt mirror on this machine");
         return Err(problem
             .hint("it needs a Debian or Ubuntu host; elsewhere, give `--base` an image")
             .outside());

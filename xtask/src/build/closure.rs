@@ -18,7 +18,7 @@ use crate::oci::Platform;
 use crate::oci::document::parse_json;
 use crate::project::Project;
 use crate::project::locking::stale;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 pub const VENDOR_FOLDER: &str = "vendor/sandcast";
 
@@ -27,7 +27,7 @@ pub fn locked_classes(context: &Context, project: &Project, names: &[String]) ->
     let mut classes = project.classes(names)?;
     classes.retain(|class| class.lock.is_some() || !names.is_empty());
     if classes.is_empty() {
-        let note = Diagnostic::new(Code::OutsideLock, "no class has a lock, so there was nothing to do");
+        let note = problem!(OutsideLock, "no class has a lock, so there was nothing to do");
         context.note(note.hint("`sandcast lock CLASS` makes one"));
     }
     Ok(classes)
@@ -101,7 +101,7 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
         for (stored, name) in lock_files::vendored(&class.manifest, closure, &platform.architecture) {
             fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name)).map_err(
                 |error| {
-                    Diagnostic::new(Code::Unreadable, "a vendored file is missing")
+                    problem!(Unreadable, "a vendored file is missing")
                         .because(error)
                         .hint(format!("run `sandcast vendor {}`", class.name))
                         .invalid()

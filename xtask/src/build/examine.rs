@@ -18,6 +18,7 @@ use crate::project::deployment::{Deployment, DeploymentOptions};
 use crate::project::installation::previous_release;
 use crate::project::lookup::ImageOptions;
 use crate::project::{Project, check};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::json;
 
@@ -109,8 +110,7 @@ fn last_release(context: &Context, class: &Class, registry: Option<String>) -> R
         tags => tags?,
     };
     let Some(tag) = previous_release(&tags, None) else {
-        let note =
-            Diagnostic::new(Code::NoSuchImage, format!("{} shows no release to compare with", image.name));
+        let note = problem!(NoSuchImage, "{} shows no release to compare with", image.name);
         context.note(note.hint("if there is one, `docker login` first"));
         return Ok(None);
     };
@@ -131,9 +131,11 @@ fn skipped_scripts(class: &Class, inspection: &Inspection) -> Vec<Diagnostic> {
             .iter()
             .filter(|package| package.kind == PackageKind::Npm && package.has_install_script);
         for package in packages.filter(|package| package.path.as_ref().is_some_and(is_inside)) {
-            let note = Diagnostic::new(
-                Code::SkippedScript,
-                format!("the install script of {}@{} was skipped", package.name, package.version),
+            let note = problem!(
+                SkippedScript,
+                "the install script of {}@{} was skipped",
+                package.name,
+                package.version
             );
             let hint = format!(
                 "if it is needed, write `{{ \"package\": \"{}\", \"scripts\": true }}`",

@@ -13,6 +13,7 @@ use crate::manifest::locked::Mode;
 use crate::manifest::requirement::{Requirement, apt_name, normalize_pip_name};
 use crate::manifest::{Class, CopiedPath};
 use crate::project::{Project, check, locking};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
 
 #[derive(Serialize)]
@@ -137,7 +138,7 @@ impl Locker<'_> {
         let unknown =
             self.update.into_iter().flatten().filter(|name| !held.contains(&normalize_pip_name(name)));
         Exit::Invalid.unless_empty(Vec::from_iter(unknown.map(|name| {
-            Diagnostic::new(Code::Usage, format!("no lock holds a package or an image `{name}`"))
+            problem!(Usage, "no lock holds a package or an image `{name}`")
                 .hint("write it as the lock does; a class goes before `--update`")
         })))
     }

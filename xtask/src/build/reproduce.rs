@@ -9,7 +9,7 @@ use crate::oci::tree::{self, Difference, Tree};
 use crate::oci::{Digest, config};
 use crate::project::lookup::ImageOptions;
 use crate::project::{check, locking};
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::diagnostic::{Exit, Result, problem};
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -37,10 +37,8 @@ pub fn reproduce(
         built.packer(&context.engine, base.as_ref())?.artifact(&built.image)?.any_image()
     };
     let images = [build()?, published.map_or_else(build, Ok)?];
-    let unlocked = Diagnostic::new(
-        Code::OutsideLock,
-        format!("`{name}` has no lock, so it reproduces only while the mirrors stand still"),
-    );
+    let unlocked =
+        problem!(OutsideLock, "`{name}` has no lock, so it reproduces only while the mirrors stand still");
     context.note_all(if class.lock.is_some() {
         locking::steps_note(&class)
     } else {

@@ -15,7 +15,7 @@ use crate::manifest::lock::npm_file;
 use crate::manifest::locked::Mode;
 use crate::oci::sha256_hex;
 use crate::project::{Project, locking, resolve};
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::diagnostic::{Exit, Result, problem};
 
 /// Gives how many files the classes need.
 pub fn vendor(context: &Context, names: &[String], options: &BuildOptions) -> Result<usize> {
@@ -52,8 +52,7 @@ fn vendor_one(context: &Context, project: &Project, class: &Class, options: &Bui
         }
     }
     let unmatched = missing().map(|(_, name)| {
-        let problem =
-            Diagnostic::new(Code::Unresolved, format!("nothing that was downloaded matches {name}"));
+        let problem = problem!(Unresolved, "nothing that was downloaded matches {name}");
         problem.hint("the source no longer serves what was locked")
     });
     Exit::Outside.unless_empty(unmatched.collect()).map(|()| wanted.len())

@@ -9,7 +9,7 @@ use crate::image::Context;
 use crate::inventory::diff::diff;
 use crate::inventory::html;
 use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 /// Write one HTML page with a treemap and a searchable table
 #[derive(clap::Args)]
@@ -35,10 +35,7 @@ impl Report {
         let out = context.cwd.join(&self.out);
         let found = if !self.force && fs_err::exists(&out)? { fs_err::read(&out)? } else { Vec::new() };
         if !found.is_empty() && html::embedded_data(&String::from_utf8_lossy(&found)).is_none() {
-            let problem = Diagnostic::new(
-                Code::NotGenerated,
-                format!("{} was not written by sandcast", self.out.display()),
-            );
+            let problem = problem!(NotGenerated, "{} was not written by sandcast", self.out.display());
             return Err(problem.hint("choose another name, or replace it with `--force`").refused());
         }
         let inspection = context.inspect(&self.image, &self.options)?;

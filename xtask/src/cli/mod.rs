@@ -4,6 +4,7 @@ mod add;
 mod check;
 mod check_image;
 mod cold_start;
+mod completions;
 mod copy;
 mod diff;
 mod fit;
@@ -36,7 +37,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use outcome::Outcome;
 
 use crate::engine::Engine;
@@ -72,8 +73,23 @@ recorded run, or a bare reference: the engine's image if it has one, else the re
 Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.
 `run` and `replay` pass on the command's code, and use 125 for their own failures.";
 
-#[derive(Subcommand)]
-enum Command {
+/// Makes the list of commands, and the call of each, of one list.
+macro_rules! commands {
+    ($($name:ident($verb:path),)*) => {
+        #[derive(Subcommand)]
+        enum Command {
+            $($name($verb),)*
+        }
+
+        fn dispatch(command: &Command, context: &Context) -> Result<Outcome> {
+            match command {
+                $(Command::$name(verb) => verb.run(context),)*
+            }
+        }
+    };
+}
+
+commands! {
     New(new::New),
     Import(import::Import),
     Add(add::Add),
@@ -104,13 +120,7 @@ enum Command {
     Verify(verify::Verify),
     Prune(prune::Prune),
     Schema(schema::Schema),
-    /// Print shell completions
-    #[command(
-        after_help = "Example: sandcast completions bash > ~/.local/share/bash-completion/completions/sandcast"
-    )]
-    Completions {
-        shell: clap_complete::Shell,
-    },
+    Completions(completions::Completions),
 }
 
 pub fn main() -> ExitCode {
@@ -138,44 +148,4 @@ fn start(cli: &Cli) -> Result<Context> {
         image_of_run: kept::image_of_run,
         notes: Default::default(),
     })
-}
-
-fn dispatch(command: &Command, context: &Context) -> Result<Outcome> {
-    match command {
-        Command::Render(command) => command.run(context),
-        Command::Check(command) => command.run(context),
-        Command::CheckImage(command) => command.run(context),
-        Command::Pins(command) => command.run(context),
-        Command::Schema(command) => Ok(command.run()),
-        Command::Inspect(command) => command.run(context),
-        Command::Diff(command) => command.run(context),
-        Command::Why(command) => command.run(context),
-        Command::Report(command) => command.run(context),
-        Command::Sbom(command) => command.run(context),
-        Command::Images(command) => command.run(context),
-        Command::Init(command) => command.run(context),
-        Command::Plan(command) => command.run(context),
-        Command::Copy(command) => command.run(context),
-        Command::ColdStart(command) => command.run(context),
-        Command::Fit(command) => command.run(context),
-        Command::New(command) => command.run(context),
-        Command::Add(command) => command.run(context),
-        Command::Remove(command) => command.run(context),
-        Command::Import(command) => command.run(context),
-        Command::Lock(command) => command.run(context),
-        Command::Vendor(command) => command.run(context),
-        Command::Reproduce(command) => command.run(context),
-        Command::Run(command) => command.run(context),
-        Command::Records(command) => command.run(context),
-        Command::Replay(command) => command.run(context),
-        Command::Snapshots(command) => command.run(context),
-        Command::Prepare(command) => command.run(context),
-        Command::Verify(command) => command.run(context),
-        Command::Prune(command) => command.run(context),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), "sandcast", &mut script);
-            Ok(Outcome::document(String::from_utf8_lossy(&script).into_owned()))
-        }
-    }
 }

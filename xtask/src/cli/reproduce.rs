@@ -2,7 +2,7 @@ use super::outcome::Outcome;
 use crate::build::BuildOptions;
 use crate::build::reproduce::{Comparison, reproduce};
 use crate::image::Context;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 use crate::support::table::Table;
 use crate::support::units::count;
 
@@ -40,10 +40,7 @@ impl Reproduce {
             "{first}\n{second}\n{}{conclusion}",
             Table::new(&["path", "differs in", "likely cause"], rows)
         );
-        let problem = Diagnostic::new(
-            Code::NotReproducible,
-            format!("the images differ in {}", count(differences.len(), "place")),
-        );
+        let problem = problem!(NotReproducible, "the images differ in {}", count(differences.len(), "place"));
         let findings = if *reproducible { Vec::new() } else { vec![problem.hint("`--json` lists them all")] };
         Ok(Outcome::new(&comparison, text).with_findings(findings))
     }

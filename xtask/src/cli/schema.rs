@@ -1,8 +1,10 @@
 use super::outcome::Outcome;
+use crate::image::Context;
 use crate::manifest::Manifest;
 use crate::manifest::load::CLASS_ONLY_KEYS;
 use crate::project::settings::ProjectFile;
 use crate::project::settings::profile::Profile;
+use crate::support::diagnostic::Result;
 use crate::support::document::schema_of;
 use crate::support::json;
 
@@ -25,7 +27,7 @@ enum File {
 }
 
 impl Schema {
-    pub fn run(&self) -> Outcome {
+    pub fn run(&self, _: &Context) -> Result<Outcome> {
         let mut schema = schema_of::<Manifest>();
         match self.of {
             File::Manifest => schema["required"] = serde_json::json!(["from"]),
@@ -39,6 +41,6 @@ impl Schema {
             File::Profile => schema = schema_of::<Profile>(),
             File::Project => schema = schema_of::<ProjectFile>(),
         }
-        Outcome::document(json::pretty(&schema))
+        Ok(Outcome::document(json::pretty(&schema)))
     }
 }

@@ -15,7 +15,7 @@ use crate::project::budget::Gate;
 use crate::project::receipt::{Receipt, Series};
 use crate::project::settings::{Budget, ProjectFile};
 use crate::project::{OnDisk, Project, check};
-use crate::support::diagnostic::{self, Code, Diagnostic, Result, usage};
+use crate::support::diagnostic::{self, Result, problem, usage};
 use crate::support::generated::{Generated, header};
 use crate::support::source::Source;
 use crate::support::{document, json};
@@ -148,7 +148,7 @@ impl Request {
                 header("//", "the groups that did not fit", &remake) + &json::pretty(&overlay.manifest);
             generated.push(Generated { path, text, remake });
         } else if project.root.is_generated(&path)? {
-            let note = Diagnostic::new(Code::Orphan, format!("{path} is from an earlier fit"));
+            let note = problem!(Orphan, "{path} is from an earlier fit");
             context.note(note.hint("delete it, if the class now has all that it holds"));
         }
         let mut own = Vec::new();
@@ -181,7 +181,7 @@ fn locate(context: &Context, project: &Project, candidate: &str) -> Result<Strin
         .filter(|path| !path.starts_with('/'));
     found.map(|path| path.strip_prefix("manifests/").map_or(format!("../{path}"), str::to_owned)).ok_or_else(
         || {
-            Diagnostic::new(Code::Unreadable, format!("the project has no group `{candidate}`"))
+            problem!(Unreadable, "the project has no group `{candidate}`")
                 .hint("put it in manifests/groups")
                 .invalid()
         },

@@ -14,7 +14,7 @@ use crate::image::push::push;
 use crate::image::{Context, parse_reference};
 use crate::oci::Reference;
 use crate::project::receipt::{Sample, Series};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Result, problem};
 use crate::support::units::{self, count};
 
 const PULL_ATTEMPTS: usize = 3;
@@ -134,10 +134,8 @@ impl Sampler {
                 }
             });
         if is_cached {
-            let problem = Diagnostic::new(
-                Code::NotCold,
-                "the engine did not fetch every layer, so the sample was not cold",
-            );
+            let problem =
+                problem!(NotCold, "the engine did not fetch every layer, so the sample was not cold");
             return Err(problem
                 .hint("turn off lazy pulling, or any cache between the engine and the registry")
                 .outside());

@@ -7,7 +7,7 @@ use crate::host::{terminal, undo, unique_id};
 use crate::image::registry::http::agent;
 use crate::oci::is_loopback;
 use crate::project::receipt::Series;
-use crate::support::diagnostic::{Code, Diagnostic, Result, usage};
+use crate::support::diagnostic::{Result, problem, usage};
 
 const TOKEN_VARIABLE: &str = "EXEC_TOKEN";
 
@@ -27,17 +27,14 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
         let end = undo::later(move || drop(call("DELETE", &ending.0, &ending.1, &ending.2)));
         let answer = call("POST", &url, &token, &body)?;
         let ms = answer["coldStartMs"].as_f64().ok_or_else(|| {
-            Diagnostic::new(Code::NotCold, "the Worker's first answer to a fresh thread has no `coldStartMs`")
+            problem!(NotCold, "the Worker's first answer to a fresh thread has no `coldStartMs`")
                 .hint("deploy the Worker that `init` writes")
                 .outside()
         })?;
         if answer["exitCode"] != 0 {
-            return Err(Diagnostic::new(
-                Code::CheckFailed,
-                format!("the first command exited with {}", answer["exitCode"]),
-            )
-            .hint("check `--command`")
-            .refused());
+            return Err(problem!(CheckFailed, "the first command exited with {}", answer["exitCode"])
+                .hint("check `--command`")
+                .refused());
         }
         // Here a failure is worth reporting: the container would be paid for until it falls asleep.
         end.cancel();
@@ -54,7 +51,7 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
 
 fn call(method: &str, url: &Url, token: &str, body: &Value) -> Result<Value> {
     let failed = |why: String| {
-        Diagnostic::new(Code::Worker, format!("{method} {}{} failed", url.authority(), url.path()))
+        problem!(Worker, "{method} {}{} failed", url.authority(), url.path())
             .because(why)
             .hint(format!("check the URL and {TOKEN_VARIABLE}"))
             .outside()

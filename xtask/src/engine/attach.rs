@@ -11,7 +11,7 @@ use super::container::{forget, noted_id, says_gone};
 use super::{Container, Engine};
 use crate::host::process::Command;
 use crate::oci::document::parse_json;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Failure, Result, problem};
 
 /// The client's own failure, unless the container has started.
 const CLIENT_FAILED: i32 = 125;
@@ -161,7 +161,7 @@ fn exit_code_of(event: &Value) -> Option<i32> {
 }
 
 fn not_started(why: &str) -> Failure {
-    Diagnostic::new(Code::Engine, "the container did not start")
+    problem!(Engine, "the container did not start")
         .because(why)
         .hint("check the runtime, network and user")
         .outside()

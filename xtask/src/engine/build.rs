@@ -10,6 +10,7 @@ use crate::manifest::instructions::{Instruction, Part, Rendered};
 use crate::manifest::kinds::{Definition, Entry};
 use crate::manifest::recipe::{RECIPE_LABEL, Recipe};
 use crate::manifest::{Class, Step};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::json;
 
@@ -41,10 +42,7 @@ impl Engine {
     pub fn build(&self, build: &Build) -> Result<(EngineImage, Undo)> {
         let label = format!("--label={RECIPE_LABEL}={}", json::compact(build.recipe));
         if label.len() > MAX_RECIPE_BYTES {
-            let problem = Diagnostic::new(
-                Code::Limit,
-                format!("the manifest needs more than {MAX_RECIPE_BYTES} bytes as a label"),
-            );
+            let problem = problem!(Limit, "the manifest needs more than {MAX_RECIPE_BYTES} bytes as a label");
             return Err(problem
                 .at(build.class.locate(""))
                 .hint("move long `text` and `steps` into files")
@@ -116,11 +114,7 @@ fn explain(build: &Build, output: &Output) -> Failure {
         }
         () => "its output is above",
     };
-    Diagnostic::new(Code::BuildFailed, format!("building `{}` failed", class.name))
-        .because(cause)
-        .at(location)
-        .hint(hint)
-        .outside()
+    problem!(BuildFailed, "building `{}` failed", class.name).because(cause).at(location).hint(hint).outside()
 }
 
 /// Every builder repeats the failed command in its last words, each with its own quoting.

@@ -18,7 +18,7 @@ use crate::host::terminal;
 use crate::host::undo::Undo;
 use crate::oci::document::{RootFs, corrupt, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference, config};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Result, problem};
 
 pub use attach::{Ended, Streams};
 pub use build::{Build, Network, failed_check};
@@ -68,7 +68,7 @@ impl Engine {
             .and_then(|reference| Some(reference.with_digest(reference.digest.as_ref()?)));
         let name = by_digest.map_or(name.to_owned(), |reference| reference.to_string());
         let unreachable = |cause: &str| {
-            let problem = Diagnostic::new(Code::Engine, "no container engine").because(cause);
+            let problem = problem!(Engine, "no container engine").because(cause);
             problem.hint("install or start Docker, or name another client in SANDCAST_ENGINE").outside()
         };
         let output = self
@@ -88,7 +88,7 @@ impl Engine {
 
     pub fn image(&self, name: &str) -> Result<EngineImage> {
         self.find_image(name)?.ok_or_else(|| {
-            Diagnostic::new(Code::NoSuchImage, format!("the engine has no image `{name}`"))
+            problem!(NoSuchImage, "the engine has no image `{name}`")
                 .hint("`docker images` lists what it has")
                 .outside()
         })

@@ -12,7 +12,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::undo::{self, Undo};
 use crate::oci::paths;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Failure, Result, problem, usage};
 use crate::support::source::Source;
 
 const MAX_TEXT_BYTES: u64 = 2_000_000;
@@ -22,10 +22,7 @@ pub fn read_source(path: &Path, name: &str) -> Result<Arc<Source>> {
     let text = String::from_utf8(read_bytes(path, name, MAX_TEXT_BYTES)?).map_err(|error| {
         let sound = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
         let at = crate::support::diagnostic::Location::new(name, sound.matches('\n').count() + 1);
-        Diagnostic::new(Code::Unreadable, format!("{name} is not UTF-8 text"))
-            .at(at)
-            .hint("save it as UTF-8")
-            .invalid()
+        problem!(Unreadable, "{name} is not UTF-8 text").at(at).hint("save it as UTF-8").invalid()
     })?;
     Ok(Source::new(name, &text))
 }
@@ -43,18 +40,14 @@ pub fn read_all(input: impl Read, name: &str, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(limit + 1).read_to_end(&mut bytes).map_err(|error| unreadable(name, &error))?;
     if bytes.len() as u64 > limit {
-        let problem =
-            Diagnostic::new(Code::Limit, format!("{name} is larger than the limit of {limit} bytes"));
+        let problem = problem!(Limit, "{name} is larger than the limit of {limit} bytes");
         return Err(problem.hint("check that this is the file that you meant").invalid());
     }
     Ok(bytes)
 }
 
 fn unreadable(name: &str, error: &io::Error) -> Failure {
-    Diagnostic::new(Code::Unreadable, format!("cannot read {name}"))
-        .because(error)
-        .hint("check the path")
-        .invalid()
+    problem!(Unreadable, "cannot read {name}").because(error).hint("check the path").invalid()
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -64,7 +57,7 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 /// Every file is written beside its place before any is moved in, so a full disk changes nothing.
 pub fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
     let failed = |path: &Path, error: io::Error| {
-        Diagnostic::new(Code::Io, format!("cannot write {}", path.display()))
+        problem!(Io, "cannot write {}", path.display())
             .because(error)
             .hint("check the space and permissions there")
             .outside()
@@ -126,9 +119,10 @@ pub fn walk(folder: &Path, is_left_out: impl Fn(&DirEntry) -> bool) -> Result<Ve
 
 /// The folder at this path, with no link in its name.
 pub fn real_folder(path: &Path, shown: &Path, hint: &str) -> Result<PathBuf> {
-    path.canonicalize().ok().filter(|folder| folder.is_dir()).ok_or_else(|| {
-        Diagnostic::new(Code::Usage, format!("{} is not a folder", shown.display())).hint(hint).invalid()
-    })
+    path.canonicalize()
+        .ok()
+        .filter(|folder| folder.is_dir())
+        .ok_or_else(|| usage(format!("{} is not a folder", shown.display()), hint))
 }
 
 /// Copies a file or a folder with its modes. Links inside a folder stay links.

@@ -6,7 +6,7 @@ use xshell::{Shell, cmd};
 
 use super::files::{self, Scratch};
 use crate::oci::paths;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 /// The commit that a revision such as `HEAD` or `refs/tags/v1` names, if there is one.
 pub fn commit(folder: &Path, revision: &str) -> Result<Option<String>> {
@@ -45,7 +45,7 @@ fn is_in_repository(folder: &Path) -> bool {
 }
 
 fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
-    let problem = Diagnostic::new(Code::Tool, format!("git cannot read {}", folder.display()));
+    let problem = problem!(Tool, "git cannot read {}", folder.display());
     let ran =
         Shell::new().and_then(|shell| cmd!(shell, "git -C {folder} {arguments...}").ignore_status().output());
     match ran {

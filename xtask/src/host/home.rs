@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::files;
 use crate::oci::sha256_hex;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, usage};
 use crate::support::json;
 
 /// A user with no home folder can still run the commands that keep nothing.
@@ -50,9 +50,10 @@ impl Home {
     }
 
     fn inside(&self, folder: usize, path: &str) -> Result<PathBuf> {
-        self.0.as_ref().map(|folders| folders[folder].join(path)).ok_or_else(|| {
-            Diagnostic::new(Code::Usage, "this user has no home folder").hint("set SANDCAST_HOME").invalid()
-        })
+        self.0
+            .as_ref()
+            .map(|folders| folders[folder].join(path))
+            .ok_or_else(|| usage("this user has no home folder", "set SANDCAST_HOME"))
     }
 }
 

@@ -19,6 +19,7 @@ use signal_hook::iterator::exfiltrator::origin::Origin;
 use super::parallel;
 use super::terminal::{self, Ticker};
 use super::undo::{self, Undo};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 const KEPT_LINES: usize = 400;
@@ -198,10 +199,7 @@ impl Command {
 
     fn unstarted(&self, error: &io::Error) -> Failure {
         let hint = format!("install `{}`, and put it on PATH", self.program);
-        Diagnostic::new(Code::Tool, format!("cannot run `{}`", self.program))
-            .because(error)
-            .hint(hint)
-            .outside()
+        problem!(Tool, "cannot run `{}`", self.program).because(error).hint(hint).outside()
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::files;
 use crate::manifest::locked;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::diagnostic::{Diagnostic, Exit, Location, Result, problem};
 use crate::support::generated::{self, Generated};
 use crate::support::source::Source;
 
@@ -57,7 +57,7 @@ impl Root {
     pub fn drift(&self, wanted: &[Generated]) -> Result<Vec<Diagnostic>> {
         let drifts = wanted.iter().map(|file| Ok(file.drift(self.read_generated(&file.path)?.as_deref())));
         let leftover = |path: String| {
-            let problem = Diagnostic::new(Code::Orphan, format!("{path} is left from an earlier lock"));
+            let problem = problem!(Orphan, "{path} is left from an earlier lock");
             Ok(problem.at(Location::new(path, 1)).hint("run `sandcast render`"))
         };
         drifts
@@ -78,8 +78,7 @@ impl Root {
         for file in wanted {
             let found = self.read_generated(&file.path)?;
             if !force && found.as_deref().is_some_and(|text| generated::version_of(text).is_none()) {
-                let problem =
-                    Diagnostic::new(Code::NotGenerated, format!("{} was not written by sandcast", file.path));
+                let problem = problem!(NotGenerated, "{} was not written by sandcast", file.path);
                 in_the_way.push(
                     problem
                         .at(Location::new(&file.path, 1))

@@ -10,7 +10,7 @@ use crate::engine::{Engine, EngineImage};
 use crate::host::terminal;
 use crate::oci::tree::Facts;
 use crate::oci::{OWN_NAMES, sha256_hex};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Result, problem};
 
 impl Image {
     /// Makes the engine hold the image, with no tag, and gives its view of it.
@@ -72,7 +72,7 @@ fn loaded_id(said: &str) -> Result<&str> {
         .filter(|line| line.starts_with("Loaded image"))
         .and_then(|line| line.rsplit([' ', '@']).next());
     id.ok_or_else(|| {
-        let problem = Diagnostic::new(Code::Engine, "the engine did not load the image").because(said);
+        let problem = problem!(Engine, "the engine did not load the image").because(said);
         problem.hint("check the room on the engine's disk").outside()
     })
 }

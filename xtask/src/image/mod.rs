@@ -20,7 +20,7 @@ use registry::Repository;
 use crate::engine::{Engine, EngineImage};
 use crate::oci::document::{MAX_DOCUMENT_BYTES, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, Reference};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem, usage};
 
 pub use blob::{Decompressed, decompressed, verified};
 pub use context::Context;
@@ -99,10 +99,7 @@ impl Image {
         if let Some(wanted) = platform
             && !fits(&image.config)
         {
-            let problem = Diagnostic::new(
-                Code::NoSuchImage,
-                format!("{name} is for {}, not {wanted}", image.config.platform),
-            );
+            let problem = problem!(NoSuchImage, "{name} is for {}, not {wanted}", image.config.platform);
             return Err(problem.hint("name an image or an index that has that platform").invalid());
         }
         Ok(Self { name: name.to_owned(), ..image })
@@ -153,10 +150,7 @@ impl Image {
         let config: ImageConfig = parse_json("the image's config", &stored.raw_config)?;
         let (listed, layers) = (config.rootfs.diff_ids.len(), stored.layers.len());
         if layers > MAX_LAYERS {
-            let problem = Diagnostic::new(
-                Code::Limit,
-                format!("the image has {layers} layers, and the limit is {MAX_LAYERS}"),
-            );
+            let problem = problem!(Limit, "the image has {layers} layers, and the limit is {MAX_LAYERS}");
             return Err(problem.hint("no engine runs an image with so many").invalid());
         }
         if listed != layers {
@@ -183,7 +177,7 @@ pub fn parse_reference(text: &str) -> Result<Reference> {
     Reference::parse(text).ok_or_else(|| {
         let hint =
             "write `name:tag`, `docker://REF`, `docker-daemon:REF`, `docker-archive:FILE` or `oci:DIR`";
-        Diagnostic::new(Code::Usage, format!("{text:?} is not an image reference")).hint(hint).invalid()
+        usage(format!("{text:?} is not an image reference"), hint)
     })
 }
 
@@ -203,9 +197,7 @@ fn choose_platform<'a>(children: &'a [Descriptor], wanted: Option<&Platform>) ->
         let offered: Vec<String> =
             images.iter().filter_map(|child| child.platform.as_ref()).map(Platform::to_string).collect();
         let hint = format!("it has: {}; choose one with `--platform`", offered.join(", "));
-        Diagnostic::new(Code::NoSuchImage, format!("the index has no image for {platform}"))
-            .hint(hint)
-            .invalid()
+        problem!(NoSuchImage, "the index has no image for {platform}").hint(hint).invalid()
     })
 }
 

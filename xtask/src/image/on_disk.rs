@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Blob, Blobs, Image, Stored, read_document, verified};
 use crate::oci::document::{corrupt, null_as_default, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, paths};
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Failure, Result, problem};
 
 const MAX_MEMBERS: usize = 100_000;
 
@@ -203,5 +203,5 @@ fn digest_in_name(name: &str) -> Option<Digest> {
 }
 
 fn not_an_image(path: &Path, what: &str, hint: &str) -> Failure {
-    Diagnostic::new(Code::NoSuchImage, format!("{} {what}", path.display())).hint(hint).invalid()
+    problem!(NoSuchImage, "{} {what}", path.display()).hint(hint).invalid()
 }

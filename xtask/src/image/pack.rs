@@ -17,7 +17,7 @@ use crate::host::{parallel, terminal};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
 use crate::oci::tree::{File, Layer};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 use crate::support::json;
 
 const EMPTY: &str = "application/vnd.oci.empty.v1+json";
@@ -164,9 +164,7 @@ impl Packer {
     }
 
     fn blobs_of(&self, diff_ids: &[Digest]) -> Result<Vec<Descriptor>> {
-        let gone = |id| {
-            Diagnostic::new(Code::Io, format!("the layer {id} has left the cache")).hint("run this again")
-        };
+        let gone = |id| problem!(Io, "the layer {id} has left the cache").hint("run this again");
         diff_ids.iter().map(|id| self.find(id).ok_or_else(|| gone(id).outside())).collect()
     }
 

@@ -8,6 +8,7 @@ use super::{Context, Image, Packer, gzip, parse_reference};
 use crate::host::parallel;
 use crate::oci::document::corrupt;
 use crate::oci::{Descriptor, Digest, RawManifest, Reference};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 
 const UPLOADS_AT_ONCE: usize = 4;
@@ -104,10 +105,7 @@ pub fn copy(
     let (pushed, digest) =
         (push(&artifact, &context.registries.repository(target))?, artifact.manifest.digest);
     if pushed.digest.as_ref() != Some(&digest) {
-        let problem = Diagnostic::new(
-            Code::TagMismatch,
-            format!("{target} exists, and names another image than {digest}"),
-        );
+        let problem = problem!(TagMismatch, "{target} exists, and names another image than {digest}");
         return Err(problem.hint("sandcast never moves a tag: choose another").refused());
     }
     Ok((digest, pushed.bytes))

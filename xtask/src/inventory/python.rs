@@ -37,7 +37,7 @@ pub(super) fn read(survey: &mut Survey) {
     let mut distributions = Vec::new();
     for (path, file) in survey.tree.files.iter().filter(|(path, _)| is_metadata(path)) {
         let info = if path.ends_with(".egg-info") { path } else { split(path).0 };
-        let Some(headers) = file.text().filter(|_| is_installed(info)) else { continue };
+        let (Some(headers), true) = (file.text(), is_installed(info)) else { continue };
         match describe(&survey.tree, info, headers, file) {
             Some(found) => distributions.push((
                 info,

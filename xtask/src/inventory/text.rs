@@ -29,7 +29,7 @@ pub fn inspection(inspection: &Inspection) -> String {
     let sections = [
         ("Packages", Table::new(&["kind", "name", "version", "arch", ">size", "origin"], packages)),
         ("Layers", Table::new(&["layer", ">size", ">files", ""], layers)),
-        ("Cost of each entry", costs(inspection)),
+        ("Cost of each entry", costs(inspection, false)),
     ];
     let sections = sections
         .iter()
@@ -42,14 +42,7 @@ pub fn inspection(inspection: &Inspection) -> String {
 
 /// What `check-image` shows: the entries with what they cost, and the totals.
 pub fn summary(inspection: &Inspection) -> String {
-    let inventory = &inspection.inventory;
-    let rows = inventory.entries_by_cost().into_iter().map(|cost| {
-        let version = cost.packages.first().map(|index| inventory.packages[*index].version.clone());
-        let line = inspection.line_of(&cost.entry).unwrap_or_default().into();
-        [cost.entry.clone(), version.unwrap_or_default(), size(cost.own_bytes), size(cost.shared_bytes), line]
-    });
-    let costs = Table::new(&["entry", "version", ">its own", ">shared", "line"], rows);
-    format!("{}{costs}{}", heading(&inspection.image), totals(inspection, "  "))
+    format!("{}{}{}", heading(&inspection.image), costs(inspection, true), totals(inspection, "  "))
 }
 
 pub fn diff(diff: &Diff) -> String {
@@ -67,7 +60,7 @@ pub fn markdown(inspection: &Inspection, diff: Option<&Diff>) -> String {
         text += &format!("### Changes since {}\n\n{}\n\n", markdown_text(&diff.from), diff_totals(diff));
         text += &diff.changes().next().map(|_| changes(diff).markdown() + "\n").unwrap_or_default();
     }
-    text + &format!("### Cost of each entry\n\n{}\n", costs(inspection).markdown())
+    text + &format!("### Cost of each entry\n\n{}\n", costs(inspection, true).markdown())
 }
 
 fn totals(inspection: &Inspection, bullet: &str) -> String {
@@ -93,16 +86,17 @@ fn totals(inspection: &Inspection, bullet: &str) -> String {
     lines.iter().map(|line| format!("{bullet}{line}\n")).collect()
 }
 
-fn costs(inspection: &Inspection) -> Table {
-    let rows = inspection.inventory.entries_by_cost().into_iter().map(|cost| {
-        [
-            cost.entry.clone(),
-            size(cost.own_bytes),
-            size(cost.shared_bytes),
-            inspection.line_of(&cost.entry).unwrap_or_default().into(),
-        ]
+fn costs(inspection: &Inspection, with_versions: bool) -> Table {
+    let inventory = &inspection.inventory;
+    let rows = inventory.entries_by_cost().into_iter().map(|cost| {
+        let version = match cost.packages.first() {
+            Some(index) if with_versions => inventory.packages[*index].version.clone(),
+            _ => String::new(),
+        };
+        let line = inspection.line_of(&cost.entry).unwrap_or_default().into();
+        [cost.entry.clone(), version, size(cost.own_bytes), size(cost.shared_bytes), line]
     });
-    Table::new(&["entry", ">its own", ">shared", "line"], rows)
+    Table::new(&["entry", "version", ">its own", ">shared", "line"], rows)
 }
 
 fn changes(diff: &Diff) -> Table {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Inspection, Origin, Package, chains};
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::diagnostic::{Exit, Result, problem};
 use crate::support::document::did_you_mean;
 use crate::support::json;
 use crate::support::text::{heading, printable};
@@ -31,8 +31,7 @@ pub fn why<'a>(inspection: &'a Inspection, name: &str) -> Result<Vec<Explained<'
     if explained.is_empty() {
         let hint = did_you_mean(name, packages.iter().map(|package| package.name.as_str()));
         let hint = if hint.starts_with("did") { &hint } else { "`sandcast inspect` lists what it has" };
-        let absent =
-            Diagnostic::new(Code::NoSuchPackage, format!("{} has no package `{name}`", inspection.image));
+        let absent = problem!(NoSuchPackage, "{} has no package `{name}`", inspection.image);
         Exit::Refused.unless_empty([vec![absent.hint(hint)], inspection.inventory.findings()].concat())?;
     }
     Ok(explained)

@@ -7,6 +7,7 @@ use super::kinds::{Claim, Entry};
 use super::requirement::apt_name;
 use super::{Class, Tail};
 use crate::manifest::Kind;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic};
 
 /// Entries that are alike in every way were folded into one before this.
@@ -21,7 +22,7 @@ pub fn among_entries(class: &Class) -> Vec<Diagnostic> {
         let first = *first_claims.entry(thing.clone()).or_insert(entry);
         if first != entry {
             let hint = format!("the other is at {}; keep one", class.locate(first));
-            let problem = Diagnostic::new(Code::Conflict, format!("two entries conflict over {thing}"));
+            let problem = problem!(Conflict, "two entries conflict over {thing}");
             problems.push(problem.at(class.locate(entry)).hint(hint));
         }
     }

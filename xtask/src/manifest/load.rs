@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use super::{Class, Manifest, Tail, conflict, validate};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::support::document::{self, Data, Node};
 use crate::support::source::Source;
@@ -66,7 +67,7 @@ pub fn load(
     let class = Class { name: name.to_owned(), manifest, tree, folders, lock: None };
 
     if role == Role::Class && !merger.has_base {
-        let problem = Diagnostic::new(Code::MissingKey, "the manifest has no `from`").at(class.locate(""));
+        let problem = problem!(MissingKey, "the manifest has no `from`").at(class.locate(""));
         problems.push(problem.hint("name the base image, such as `\"from\": \"debian:12-slim\"`"));
     }
     problems.extend(validate::validate(&class, role, around));
@@ -170,8 +171,7 @@ impl Merger<'_> {
                 let later = Node { data, span: later.span };
                 if into.to_value() != later.to_value() {
                     let hint = format!("{} gives it another value; keep one", into.span.locate());
-                    let problem =
-                        Diagnostic::new(Code::Conflict, format!("`{}` is set twice", path.join(".")));
+                    let problem = problem!(Conflict, "`{}` is set twice", path.join("."));
                     self.problems.push(problem.at(later.span.locate()).hint(hint));
                 }
             }

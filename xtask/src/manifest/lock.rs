@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::requirement::normalize_pip_name;
 use crate::oci::{Digest, Platform, is_sha256_hex};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 use crate::support::json;
 use crate::support::source::Source;
 
@@ -75,10 +75,7 @@ impl Lock {
 
     pub fn parse(source: &Source) -> Result<Self> {
         let unreadable = |why: String, line| {
-            let problem = Diagnostic::new(
-                Code::Syntax,
-                format!("{} is not a lock that can be read: {why}", source.name),
-            );
+            let problem = problem!(Syntax, "{} is not a lock that can be read: {why}", source.name);
             problem
                 .at(crate::support::diagnostic::Location::new(&source.name, line))
                 .hint("restore it from git, or delete it and lock again")

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Class, Manifest, Tail, TailSpec};
 use crate::oci::{Digest, ImageConfig};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 pub const CLASS_LABEL: &str = "sandcast.class";
 pub const TAIL_LABEL: &str = "sandcast.tail";
@@ -84,8 +84,7 @@ impl Recipe {
     pub fn of(config: &ImageConfig) -> Result<Option<Self>> {
         let Some(label) = config.config.labels.get(RECIPE_LABEL) else { return Ok(None) };
         let unreadable = |why: String| {
-            let problem =
-                Diagnostic::new(Code::CorruptImage, format!("the image's `{RECIPE_LABEL}` label {why}"));
+            let problem = problem!(CorruptImage, "the image's `{RECIPE_LABEL}` label {why}");
             problem.hint("a newer sandcast may have built it: upgrade").invalid()
         };
         let recipe: Self =

@@ -7,7 +7,7 @@ use super::resolve::{self, Download};
 use crate::image::registry::Registries;
 use crate::manifest::edit::{Edit, edit, replace_image};
 use crate::manifest::{Binary, ByArch, Npm, url_file_name};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem, usage};
 use crate::support::json;
 
 #[derive(clap::Subcommand)]
@@ -120,9 +120,7 @@ impl Addition {
                     .find(|known| known.name == *name)
                     .map(|known| (known.keyring, known.source));
                 let (keyring, source) = keyring.clone().zip(source.clone()).or(known).ok_or_else(|| {
-                    Diagnostic::new(Code::Usage, format!("there is no apt source `{name}` yet"))
-                        .hint("give `--keyring` and `--source`")
-                        .invalid()
+                    usage(format!("there is no apt source `{name}` yet"), "give `--keyring` and `--source`")
                 })?;
                 let entry = json!({ "name": name, "sha256": resolve::download(&keyring)?.sha256, "keyring": keyring, "source": source });
                 Ok(vec![put(file, "aptSources", name, entry)?])
@@ -159,7 +157,7 @@ impl BinaryOptions {
 fn upgraded(new: Binary, present: &[Binary]) -> Result<Binary> {
     let Some(old) = present.iter().find(|old| old.name == new.name).cloned() else { return Ok(new) };
     if matches!(old.url, ByArch::Table(_)) {
-        let problem = Diagnostic::new(Code::Usage, format!("`{}` has a URL for each architecture", old.name));
+        let problem = problem!(Usage, "`{}` has a URL for each architecture", old.name);
         return Err(problem
             .hint("change those in the manifest, or give this one another `--name`")
             .invalid());

@@ -11,7 +11,7 @@ use crate::host::files;
 use crate::image::Context;
 use crate::manifest::{ByArch, Manifest};
 use crate::oci::Reference;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 use crate::support::json;
 use crate::support::source::Source;
 
@@ -34,8 +34,7 @@ pub fn adopt(
     let (dockerfile, rendered) = (context.cwd.join(file), format!("deploy/{class}/Dockerfile"));
     let source = files::read_source_lossy(&dockerfile, &file.to_string_lossy())?;
     if project.root.has(&rendered)? {
-        let problem =
-            Diagnostic::new(Code::NotGenerated, format!("the class would be rendered over {rendered}"));
+        let problem = problem!(NotGenerated, "the class would be rendered over {rendered}");
         return Err(problem.hint("rename that file first, or choose another class").invalid());
     }
     let folder = folder.map_or_else(|| dockerfile.with_file_name(""), |folder| context.cwd.join(folder));
@@ -89,9 +88,10 @@ fn files_to_copy(
             } else if (from.is_file() || to.is_file())
                 && !(from.is_file() && to.is_file() && fs_err::read(&from)? == fs_err::read(&to)?)
             {
-                let problem = Diagnostic::new(
-                    Code::NotGenerated,
-                    format!("{} exists, and is another file than {original}", project.root.show(&to)),
+                let problem = problem!(
+                    NotGenerated,
+                    "{} exists, and is another file than {original}",
+                    project.root.show(&to)
                 );
                 return Err(problem.hint("move it away, or choose another class").invalid());
             }

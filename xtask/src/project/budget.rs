@@ -4,6 +4,7 @@ use super::receipt::{Receipt, Series};
 use super::settings::{Budget, ProjectFile};
 use crate::inventory::Inventory;
 use crate::manifest::Class;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Location};
 use crate::support::units::{MB, size};
 
@@ -115,8 +116,8 @@ impl<'a> Gate<'a> {
 
     fn unproven(&self, why: &str) -> Diagnostic {
         let name = &self.class.name;
-        let problem = Diagnostic::new(Code::StaleReceipt, format!("the receipt of `{name}` {why}"))
-            .at(Location::new(Receipt::path(name), 1));
+        let problem =
+            problem!(StaleReceipt, "the receipt of `{name}` {why}").at(Location::new(Receipt::path(name), 1));
         problem.hint(format!("run `sandcast cold-start {name}`, and commit the receipt"))
     }
 }

@@ -9,7 +9,7 @@ use walkdir::DirEntry;
 use crate::dockerfile::import::{BuildContext, ContextFile};
 use crate::host::files;
 use crate::oci::paths;
-use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::support::diagnostic::{Location, Result, problem};
 
 const AS_DOCKER: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -34,10 +34,7 @@ impl ContextFolder {
                     line.trim().strip_prefix('!').map_or((line.trim(), true), |rule| (rule.trim(), false));
                 // A rule that was passed over would bring what it hides into the repository.
                 let pattern = Pattern::new(&as_glob(&paths::clean(rule))).map_err(|error| {
-                    let problem = Diagnostic::new(
-                        Code::Syntax,
-                        format!("the rule `{rule}` cannot be read: {}", error.msg),
-                    );
+                    let problem = problem!(Syntax, "the rule `{rule}` cannot be read: {}", error.msg);
                     problem
                         .at(Location::new(&source.name, number))
                         .hint("put a `/` on each side of `**`, and close each `[`")

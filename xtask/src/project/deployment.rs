@@ -15,6 +15,7 @@ use crate::image::registry::Repository;
 use crate::image::registry::destination::Destination;
 use crate::manifest::{Tail, recipe};
 use crate::oci::Reference;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{self, Code, Diagnostic, Failure, Result};
 use crate::support::document::did_you_mean;
 use crate::support::quote;
@@ -114,8 +115,7 @@ impl Deployment {
 
     pub fn checkout(&self) -> Result<&Project> {
         self.project.as_ref().ok_or_else(|| {
-            let problem =
-                Diagnostic::new(Code::NoProject, "this profile builds the images, which needs a checkout");
+            let problem = problem!(NoProject, "this profile builds the images, which needs a checkout");
             problem
                 .hint("run this in one, or copy the published images with `images = \"registry\"`")
                 .invalid()
@@ -159,8 +159,7 @@ impl Deployment {
     pub fn pullable(&self, class: &str) -> Result<Reference> {
         let classes = &self.installation.classes;
         if !classes.iter().any(|known| known == class) {
-            let problem =
-                Diagnostic::new(Code::UnknownClass, format!("{} has no class `{class}`", self.origin));
+            let problem = problem!(UnknownClass, "{} has no class `{class}`", self.origin);
             return Err(problem.hint(did_you_mean(class, classes.iter().map(String::as_str))).invalid());
         }
         Ok(self.destination.direct(&self.installation.deployed_image(class))?.reference.clone())

@@ -9,6 +9,7 @@ use crate::host::root::Root;
 use crate::image::Context;
 use crate::manifest::edit::{Edit, edit};
 use crate::manifest::{Kind, Manifest, url_file_name};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict, usage};
 use crate::support::document::{self, Node};
 use crate::support::source::Source;
@@ -50,7 +51,7 @@ impl Editable {
         };
         let file = Self { source, root, classes: None };
         if file.tree().is_ok_and(|tree| ["registry", "published"].iter().any(|key| tree.get(key).is_some())) {
-            let problem = Diagnostic::new(Code::Usage, format!("{target} is a profile, and has no entries"));
+            let problem = problem!(Usage, "{target} is a profile, and has no entries");
             return Err(problem
                 .hint("name an overlay, such as overlay.json, here and under the profile's `images`")
                 .invalid());
@@ -89,8 +90,7 @@ impl Editable {
                 entry.as_str().is_some_and(|entry| entry.trim_start_matches("./") == path)
             });
         } else if key == "include" && found.len() > 1 {
-            let problem =
-                Diagnostic::new(Code::Usage, format!("`{name}` could be {} or {}", found[0].1, found[1].1));
+            let problem = problem!(Usage, "`{name}` could be {} or {}", found[0].1, found[1].1);
             return Err(problem.hint("give the whole path").invalid());
         }
         Ok(found.into_iter().next())

@@ -7,7 +7,7 @@ use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Profile, Target}
 use crate::image::registry::destination::CLOUDFLARE;
 use crate::manifest::overlay::Overlay;
 use crate::oci::{Reference, is_namespace};
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::diagnostic::{Exit, Location, Result, problem};
 use crate::support::document::did_you_mean;
 
 #[derive(Debug, Clone)]
@@ -50,7 +50,7 @@ impl Installation {
                     ""
                 };
                 problems.push(
-                    Diagnostic::new(Code::MissingKey, format!("{whose} has no `{key}`"))
+                    problem!(MissingKey, "{whose} has no `{key}`")
                         .at(at)
                         .hint(format!("add it, as `{key} = {}`{flag}", example_of(key))),
                 );
@@ -92,14 +92,13 @@ impl Installation {
         };
         if let Some(registry) = registry.filter(|registry| !is_namespace(registry)) {
             problems.push(
-                Diagnostic::new(Code::Usage, format!("{registry:?} cannot be a registry"))
+                problem!(Usage, "{registry:?} cannot be a registry")
                     .hint("write a host and a path, with no `https://`"),
             );
         }
         if let Some(Overlays::ByClass(paths)) = &images.overlay {
             for class in paths.keys().filter(|class| !installation.classes.contains(class)) {
-                let problem =
-                    Diagnostic::new(Code::UnknownClass, format!("the installation has no class `{class}`"));
+                let problem = problem!(UnknownClass, "the installation has no class `{class}`");
                 let hint = did_you_mean(class, installation.classes.iter().map(String::as_str));
                 problems.push(problem.at(profile.locate(&format!("images/overlay/{class}"))).hint(hint));
             }

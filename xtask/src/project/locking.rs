@@ -2,6 +2,7 @@
 
 use crate::manifest::Class;
 use crate::manifest::lock::Lock;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
 
 /// The class's lock, which must be of its manifest as it is now.
@@ -21,8 +22,7 @@ pub fn stale(class: &Class, message: String) -> Diagnostic {
 }
 
 pub fn steps_note(class: &Class) -> Option<Diagnostic> {
-    let note =
-        Diagnostic::new(Code::OutsideLock, format!("the steps of `{}` are outside its lock", class.name));
+    let note = problem!(OutsideLock, "the steps of `{}` are outside its lock", class.name);
     (!class.manifest.steps.is_empty())
         .then(|| note.at(class.locate("steps/0")).hint("whatever they fetch can still change"))
 }

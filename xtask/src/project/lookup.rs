@@ -8,7 +8,7 @@ use crate::host::files;
 use crate::image::{Context, Image};
 use crate::inventory::{Inspection, html};
 use crate::oci::Platform;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
 /// Before a run's id, it names the image of that run.
@@ -43,17 +43,14 @@ impl Context {
             return open(&format!("docker://{}", deployment.pullable(name)?));
         }
         let Some(project) = Project::with_class(&self.cwd.0, name)? else {
-            let problem = Diagnostic::new(
-                Code::UnknownClass,
-                format!("`{name}` was taken for an image, since no class here has that name"),
-            );
+            let problem =
+                problem!(UnknownClass, "`{name}` was taken for an image, since no class here has that name");
             return open(name).map_err(|failure| {
                 failure.and(problem.hint("for an installation's class, pass `--profile FILE`"))
             });
         };
         let built = self.engine.find_image(&project.tag_of(name))?.ok_or_else(|| {
-            let problem =
-                Diagnostic::new(Code::NoSuchImage, format!("the class `{name}` has not been built here"));
+            let problem = problem!(NoSuchImage, "the class `{name}` has not been built here");
             problem.hint(format!("run `sandcast check-image {name}`")).invalid()
         })?;
         Ok(Image::from_engine(&self.engine, name, built))
@@ -83,15 +80,14 @@ impl Context {
         let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);
         if chosen.is_none() && images.len() > 1 {
             let classes: Vec<&str> = images.iter().filter_map(|image| image["class"].as_str()).collect();
-            let problem =
-                Diagnostic::new(Code::Usage, format!("{name} has the classes {}", classes.join(", ")));
+            let problem = problem!(Usage, "{name} has the classes {}", classes.join(", "));
             return Err(problem.hint("compare one of those; `diff` takes `--class`").invalid());
         }
         let inspection: Option<Inspection> =
             chosen.and_then(|image| serde_json::from_value(image.clone()).ok());
         inspection.map(|inspection| Inspection { image: name.to_owned(), ..inspection }).ok_or_else(|| {
             let hint = "save one with `inspect --json`, `check-image --json` or `report`; an archive is `docker-archive:FILE`";
-            Diagnostic::new(Code::Unreadable, format!("{name} is not a saved report of this image")).hint(hint).invalid()
+            problem!(Unreadable, "{name} is not a saved report of this image").hint(hint).invalid()
         })
     }
 }

@@ -29,6 +29,7 @@ use crate::manifest::Class;
 use crate::manifest::load::{self, Found, Role, Surroundings};
 use crate::manifest::lock::Lock;
 use crate::oci::OWN_NAMES;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
 use crate::support::document::{self, did_you_mean};
 use crate::support::source::Source;
@@ -145,7 +146,7 @@ impl Project {
 
     pub fn manifest_path(&self, name: &str) -> Result<&str> {
         self.manifests.get(name).map(String::as_str).ok_or_else(|| {
-            Diagnostic::new(Code::UnknownClass, format!("there is no class `{name}`"))
+            problem!(UnknownClass, "there is no class `{name}`")
                 .hint(did_you_mean(name, self.class_names()))
                 .invalid()
         })
@@ -174,8 +175,7 @@ impl Project {
             .filter(|name| !self.manifests.contains_key(name));
         let rendered = self.root.generated_among(folders.map(|name| format!("deploy/{name}/Dockerfile")))?;
         let orphan = |path: String| {
-            let problem =
-                Diagnostic::new(Code::Orphan, format!("{path} was rendered from a manifest that is gone"));
+            let problem = problem!(Orphan, "{path} was rendered from a manifest that is gone");
             problem.at(Location::new(path, 1)).hint("delete it, or bring the manifest back")
         };
         Ok(rendered.into_iter().map(orphan).collect())

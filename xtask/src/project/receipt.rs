@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::root::Root;
 use crate::manifest::recipe::Base;
 use crate::oci::Digest;
-use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::support::diagnostic::{Location, Result, problem};
 
 pub const RECEIPT_VERSION: u32 = 1;
 
@@ -81,7 +81,7 @@ impl Receipt {
         if !root.has(&path)? {
             return Ok(None);
         }
-        let problem = Diagnostic::new(Code::Unreadable, format!("{path} is not a receipt that can be read"));
+        let problem = problem!(Unreadable, "{path} is not a receipt that can be read");
         let problem = problem
             .at(Location::new(&path, 1))
             .hint(format!("delete it, and run `sandcast cold-start {class}`"));

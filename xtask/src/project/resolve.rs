@@ -15,7 +15,7 @@ use crate::manifest::requirement::{Requirement, split_npm};
 use crate::manifest::{EnvValue, Format, Manifest};
 use crate::oci::layer::for_each_entry;
 use crate::oci::{Hashing, Platform};
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Failure, Result, problem, usage};
 
 const MAX_LISTED_MEMBERS: usize = 10_000;
 /// Up to that of Ubuntu 22.04, the oldest base that is in use. pip does not take one for those below it.
@@ -113,9 +113,7 @@ fn open(url: &str) -> Result<impl Read> {
         .ok()
         .filter(|address| address.scheme().starts_with("http") && address.username().is_empty());
     let address = address.ok_or_else(|| {
-        Diagnostic::new(Code::Usage, "that is not an http URL without a credential")
-            .hint("write one that starts with `https://`")
-            .invalid()
+        usage("that is not an http URL without a credential", "write one that starts with `https://`")
     })?;
     terminal::progress("Fetching", without_query(url));
     let response =
@@ -158,13 +156,14 @@ fn with_mirrors(command: Command, manifest: &Manifest) -> Command {
 }
 
 fn not_from_registry(spec: &str) -> Failure {
-    Diagnostic::new(Code::Usage, format!("`{spec}` is not a package of a registry"))
-        .hint("give a name, perhaps with a range; anything else goes in `steps`")
-        .invalid()
+    usage(
+        format!("`{spec}` is not a package of a registry"),
+        "give a name, perhaps with a range; anything else goes in `steps`",
+    )
 }
 
 fn unresolved(what: &str, why: &str) -> Failure {
-    Diagnostic::new(Code::Unresolved, format!("cannot resolve `{what}`"))
+    problem!(Unresolved, "cannot resolve `{what}`")
         .because(why)
         .hint("check the name and the network")
         .outside()

@@ -13,6 +13,7 @@ use crate::project::deployment::Deployment;
 use crate::project::receipt::Receipt;
 use crate::release::attest::{self, Builder};
 use crate::release::plan::Step;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::support::json;
 use crate::support::units::count;
@@ -65,10 +66,8 @@ pub fn vet(deployment: &Deployment, classes: &[String]) -> Result<()> {
 /// For a version that is published already: whoever forgot to raise it would see only "present".
 pub fn unreleased_changes(deployment: &Deployment) -> Result<Option<Diagnostic>> {
     let version = &deployment.installation.version;
-    let note = Diagnostic::new(
-        Code::NotReleasable,
-        format!("{version} is published already, without what has changed since v{version}"),
-    );
+    let note =
+        problem!(NotReleasable, "{version} is published already, without what has changed since v{version}");
     let is_dirty = git::changes(&deployment.root.0)?.is_some_and(|changes| !changes.is_empty());
     let commits = git::commit(&deployment.root.0, "HEAD")?.zip(deployment.release_commit()?);
     Ok(commits

@@ -10,7 +10,7 @@ use crate::image::registry::destination::CLOUDFLARE;
 use crate::project::check;
 use crate::project::deployment::{Deployment, DeploymentOptions};
 use crate::project::settings::profile::{Mode, Target};
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::diagnostic::{Diagnostic, Exit, Location, Result, problem};
 use crate::support::generated::Generated;
 use crate::support::source::Source;
 
@@ -96,12 +96,9 @@ fn left_over(deployment: &Deployment) -> Result<Vec<Diagnostic>> {
     let paths =
         dropped.flat_map(|target| installation.classes.iter().map(move |class| config_path(target, class)));
     let note = |path: String| {
-        Diagnostic::new(
-            Code::Orphan,
-            format!("{path} is for a target that {} does not name", deployment.origin),
-        )
-        .at(Location::new(path, 1))
-        .hint("it keeps its old image: delete it, or add its target to `targets`")
+        problem!(Orphan, "{path} is for a target that {} does not name", deployment.origin)
+            .at(Location::new(path, 1))
+            .hint("it keeps its old image: delete it, or add its target to `targets`")
     };
     Ok(deployment.root.generated_among(paths)?.into_iter().map(note).collect())
 }

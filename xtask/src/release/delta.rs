@@ -12,6 +12,7 @@ use crate::oci::tree::{self, File, Layer, Tree};
 use crate::project::deployment::Deployment;
 use crate::project::installation::previous_release;
 use crate::release::plan::Step;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result};
 use crate::support::units::count;
 
@@ -92,7 +93,7 @@ pub fn pack(
 }
 
 fn full_image<T>(context: &Context, step: &Step, why: &str) -> Result<Option<T>> {
-    let note = Diagnostic::new(Code::FullImage, format!("{} is a full image: {why}", step.target));
+    let note = problem!(FullImage, "{} is a full image: {why}", step.target);
     context.note(note.hint("the next release can be a delta on it"));
     Ok(None)
 }

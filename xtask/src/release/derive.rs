@@ -13,7 +13,7 @@ use crate::project::check;
 use crate::project::deployment::Deployment;
 use crate::project::settings::profile::Origin;
 use crate::release::plan::Step;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::diagnostic::{Exit, Result, problem};
 
 /// What can be refused with no engine.
 pub fn vet(deployment: &Deployment, class: &str) -> Result<()> {
@@ -34,12 +34,11 @@ pub fn build(
     let base = artifact.image(&deployment.installation.base_image(&step.class).to_string(), None)?;
     let platforms = artifact.manifest.parsed.children().iter().flat_map(|child| &child.platform);
     if platforms.filter(|platform| platform.os == "linux").count() > 1 {
-        let note = Diagnostic::new(
-            Code::OverlaySkipped,
-            format!(
-                "{} is for {} only, though its base has more platforms",
-                step.target, base.config.platform
-            ),
+        let note = problem!(
+            OverlaySkipped,
+            "{} is for {} only, though its base has more platforms",
+            step.target,
+            base.config.platform
         );
         context.note(note.hint("run `images` on a machine of the platform that you deploy to"));
     }
@@ -77,11 +76,9 @@ fn existing_base(context: &Context, deployment: &Deployment, class: &str) -> Res
     // wrangler lists tags, but gives neither their digests nor their content.
     let (own, published) =
         (deployment.installation.base_image(class), deployment.installation.published_image(class));
-    let unknown = Diagnostic::new(
-        Code::TagMismatch,
-        format!("cannot read {own} from the registry, so cannot tell that it is {published}"),
-    )
-    .hint("set CLOUDFLARE_ACCOUNT_ID, so that sandcast can ask the registry itself");
+    let unknown =
+        problem!(TagMismatch, "cannot read {own} from the registry, so cannot tell that it is {published}")
+            .hint("set CLOUDFLARE_ACCOUNT_ID, so that sandcast can ask the registry itself");
     if deployment.installation.base == Origin::Built {
         return Err(unknown.outside());
     }

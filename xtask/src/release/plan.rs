@@ -15,6 +15,7 @@ use crate::project::check;
 use crate::project::deployment::{Deployment, DeploymentOptions};
 use crate::project::installation::Installation;
 use crate::project::settings::profile::{Mode, Origin};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
 
 #[derive(Debug, Clone, Serialize)]
@@ -54,8 +55,8 @@ struct Held {
 
 /// Each derived image comes right after its base. `held` answers for the target of each step.
 fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'a Held>) -> Vec<Step> {
-    let classes = installation.classes.iter().filter(|_| installation.mode == Mode::Registry);
-    let wanted = classes.flat_map(|class| {
+    let classes = if installation.mode == Mode::Registry { &installation.classes[..] } else { &[] };
+    let wanted = classes.iter().flat_map(|class| {
         let source = if installation.base == Origin::Built { Source::Built } else { Source::Pull };
         let derived = installation
             .overlays
@@ -164,7 +165,7 @@ pub fn admit(context: &Context, options: &DeploymentOptions) -> Result<(Vec<Step
     }
     steps.retain(|step| step.target == deployment.installation.deployed_image(&step.class));
     findings.extend(steps.iter().filter(|step| !step.present).map(|step| {
-        Diagnostic::new(Code::MissingImage, format!("the registry does not have {}", step.target))
+        problem!(MissingImage, "the registry does not have {}", step.target)
             .hint(format!("run `sandcast images{}`", options.flags()))
     }));
     Ok((steps, Verdict { findings, notes: configs::stale(&deployment, options) }))

@@ -10,6 +10,7 @@ use crate::image::artifact::Artifact;
 use crate::oci::Platform;
 use crate::project::deployment::{Deployment, DeploymentOptions, unpublished};
 use crate::project::settings::profile::Target;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
 use crate::support::units::count;
 
@@ -87,7 +88,7 @@ impl Request {
             installation.registry
         );
         match installation.is_release && images > 0 && !self.yes && !terminal::agrees(&question)? {
-            true => Err(Diagnostic::new(Code::NotReleasable, "cancelled; nothing was published")
+            true => Err(problem!(NotReleasable, "cancelled; nothing was published")
                 .hint("with no `--profile`, `images` means the project's own release")
                 .refused()),
             false => Ok(()),
@@ -124,9 +125,10 @@ impl Request {
             Source::Derive => derive::build(context, deployment, step, base, self.network)?,
         };
         if step.source != Source::Pull && !deployment.installation.is_release {
-            let note = Diagnostic::new(
-                Code::NoAttestation,
-                format!("{} gets no release attestation: the project did not build it", step.target),
+            let note = problem!(
+                NoAttestation,
+                "{} gets no release attestation: the project did not build it",
+                step.target
             );
             context.note(note.hint("`sandcast sbom` lists what it holds"));
         }
@@ -160,10 +162,8 @@ fn push_all(
         terminal::progress("Pushing", &step.target);
         let sent = deployment.destination.publish(&context.engine, artifact, &step.target)?;
         if sent.digest.as_ref().is_some_and(|digest| *digest != artifact.manifest.digest) {
-            let note = Diagnostic::new(
-                Code::TagMismatch,
-                format!("another call made {} first, and its image was kept", step.target),
-            );
+            let note =
+                problem!(TagMismatch, "another call made {} first, and its image was kept", step.target);
             context.note(note.hint("`sandcast plan` checks what that image records"));
             lost_base = Some(step.class.clone());
         }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::manifest::requirement::Requirement;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Diagnostic, Result, problem};
 use crate::support::document::{self, Node};
 use crate::support::quote;
 use crate::support::source::Source;
@@ -87,10 +87,8 @@ pub fn declared(
                         Requirement::Local | Requirement::Exact { .. } | Requirement::Remote { pinned: true }
                     )
                 {
-                    let problem = Diagnostic::new(
-                        Code::FloatingNpm,
-                        format!("`{name}` is `{version}`, and there is no package-lock.json"),
-                    );
+                    let problem =
+                        problem!(FloatingNpm, "`{name}` is `{version}`, and there is no package-lock.json");
                     declared.floating.push(
                         problem
                             .at(tree.locate(&format!("{section}/{name}")))
@@ -137,9 +135,7 @@ impl Declared {
         self.names.push(requirement.name().unwrap_or(spec).to_owned());
         if matches!(requirement, Requirement::Floating { .. } | Requirement::Remote { pinned: false }) {
             self.floating.push(
-                Diagnostic::new(Code::FloatingPip, format!("`{spec}` has no exact version"))
-                    .at(at)
-                    .hint("write `name==VERSION`"),
+                problem!(FloatingPip, "`{spec}` has no exact version").at(at).hint("write `name==VERSION`"),
             );
         }
     }

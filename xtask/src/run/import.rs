@@ -13,7 +13,7 @@ use crate::image::Context;
 use crate::oci::{Digest, Reference};
 use crate::run::record::Record;
 use crate::run::store::Store;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem, usage};
 use crate::support::units::count;
 
 const MAX_INPUT_BYTES: u64 = 100_000_000;
@@ -47,9 +47,7 @@ impl Request {
                 files::read_bytes(&context.cwd.join(file), &file.to_string_lossy(), MAX_INPUT_BYTES)
             }
             None if std::io::stdin().is_terminal() => {
-                Err(Diagnostic::new(Code::Usage, "there is nothing to add")
-                    .hint("name a file, or pipe one in")
-                    .invalid())
+                Err(usage("there is nothing to add", "name a file, or pipe one in"))
             }
             None => files::read_all(std::io::stdin(), "standard input", MAX_INPUT_BYTES),
         }
@@ -77,9 +75,7 @@ impl Request {
         if self.digest.is_some() && tags.len() > 1 {
             let message =
                 format!("`--digest` is for one image, but the runs name {}", Vec::from_iter(tags).join(", "));
-            return Err(Diagnostic::new(Code::Usage, message)
-                .hint("add each image's runs by themselves")
-                .invalid());
+            return Err(usage(message, "add each image's runs by themselves"));
         }
         let digests: BTreeMap<&String, Option<Digest>> =
             tags.iter().map(|tag| (tag, self.digest.clone().or_else(|| digest_now(context, tag)))).collect();
@@ -93,7 +89,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     for (number, document) in (1..).zip(serde_json::Deserializer::from_slice(bytes).into_iter::<Value>()) {
         let unreadable = |why: String| {
-            Diagnostic::new(Code::Syntax, format!("document {number} is not a run: {why}"))
+            problem!(Syntax, "document {number} is not a run: {why}")
                 .hint("nothing was added; it takes JSON in UTF-8, with no comments")
                 .invalid()
         };
@@ -114,7 +110,7 @@ fn digest_now(context: &Context, tag: &str) -> Option<Digest> {
     let answer =
         reference.map(|reference| context.registries.repository(&reference).manifest(reference.selector()));
     let note = |what: &str| {
-        Diagnostic::new(Code::NotRestored, format!("a run that names only the tag {tag} {what}"))
+        problem!(NotRestored, "a run that names only the tag {tag} {what}")
             .hint("`--digest` gives the one that ran")
     };
     let unknown = note("has no digest, and cannot be replayed");

@@ -6,6 +6,7 @@ use crate::engine::{Engine, EngineImage};
 use crate::image::{Context, Image};
 use crate::oci::{Digest, Platform};
 use crate::project::lookup::RUN_PREFIX;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{self, Code, Diagnostic, Result};
 
 /// A tag here keeps `docker image prune` from taking an image that a record or a snapshot needs.
@@ -26,7 +27,7 @@ pub fn keep(engine: &Engine, image: &EngineImage) -> Result<()> {
 /// Reads the images that no question has needed yet. Gives whether every run's packages are known; notes say why not.
 pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
     let mut gaps = Vec::from_iter(store.has_run_without_digest()?.then(|| {
-        Diagnostic::new(Code::NotRestored, "some runs have no digest, so their packages are not known")
+        problem!(NotRestored, "some runs have no digest, so their packages are not known")
             .hint("`sandcast records export` shows them")
     }));
     for record in store.unlisted_images()? {
@@ -42,9 +43,10 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
                 gaps.extend(own);
             }
             Err(failure) => {
-                let note = Diagnostic::new(
-                    Code::NoSuchImage,
-                    format!("{} ({digest}) cannot be read, so its packages are not known", record.image),
+                let note = problem!(
+                    NoSuchImage,
+                    "{} ({digest}) cannot be read, so its packages are not known",
+                    record.image
                 );
                 gaps.push(
                     note.because(failure)
@@ -74,11 +76,9 @@ fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnos
         record.snapshot.iter().chain(&record.image_id).map(|id| open(format!("docker-daemon:{id}")));
     let in_registries =
         record.places(None).into_iter().map(|reference| open(format!("docker://{reference}")));
-    let gone = Diagnostic::new(
-        Code::NoSuchImage,
-        format!("neither the engine nor a registry gave the image of the run `{}`", record.id),
-    )
-    .hint(format!("`sandcast records show {}` says where it was", record.id));
+    let gone =
+        problem!(NoSuchImage, "neither the engine nor a registry gave the image of the run `{}`", record.id)
+            .hint(format!("`sandcast records show {}` says where it was", record.id));
     let image = diagnostic::first(
         in_engine
             .filter(|found| !found.as_ref().is_err_and(|failure| failure.is(Code::NoSuchImage)))

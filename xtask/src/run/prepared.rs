@@ -23,7 +23,7 @@ use crate::host::{self, files};
 use crate::image::Context;
 use crate::oci::tree::{File, Hidden, Layer, Node};
 use crate::oci::{paths, sha256_hex};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 const LOCKFILES: [&str; 14] = [
     "Cargo.lock",
@@ -117,8 +117,7 @@ impl Request {
             };
             spec.record_then(context, &store, Record::new(&name, &image, asked_at)?, |container, code| {
                 if code != 0 {
-                    let problem =
-                        Diagnostic::new(Code::CheckFailed, format!("the set-up command exited with {code}"));
+                    let problem = problem!(CheckFailed, "the set-up command exited with {code}");
                     return Err(problem.hint("if it downloads, it needs `--network bridge`").refused());
                 }
                 let save = Save {
@@ -156,19 +155,16 @@ pub fn start(
     let Some(prepared) =
         store.snapshot(Purpose::Prepared, key)?.filter(|prepared| prepared.image_id == image.id)
     else {
-        return Err(Diagnostic::new(
-            Code::Snapshot,
-            format!("nothing was prepared on {name} under the key {key}"),
-        )
-        .hint(again)
-        .refused());
+        return Err(problem!(Snapshot, "nothing was prepared on {name} under the key {key}")
+            .hint(again)
+            .refused());
     };
     let start = context.engine.image(prepared.id.as_str())?;
     kept::keep(&context.engine, image)?;
     let Some(Inputs { lockfiles, are_usual, copied }) = &prepared.inputs else {
-        let note = Diagnostic::new(
-            Code::NotRestored,
-            "an earlier sandcast prepared this start, so it may be stale, and may hold deleted files",
+        let note = problem!(
+            NotRestored,
+            "an earlier sandcast prepared this start, so it may be stale, and may hold deleted files"
         );
         context.note(note.hint("renew it: `sandcast prepare --max-age 0s`"));
         return Ok(start);
@@ -182,10 +178,8 @@ pub fn start(
         if *are_usual { LOCKFILES.into() } else { lockfiles.keys().map(String::as_str).collect() };
     let today = sums(&root, names.clone())?;
     if let Some(changed) = names.into_iter().find(|name| today.get(*name) != lockfiles.get(*name)) {
-        let problem = Diagnostic::new(
-            Code::Snapshot,
-            format!("the key {key} is stale: {changed} has changed since it was prepared"),
-        );
+        let problem =
+            problem!(Snapshot, "the key {key} is stale: {changed} has changed since it was prepared");
         return Err(problem.hint("run `sandcast prepare` again, and use the key that it prints").refused());
     }
     let is_gone = |path: &&String| {

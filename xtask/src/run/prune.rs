@@ -15,7 +15,7 @@ use crate::image::Context;
 use crate::image::artifact::Artifact;
 use crate::oci::{Digest, Reference};
 use crate::project::deployment::{Deployment, DeploymentOptions};
-use crate::support::diagnostic::{self, Code, Diagnostic, Result};
+use crate::support::diagnostic::{self, Code, Result, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -47,7 +47,7 @@ impl Request {
         let needed: HashSet<Digest> = store.needed_since(&since)?.into_iter().collect();
         let Some(registry) = &self.registry else { return self.in_engine(context, &store, needed, &since) };
         let unneeded = self.in_registry(context, registry, &needed)?;
-        let note = Diagnostic::new(Code::OnlyThisStore, "prune knows only this store's records");
+        let note = problem!(OnlyThisStore, "prune knows only this store's records");
         context.note(note.hint("bring other machines' runs in with `records add` first"));
         Ok(unneeded)
     }
@@ -109,9 +109,10 @@ impl Request {
         )?;
         let (installation, mut unneeded) = (&deployment.installation, Vec::new());
         if installation.registry == installation.published {
-            return Err(Diagnostic::new(Code::Usage, format!("{registry} is where the project publishes"))
-                .hint("others depend on those images; prune never touches them")
-                .invalid());
+            return Err(usage(
+                format!("{registry} is where the project publishes"),
+                "others depend on those images; prune never touches them",
+            ));
         }
         for class in &installation.classes {
             let current = [installation.base_image(class), installation.deployed_image(class)];

@@ -11,6 +11,7 @@ use super::{kept, secrets};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::image::Context;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict};
 use crate::support::quote;
 
@@ -68,9 +69,7 @@ impl Request {
             streams: own_streams(context),
         };
 
-        context.note_all(
-            lost.iter().map(|what| Diagnostic::new(Code::NotRestored, format!("not restored: {what}"))),
-        );
+        context.note_all(lost.iter().map(|what| problem!(NotRestored, "not restored: {what}")));
         if !context.is_json {
             // A person must be able to read them before the command runs.
             terminal::verdict(&Verdict { findings: Vec::new(), notes: context.take_notes() });

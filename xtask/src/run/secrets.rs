@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use super::record::Record;
 use crate::host::terminal;
 use crate::oci::tree::{File, Layer, Node};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Result, usage};
 use crate::support::text::printable;
 
@@ -60,10 +61,7 @@ pub fn read(names: &[String]) -> Result<Vec<Secret>> {
 
 pub fn refuse_in(record: &Record, secrets: &[Secret]) -> Result<()> {
     if secrets.iter().any(|secret| record.command.iter().any(|word| word.contains(&secret.value))) {
-        let problem = Diagnostic::new(
-            Code::SecretFound,
-            "the command holds the value of a secret, and would be recorded",
-        );
+        let problem = problem!(SecretFound, "the command holds the value of a secret, and would be recorded");
         return Err(problem.hint("let the container's shell expand it: sh -c '… \"$NAME\"'").invalid());
     }
     Ok(())

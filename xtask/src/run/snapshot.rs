@@ -11,7 +11,7 @@ use crate::host::home::Home;
 use crate::host::process::Command;
 use crate::image::Context;
 use crate::oci::Digest;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Result, problem};
 
 /// A task's saved file system, or a prepared start.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,8 +53,7 @@ pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Optio
     {
         Some(time) => {
             let flag = owner.map(|owner| format!(" --owner {owner}")).unwrap_or_default();
-            let problem =
-                Diagnostic::new(Code::Snapshot, format!("the snapshot of `{task}` expired at {time}"));
+            let problem = problem!(Snapshot, "the snapshot of `{task}` expired at {time}");
             Err(problem.hint(format!("to start afresh: `sandcast snapshots drop {task}{flag}`")).refused())
         }
         None => Ok(snapshot),
@@ -64,7 +63,7 @@ pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Optio
 pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Snapshot>> {
     match store.snapshot(Purpose::Task, task)? {
         Some(snapshot) if snapshot.owner.as_deref() != owner => {
-            Err(Diagnostic::new(Code::Snapshot, format!("the snapshot of `{task}` belongs to another owner"))
+            Err(problem!(Snapshot, "the snapshot of `{task}` belongs to another owner")
                 .hint(if snapshot.owner.is_some() {
                     "use another task, or the right `--owner`"
                 } else {
@@ -80,7 +79,7 @@ pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Sn
 pub fn drop_task(context: &Context, task: &str, owner: Option<&str>) -> Result<()> {
     let store = Store::open(context)?;
     let snapshot = owned(&store, task, owner)?.ok_or_else(|| {
-        Diagnostic::new(Code::Snapshot, format!("the task `{task}` has no snapshot"))
+        problem!(Snapshot, "the task `{task}` has no snapshot")
             .hint("`sandcast snapshots list` shows them")
             .invalid()
     })?;

@@ -15,6 +15,7 @@ use crate::host::root::Root;
 use crate::host::{git, terminal};
 use crate::image::Context;
 use crate::project::Project;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result, usage};
 
 #[derive(clap::Args)]
@@ -92,19 +93,17 @@ impl Request {
         if tested.exit_code != 0 {
             undeclared.extend(clean_room::missing_modules(&tested.log).into_iter().map(str::to_owned));
             findings.extend(undeclared.iter().map(|name| {
-                Diagnostic::new(
-                    Code::UndeclaredImport,
-                    format!("`{name}` is imported, but nothing that the project declares has it"),
+                problem!(
+                    UndeclaredImport,
+                    "`{name}` is imported, but nothing that the project declares has it"
                 )
                 .hint("declare it, or commit the file")
             }));
             findings.push(failed(Code::CheckFailed, "the tests", &tested));
         }
         if tested.log.contains("Ran 0 tests") {
-            findings.push(
-                Diagnostic::new(Code::CheckFailed, "no test was found")
-                    .hint("declare pytest, or give `--test`"),
-            );
+            findings
+                .push(problem!(CheckFailed, "no test was found").hint("declare pytest, or give `--test`"));
         }
         Ok(Verified {
             declared: declared.names.len(),

@@ -9,3 +9,5 @@ pub mod source;
 pub mod table;
 pub mod text;
 pub mod units;
+
+pub use diagnostic::{Code, Diagnostic};

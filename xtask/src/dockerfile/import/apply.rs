@@ -17,9 +17,12 @@ impl Lift {
                 return true;
             }
             Self::Apt { packages, recommends } if draft.admits(Kind::Apt) => {
-                draft.manifest.recommends.extend(
-                    packages.iter().filter(|_| recommends).map(|package| apt_name(package).to_owned()),
-                );
+                if recommends {
+                    draft
+                        .manifest
+                        .recommends
+                        .extend(packages.iter().map(|package| apt_name(package).to_owned()));
+                }
                 replace_by(&mut draft.manifest.apt, packages, |package| apt_package(package).to_owned());
                 Kind::Apt
             }

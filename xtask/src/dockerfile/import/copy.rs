@@ -44,7 +44,7 @@ impl Importer<'_> {
         let place =
             |name: &str| if is_into_folder { absolute(&folder, url_file_name(name)) } else { folder.clone() };
         let octal = mode.as_deref().and_then(lift::octal);
-        if let Some(mode) = mode.filter(|_| octal.is_none()) {
+        if let (Some(mode), None) = (mode, &octal) {
             self.gap(
                 instruction,
                 format!("a manifest has no mode like `{mode}`"),

@@ -143,7 +143,7 @@ pub fn apt_source(free: &[&[Command]]) -> Option<(usize, Lift)> {
     let stores_key = |reader: &Command| {
         words_of(reader).is_some_and(|words| is_among(program_of(&words), "gpg tee dd apt-key"))
     };
-    let fetch = one_fetch(free.get(key)?).filter(|_| free[key][1..].iter().all(stores_key))?;
+    let fetch = if free.get(key)?[1..].iter().all(stores_key) { one_fetch(free[key])? } else { return None };
     let line = after_chores(key + 1);
     let (echo, last) = (free.get(line)?.first()?, free[line].last()?);
     let list = last

@@ -138,23 +138,17 @@ impl Draft {
 
     /// A command as the current user, in the current folder and shell.
     pub fn add_step(&mut self, run: &str, allow: BTreeMap<String, String>, seen: BTreeMap<String, String>) {
-        let mut run = run.to_owned();
+        let (mut run, user) = (run.to_owned(), if self.is_root() { None } else { self.user.clone() });
         if let Some(folder) = self.workdir.clone().filter(|folder| folder != "/") {
             let quoted = quote::shell(&folder);
             if self.unmade.remove(&folder) {
-                let owner = self
-                    .user
-                    .as_deref()
-                    .filter(|_| !self.is_root())
-                    .map(|user| format!(" && chown {} {quoted}", quote::shell(user)));
-                self.add_root_step(format!(
-                    "test -d {quoted} || {{ mkdir -p {quoted}{}; }}",
-                    owner.unwrap_or_default()
-                ));
+                let owner: String =
+                    user.iter().map(|user| format!(" && chown {} {quoted}", quote::shell(user))).collect();
+                self.add_root_step(format!("test -d {quoted} || {{ mkdir -p {quoted}{owner}; }}"));
             }
             run = format!("cd {quoted} || exit; {run}");
         }
-        let user = self.user.clone().filter(|_| !self.is_root());
+
         self.push(Step { run, user, shell: self.shell.clone(), allow, ..Step::default() }, seen);
     }
 

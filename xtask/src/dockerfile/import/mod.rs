@@ -21,6 +21,7 @@ use super::parse::scope::Scope;
 use super::parse::{self, Instruction, Text};
 use crate::manifest::Manifest;
 use crate::oci::paths;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
 use crate::support::source::Source;
 use crate::support::units;
@@ -71,16 +72,14 @@ struct Importer<'a> {
 
 pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
     if source.text.len() > MAX_BYTES {
-        let problem = Diagnostic::new(
-            Code::Limit,
-            format!("{} is larger than the {MAX_BYTES} bytes that a manifest can hold", source.name),
-        );
+        let problem =
+            problem!(Limit, "{} is larger than the {MAX_BYTES} bytes that a manifest can hold", source.name);
         return Err(problem.hint("move long scripts and heredocs into files").invalid());
     }
     let file = parse::parse(source)?;
     let kept = kept_stages(&file);
     if kept.is_empty() {
-        return Err(Diagnostic::new(Code::Syntax, "there is no `FROM`")
+        return Err(problem!(Syntax, "there is no `FROM`")
             .at(source.locate(0..0))
             .hint("name a Dockerfile")
             .invalid());
@@ -155,12 +154,8 @@ impl Importer<'_> {
 
     fn note_stage(&mut self, from: &Instruction, number: usize, is_empty: bool) {
         let stage = self.scope.from(from);
-        let image = self
-            .stages
-            .get(&stage.image.text.to_lowercase())
-            .cloned()
-            .unwrap_or(Some(stage.image.text))
-            .filter(|_| is_empty);
+        let earlier = self.stages.get(&stage.image.text.to_lowercase()).cloned();
+        let image = if is_empty { earlier.unwrap_or(Some(stage.image.text)) } else { None };
         self.stages
             .extend(stage.name.into_iter().chain([number.to_string()]).map(|name| (name, image.clone())));
     }

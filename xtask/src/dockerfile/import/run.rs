@@ -84,7 +84,8 @@ impl Importer<'_> {
         // An `apt-get update` with no install beside it is there for some other command.
         let is_update_for_steps = !installs_with_apt(&script.to_string());
         let (mut index, mut waiting) = (0, Waiting::default());
-        while let Some(pipeline) = pipelines.get(index).filter(|_| !self.draft.is_overfull()) {
+        while index < pipelines.len() && !self.draft.is_overfull() {
+            let pipeline = pipelines[index];
             if let Some((length, lift)) = self.lift(&pipelines[index..], &free[index..], &shell) {
                 // The commands before it become a step first, since that decides whether it may move.
                 self.keep_waiting(run, &waiting, &script.slice(waiting.start..pipeline[0].range.start));
@@ -168,11 +169,9 @@ impl Shell {
             let mut assigned = command.assignments.iter().chain(&command.words).filter_map(Word::assignment);
             self.steers_installs |= assigned.any(|(name, _)| steers_installs(name));
             self.prelude.push(script.slice(command.range.clone()).to_string());
-            self.folder = command
-                .words
-                .get(1)
-                .filter(|_| program == "cd")
-                .map_or(self.folder.clone(), |to| absolute(&self.folder, &to.text));
+            if let ("cd", Some(to)) = (program, command.words.get(1)) {
+                self.folder = absolute(&self.folder, &to.text);
+            }
         }
         is_repeatable
     }

@@ -91,7 +91,8 @@ impl Importer<'_> {
     fn env(&mut self, instruction: &Instruction, name: String, value: &Word) {
         let (text, own) = (self.without_unset(value), format!("${{{name}}}"));
         let side = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
-        let entry = match text.split_once(&own).filter(|_| value.is_partial) {
+        let entry = match text.split_once(&own) {
+            _ if !value.is_partial => EnvValue::Literal(text.clone()),
             Some(("", "")) => return,
             Some((before, after))
                 if (before.is_empty() || before.ends_with(':'))

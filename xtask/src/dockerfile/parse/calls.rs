@@ -168,12 +168,11 @@ fn inner_script(command: &Command) -> Option<Text> {
             let unset = rest.iter().take_while(|word| word.text.starts_with('+')).count();
             let arguments = Arguments::leading(&rest[unset..], "-o -O --rcfile");
             let operand = arguments.operands.first();
-            if arguments.has("-c") {
-                operand
-            } else {
-                command.input().filter(|_| operand.is_none() || arguments.has("-s"))
-            }?
-            .clone()
+            match operand {
+                _ if arguments.has("-c") => operand?.clone(),
+                Some(_) if !arguments.has("-s") => return None,
+                _ => command.input()?.clone(),
+            }
         }
         _ => return None,
     };

@@ -80,9 +80,8 @@ fn python(program: &str, rest: &[Word]) -> Option<Install> {
         _ => return None,
     };
     // With `--from`, the operand is only the command's name.
-    let names_command = arguments.has("--from --spec");
-    let operands = arguments.operands.iter().skip(first_spec).filter(|_| !names_command);
-    let mut specs: Vec<Word> = operands.cloned().collect();
+    let operands = arguments.operands.iter().skip(first_spec).cloned().collect();
+    let mut specs = if arguments.has("--from --spec") { Vec::new() } else { operands };
     specs.extend(arguments.values("--from --spec --with -w --preinstall").cloned());
     specs.extend(arguments.values("-e --editable").filter(|word| word.text.contains("://")).cloned());
     for spec in specs.iter_mut().filter(|spec| tool == "uv tool" && !spec.text.contains("://")) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Text;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::document::did_you_mean;
 use crate::support::source::Source;
@@ -170,7 +171,7 @@ fn instruction<'a>(
 
     let (mut heredocs, mut span) = (Vec::new(), text.span());
     let takes_heredocs = matches!(keyword, "RUN" | "COPY" | "ADD") && arguments.json_strings().is_none();
-    while let Some((_, word)) = words.next().filter(|_| takes_heredocs) {
+    while takes_heredocs && let Some((_, word)) = words.next() {
         let next = || words.peek().map(|(_, word)| word.to_string()).unwrap_or_default();
         let Some((mut heredoc, strips_tabs)) = heredoc_opened_by(&word.to_string(), next) else { continue };
         loop {
@@ -209,9 +210,6 @@ fn heredoc_opened_by(word: &str, next_word: impl FnOnce() -> String) -> Option<(
 }
 
 fn too_long(source: &Source, span: Range<usize>) -> Failure {
-    let problem = Diagnostic::new(
-        Code::Limit,
-        format!("this instruction is longer than {MAX_INSTRUCTION_BYTES} characters"),
-    );
+    let problem = problem!(Limit, "this instruction is longer than {MAX_INSTRUCTION_BYTES} characters");
     problem.at(source.locate(span)).hint("move it into a file, and copy that in").invalid()
 }

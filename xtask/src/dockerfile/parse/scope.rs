@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::variables::MAX_EXPANDED_BYTES;
 use super::{Instruction, Text, Value, Variables, Word, word};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 use crate::support::source::Source;
 
 /// Takes the instructions in order through [`Scope::apply`].
@@ -88,9 +88,9 @@ impl Scope {
         match self.variables.afford(0) {
             true => Ok(()),
             false => {
-                let problem = Diagnostic::new(
-                    Code::Limit,
-                    format!("variables and nested commands expand to more than {MAX_EXPANDED_BYTES} bytes"),
+                let problem = problem!(
+                    Limit,
+                    "variables and nested commands expand to more than {MAX_EXPANDED_BYTES} bytes"
                 );
                 Err(problem
                     .at(source.locate(at.span.clone()))

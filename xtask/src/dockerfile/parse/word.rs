@@ -292,7 +292,7 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn skip_parentheses(&mut self, mut open: usize) {
-        while let Some(c) = self.peek(0).filter(|_| open > 0) {
+        while let (Some(c), 1..) = (self.peek(0), open) {
             open = open + usize::from(c == '(') - usize::from(c == ')');
             self.position += 1;
         }

@@ -1,7 +1,7 @@
 //! `floating-action`: GitHub Actions that a workflow names by tag or branch.
 
 use crate::manifest::requirement::is_commit;
-use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::diagnostic::{Diagnostic, problem};
 use crate::support::source::Source;
 
 pub fn pins(workflow: &Source) -> Vec<Diagnostic> {
@@ -24,8 +24,7 @@ pub fn pins(workflow: &Source) -> Vec<Diagnostic> {
         let revision = action.rsplit_once('@').map(|(_, revision)| revision.trim_start_matches("sha256:"));
         if !action.starts_with("./") && !revision.is_some_and(is_commit) {
             let at = start + line.find(action).unwrap_or(0);
-            let finding =
-                Diagnostic::new(Code::FloatingAction, format!("`{action}` is not pinned to a commit"));
+            let finding = problem!(FloatingAction, "`{action}` is not pinned to a commit");
             findings.push(
                 finding
                     .at(workflow.locate(at..at + action.len()))

@@ -42,10 +42,7 @@ struct Download {
 impl Downloads {
     pub fn observe_add(&mut self, add: &Instruction, scope: &Scope) {
         let words: Vec<Word> = add.list().iter().map(|word| scope.expand(word)).collect();
-        let Some((destination, sources)) = words.split_last().filter(|_| add.flag("checksum").is_none())
-        else {
-            return;
-        };
+        let (Some((destination, sources)), None) = (words.split_last(), add.flag("checksum")) else { return };
         for source in sources {
             let (address, revision) = source.text.split_once('#').unwrap_or((&source.text, ""));
             if is_git_url(address) {
@@ -182,7 +179,7 @@ impl Downloads {
             }
         }
         if let Some(output) = pipeline.last().and_then(|last| last.command.output()) {
-            let sums = words.into_iter().filter(|_| !pipeline.iter().any(is_hasher));
+            let sums = if pipeline.iter().any(is_hasher) { HashSet::new() } else { words };
             self.written.entry(file_name(&output.target.text).to_owned()).or_default().extend(sums);
         }
     }

@@ -2,6 +2,7 @@
 
 use super::Observation;
 use crate::dockerfile::parse::{Comment, Dockerfile};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Verdict};
 use crate::support::document::did_you_mean;
 use crate::support::source::Source;
@@ -31,8 +32,7 @@ pub(super) fn apply(source: &Source, file: &Dockerfile, seen: &mut Vec<Observati
                     let matching: Vec<usize> =
                         covered.clone().filter(|&index| seen[index].rule == rule).collect();
                     if matching.is_empty() {
-                        let note =
-                            Diagnostic::new(Code::UnusedExemption, format!("nothing here breaks `{rule}`"));
+                        let note = problem!(UnusedExemption, "nothing here breaks `{rule}`");
                         verdict
                             .notes
                             .push(note.at(location()).hint(
@@ -59,11 +59,13 @@ pub fn split(comment: &Comment) -> Option<(&str, &str)> {
 fn read(comment: &Comment) -> Option<Result<Code, Diagnostic>> {
     let (name, reason) = split(comment)?;
     Some(match Code::parse(name).filter(|code| RULES.contains(code)) {
-        None => Err(Diagnostic::new(Code::BadExemption, format!("`{name}` is not a rule"))
-            .hint(did_you_mean(name, RULES.map(Code::name)))),
+        None => {
+            Err(problem!(BadExemption, "`{name}` is not a rule")
+                .hint(did_you_mean(name, RULES.map(Code::name))))
+        }
         Some(_) if reason.is_empty() => {
             let hint = format!("write `# {}`", self::comment(name, "why this is safe"));
-            Err(Diagnostic::new(Code::BadExemption, "the exemption gives no reason").hint(hint))
+            Err(problem!(BadExemption, "the exemption gives no reason").hint(hint))
         }
         Some(rule) => Ok(rule),
     })

@@ -20,7 +20,7 @@ pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
         Ecosystem::Pip => (Code::FloatingPip, "==VERSION", |spec| Requirement::pip(spec)),
     };
     let update = install.arguments.operands.iter().find(|word| is_among(&word.text, "update up upgrade"));
-    if let Some(verb) = update.filter(|_| install.specs.is_empty()) {
+    if let (Some(verb), []) = (update, &install.specs[..]) {
         let message = "this moves every global package to its newest version".to_owned();
         return vec![Observation::new(
             rule,

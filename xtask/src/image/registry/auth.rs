@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use docker_credential::CredentialRetrievalError;
-pub use docker_credential::DockerCredential as Credential;
 use url::Url;
 
 use super::http::agent;
 use super::session::Fault;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
+
+pub use docker_credential::DockerCredential as Credential;
 
 /// Asked again at every challenge, so that a credential that has expired is renewed.
 pub type Credentials = Arc<dyn Fn(&str) -> Result<Option<Credential>> + Send + Sync>;
@@ -28,8 +29,7 @@ pub fn from_docker(host: &str) -> Result<Option<Credential>> {
             | CredentialRetrievalError::HelperCommunicationError
             | CredentialRetrievalError::MalformedHelperResponse,
         ) => {
-            let problem =
-                Diagnostic::new(Code::Unauthorized, format!("Docker's credential program for {host} failed"));
+            let problem = problem!(Unauthorized, "Docker's credential program for {host} failed");
             Err(problem.hint("check `credsStore` and `credHelpers` in Docker's config.json").outside())
         }
         Err(_) => Ok(docker_credential::get_podman_credential(host).ok()),
@@ -80,9 +80,7 @@ fn token(
         None => get().call(),
     };
     let transient = |what: String| {
-        let problem =
-            Diagnostic::new(Code::Registry, format!("the token service at {} failed", realm.authority()))
-                .because(what);
+        let problem = problem!(Registry, "the token service at {} failed", realm.authority()).because(what);
         Fault::Transient(problem.hint("try again").outside(), None)
     };
     let mut response = response.map_err(|error| transient(error.to_string()))?;

@@ -13,7 +13,7 @@ use crate::host::process::Command;
 use crate::image::artifact::Artifact;
 use crate::image::push::Pushed;
 use crate::oci::{Platform, Reference, is_namespace};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Code, Result, problem, usage};
 
 const DEFAULT_HOST: &str = "registry.cloudflare.com";
 
@@ -75,9 +75,9 @@ impl Cloudflare {
         let image = artifact.image(&name, Platform::parse("linux/amd64").as_ref())?.load_into(engine)?;
         let _untag = match engine.find_image(&name)? {
             Some(other) if other.id != image.id => {
-                let problem = Diagnostic::new(
-                    Code::TagMismatch,
-                    format!("wrangler needs the engine's tag {name}, which names another image"),
+                let problem = problem!(
+                    TagMismatch,
+                    "wrangler needs the engine's tag {name}, which names another image"
                 );
                 return Err(problem.hint(format!("rename or remove it: `docker rmi {name}`")).refused());
             }
@@ -97,8 +97,7 @@ impl Cloudflare {
     /// Asks wrangler afresh.
     pub fn confirm(&self, image: &Reference) -> Result<()> {
         let problem =
-            Diagnostic::new(Code::Registry, format!("wrangler does not list {image} after the push"))
-                .hint("run this again");
+            problem!(Registry, "wrangler does not list {image} after the push").hint("run this again");
         if is_listed(&list()?, image) { Ok(()) } else { Err(problem.outside()) }
     }
 
@@ -133,13 +132,10 @@ pub fn namespace() -> Result<String> {
         Ok(account) => (host(), Some(account)),
         Err(_) => grant().map(|grant| (grant.registry_host.unwrap_or_else(host), grant.account_id))?,
     };
-    account.map(|account| format!("{host}/{account}")).filter(|namespace| is_namespace(namespace)).ok_or_else(
-        || {
-            Diagnostic::new(Code::Usage, "the Cloudflare account is not known")
-                .hint("set CLOUDFLARE_ACCOUNT_ID")
-                .invalid()
-        },
-    )
+    account
+        .map(|account| format!("{host}/{account}"))
+        .filter(|namespace| is_namespace(namespace))
+        .ok_or_else(|| usage("the Cloudflare account is not known", "set CLOUDFLARE_ACCOUNT_ID"))
 }
 
 /// wrangler's own variable for another registry.

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::image::artifact::Artifact;
 use crate::image::push::{Pushed, push};
 use crate::oci::Reference;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 pub const CLOUDFLARE: &str = "cloudflare";
 
@@ -32,7 +32,7 @@ impl Destination {
 
     /// For a job that wrangler's own commands cannot do.
     pub fn direct(&self, image: &Reference) -> Result<Repository> {
-        let problem = Diagnostic::new(Code::Registry, "the registry cannot be read directly");
+        let problem = problem!(Registry, "the registry cannot be read directly");
         self.repository(image).ok_or_else(|| problem.hint("set CLOUDFLARE_ACCOUNT_ID").outside())
     }
 

@@ -13,6 +13,7 @@ use super::auth::{self, Credentials};
 use super::http::agent;
 use crate::oci::document::MAX_DOCUMENT_BYTES;
 use crate::oci::{Reference, is_loopback};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 
 pub const MAX_RETRIES: u32 = 5;
@@ -204,10 +205,7 @@ impl Session {
 
     pub fn trouble(&self, error: impl Into<Box<dyn Error>>) -> Failure {
         let hint = "check the address and the network; only a loopback registry may be plain HTTP";
-        Diagnostic::new(Code::Registry, format!("cannot reach the registry {}", self.host))
-            .because(error)
-            .hint(hint)
-            .outside()
+        problem!(Registry, "cannot reach the registry {}", self.host).because(error).hint(hint).outside()
     }
 }
 
@@ -247,8 +245,7 @@ impl Answer<Body> {
     pub fn buffered(self) -> Result<Answer<Vec<u8>>, Fault> {
         let Self { status, url, body, method, headers } = self;
         let body = body.into_with_config().limit(MAX_DOCUMENT_BYTES).read_to_vec().map_err(|error| {
-            let problem =
-                Diagnostic::new(Code::Registry, format!("cannot read the answer to {method} {}", url.path()));
+            let problem = problem!(Registry, "cannot read the answer to {method} {}", url.path());
             let failure = problem.because(&error).outside();
             if matches!(error, ureq::Error::BodyExceedsLimit(_)) {
                 Fault::Permanent(failure)

@@ -124,7 +124,7 @@ fn packages(inspection: &Inspection) -> String {
     });
     table(
         "packages",
-        &["Name", "Size", "Version", "PackageKind", "Architecture", "Origin", "Entry", "Licence"],
+        &["Name", "Size", "Version", "Kind", "Architecture", "Origin", "Entry", "Licence"],
         rows,
     )
 }
@@ -140,7 +140,7 @@ fn changes(diff: &Diff) -> String {
             change.arch.clone(),
         ]
     });
-    let table = table("changes", &["Name", "Size", "Change", "Version", "PackageKind", "Architecture"], rows);
+    let table = table("changes", &["Name", "Size", "Change", "Version", "Kind", "Architecture"], rows);
     format!("<h2>Changes since {}</h2>\n<p>{}</p>\n{table}", escape(&diff.from), text::diff_totals(diff))
 }
 

@@ -50,9 +50,9 @@ fn package(id: &str, package: &Package, inspection: &Inspection) -> Value {
     let mut value = bare_package(id, &package.name, Some(&package.version));
     let expression = license_expression(package);
     value["licenseDeclared"] = expression.unwrap_or(UNKNOWN).into();
-    value["licenseComments"] = json!(
-        package.license.as_ref().filter(|_| expression.is_none()).map(|text| format!("Stated as: {text}"))
-    );
+    if let (None, Some(text)) = (expression, &package.license) {
+        value["licenseComments"] = format!("Stated as: {text}").into();
+    }
     value["externalRefs"] = json!(purl(package, inspection).map(|purl| {
         [json!({ "referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl })]
     }));

@@ -145,7 +145,10 @@ fn stages(out: &mut Rendered, Rendering { class, from_base, .. }: &Rendering) {
 fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
     for (at, file) in Kind::Files.numbered(&manifest.files).filter(|(_, file)| file.source.is_some()) {
         let owner = file.owner.as_ref().map(|owner| format!(" --chown={owner}")).unwrap_or_default();
-        if let Some(parent) = parent(file).filter(|_| class.copies_folder(file) && file.owner.is_some()) {
+        if class.copies_folder(file)
+            && file.owner.is_some()
+            && let Some(parent) = parent(file)
+        {
             out.paragraph(format!("RUN mkdir -p {parent}"))
                 .comment("The builders disagree on who owns the parents that COPY makes for a folder.")
                 .blame([at]);

@@ -121,9 +121,10 @@ fn install_locked(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure]
         let home = format!("/usr/local/lib/node_modules/{name}");
         let mut commands = preamble();
         commands.push(format!("cp -R {LOCK}/npm-{index} /tmp/sandcast-ci && cd /tmp/sandcast-ci"));
-        let downloads = || closures.iter().flat_map(|closure| closure.npm_downloads()).filter(|_| index == 0);
+
         match mode {
             Mode::Install => {}
+            Mode::Vendor if index > 0 => {}
             // As a global install lays it out: the dependencies inside the package. The two
             // settings are one, before and after npm 9; as flags, an unknown one would be an error.
             Mode::Resolve => commands.extend([
@@ -131,7 +132,8 @@ fn install_locked(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure]
                 format!("cp package-lock.json {KEPT}/npm/{index}.json"),
             ]),
             Mode::Vendor => {
-                let specs: Vec<String> = downloads().map(|(name, package)| quote::shell(&format!("{name}@{}", npm_version(package)))).collect();
+                let downloads = closures.iter().flat_map(|closure| closure.npm_downloads());
+                let specs: Vec<String> = downloads.map(|(name, package)| quote::shell(&format!("{name}@{}", npm_version(package)))).collect();
                 commands.extend((!specs.is_empty()).then(|| list(&format!("npm pack --silent --pack-destination {KEPT}/npm"), specs)));
             }
             Mode::Offline => commands.push(format!("cp /{VENDOR}/npm-{index}.json package-lock.json")),

@@ -6,7 +6,7 @@ mod project_file;
 pub use project_file::{Budget, Pair, ProjectFile};
 
 use crate::oci::{is_namespace, is_repository, is_tag};
-use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::diagnostic::{Diagnostic, problem};
 use crate::support::document::Node;
 
 /// Whether `name` can be a class's name or a project's: both become part of an image's name.
@@ -19,9 +19,7 @@ fn check_release(tree: &Node, problems: &mut Vec<Diagnostic>) {
     let mut check = |key: &str, holds: fn(&str) -> bool, hint: &str| {
         if let Some(value) = tree.get(key).and_then(Node::as_str).filter(|value| !holds(value)) {
             problems.push(
-                Diagnostic::new(Code::InvalidValue, format!("{value:?} cannot be the `{key}`"))
-                    .at(tree.locate(key))
-                    .hint(hint),
+                problem!(InvalidValue, "{value:?} cannot be the `{key}`").at(tree.locate(key)).hint(hint),
             );
         }
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::diagnostic::{Exit, Location, Result, problem};
 use crate::support::document::{self, Node};
 use crate::support::source::Source;
 
@@ -108,8 +108,7 @@ impl Profile {
         for (index, class) in
             profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
         {
-            let problem =
-                Diagnostic::new(Code::InvalidValue, format!("{class:?} cannot be the name of a class"));
+            let problem = problem!(InvalidValue, "{class:?} cannot be the name of a class");
             problems.push(
                 problem
                     .at(tree.locate(&format!("classes/{index}")))
@@ -120,8 +119,7 @@ impl Profile {
         if images.mode == Mode::Build {
             let mut refuse =
                 |path: &str, what: &str, why: &str| {
-                    let problem =
-                        Diagnostic::new(Code::Conflict, format!("build mode cannot have {what}: {why}"));
+                    let problem = problem!(Conflict, "build mode cannot have {what}: {why}");
                     problems.push(problem.at(tree.locate(path)).hint(
                         "use `mode = \"registry\"`, with `base = \"built\"` to build from the checkout",
                     ));

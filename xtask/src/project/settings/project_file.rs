@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Location, Result};
+use crate::support::diagnostic::{Exit, Location, Result, problem};
 use crate::support::document::{self, Node, did_you_mean};
 use crate::support::source::Source;
 
@@ -67,7 +67,7 @@ impl ProjectFile {
         super::check_release(&tree, &mut problems);
         // A misspelt class would lose its pair and its budget in silence.
         for name in file.classes.keys().filter(|name| !known_classes.contains(&name.as_str())) {
-            let problem = Diagnostic::new(Code::UnknownClass, format!("there is no class `{name}`"));
+            let problem = problem!(UnknownClass, "there is no class `{name}`");
             problems.push(
                 problem
                     .at(tree.locate(&format!("classes/{name}")))

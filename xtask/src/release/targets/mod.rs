@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::manifest::edit::set;
 use crate::oci::sha256_hex;
 use crate::project::settings::profile::Target;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Failure, Result, problem};
 use crate::support::document::{self, JSON_OPTIONS};
 use crate::support::generated::{Generated, header};
 use crate::support::source::Source;
@@ -183,8 +183,5 @@ fn editable(template: &Arc<Source>) -> Result<(CstRootNode, CstObject)> {
 }
 
 fn unusable(template: &Source, why: &str, hint: &str) -> Failure {
-    Diagnostic::new(Code::InvalidValue, format!("{} {why}", template.name))
-        .at(template.locate(0..0))
-        .hint(hint)
-        .invalid()
+    problem!(InvalidValue, "{} {why}", template.name).at(template.locate(0..0)).hint(hint).invalid()
 }

@@ -7,7 +7,7 @@ use crate::engine::{Ended, Engine, Lease};
 use crate::host;
 use crate::oci::sha256_hex;
 use crate::run::record::{Ending, Record};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 
 impl Store {
     /// Writes the record of a run that is about to start.
@@ -43,7 +43,7 @@ impl Store {
         let file =
             std::fs::File::create(self.home.state(&format!("running/{:.16}.task", sha256_hex(task)))?)?;
         let busy = |_| {
-            Diagnostic::new(Code::Snapshot, format!("another run is going to save the task `{task}`"))
+            problem!(Snapshot, "another run is going to save the task `{task}`")
                 .hint("wait for it to end")
                 .refused()
         };

@@ -16,6 +16,7 @@ use crate::inventory::Package;
 use crate::manifest::requirement::normalize_pip_name;
 use crate::oci::Digest;
 use crate::project::lookup::RUN_PREFIX;
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::support::json;
 
@@ -106,7 +107,7 @@ impl Store {
             (Ending::Unknown, ending) if ending != Ending::Running && known.is_same_run(record) => {
                 self.complete(record)
             }
-            _ => Err(Diagnostic::new(Code::Conflict, format!("there is a run `{}` already", record.id))
+            _ => Err(problem!(Conflict, "there is a run `{}` already", record.id)
                 .hint("choose another id")
                 .invalid()),
         }
@@ -126,9 +127,7 @@ impl Store {
     pub fn get(&self, id: &str) -> Result<Record> {
         let id = id.strip_prefix(RUN_PREFIX).unwrap_or(id);
         self.find_run(id)?.ok_or_else(|| {
-            Diagnostic::new(Code::NoSuchRun, format!("there is no run `{id}`"))
-                .hint("`sandcast records list` shows them")
-                .invalid()
+            problem!(NoSuchRun, "there is no run `{id}`").hint("`sandcast records list` shows them").invalid()
         })
     }
 
@@ -183,14 +182,13 @@ impl Store {
 }
 
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| {
-        Diagnostic::new(Code::Store, "the store holds a damaged entry").because(error).outside()
-    })
+    serde_json::from_str(text)
+        .map_err(|error| problem!(Store, "the store holds a damaged entry").because(error).outside())
 }
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
-        Diagnostic::new(Code::Store, "the store failed")
+        problem!(Store, "the store failed")
             .because(error)
             .hint("check the space and permissions of sandcast's state folder")
             .outside()

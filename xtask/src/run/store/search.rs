@@ -9,7 +9,7 @@ use crate::image::Context;
 use crate::manifest::requirement::{normalize_pip_name, split_npm};
 use crate::run::kept;
 use crate::run::record::Record;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::diagnostic::{Result, problem};
 use crate::support::text::printable;
 
 /// Of a digest, so that the name of a class is not taken for one.
@@ -54,7 +54,7 @@ impl Filter {
             terminal::progress("Found", printable(&store.explain_nothing(self, caveat)?));
         } else if is_cut {
             records.pop();
-            let note = Diagnostic::new(Code::Limit, format!("more runs match than the {limit} listed"));
+            let note = problem!(Limit, "more runs match than the {limit} listed");
             context.note(note.hint("raise `--limit`, or use `records export`"));
         }
         Ok(Listing { records, complete: is_searched && !is_cut })

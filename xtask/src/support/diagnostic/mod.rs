@@ -14,6 +14,14 @@ use super::json;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+/// A [`Diagnostic`] of this code, with a message as `format!` takes it.
+macro_rules! problem {
+    ($code:ident, $($message:tt)+) => {
+        $crate::support::Diagnostic::new($crate::support::Code::$code, format!($($message)+))
+    };
+}
+pub(crate) use problem;
+
 /// Why a command stopped early.
 #[derive(Debug, Clone)]
 pub struct Failure {

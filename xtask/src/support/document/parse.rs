@@ -11,7 +11,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Data, Node, Span};
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::diagnostic::{Diagnostic, Failure, Result, problem};
 use crate::support::source::Source;
 
 /// JSON with comments and trailing commas, and none of the parser's other leniencies.
@@ -78,8 +78,7 @@ impl Reader<'_> {
                     let entry = (key_span.clone(), self.json(&member.value, depth + 1)?);
                     if let Some((first, _)) = table.insert(key.to_owned(), entry) {
                         let hint = format!("it also stands at {}; join the two", first.locate());
-                        let problem =
-                            Diagnostic::new(Code::Conflict, format!("the key `{key}` is written twice"));
+                        let problem = problem!(Conflict, "the key `{key}` is written twice");
                         self.problems.push(problem.at(key_span.locate()).hint(hint));
                     }
                 }
@@ -116,7 +115,7 @@ impl Reader<'_> {
 
     fn number(&self, number: Option<impl Into<Value>>, span: &Span) -> Result<Value> {
         number.map(Into::into).filter(Value::is_number).ok_or_else(|| {
-            let problem = Diagnostic::new(Code::InvalidValue, "this number is out of range");
+            let problem = problem!(InvalidValue, "this number is out of range");
             problem.at(span.locate()).hint("use a smaller one").invalid()
         })
     }
@@ -124,12 +123,12 @@ impl Reader<'_> {
     fn span(&mut self, range: Range<usize>, depth: usize) -> Result<Span> {
         let span = Span { source: self.source.clone(), range };
         if depth > MAX_DEPTH {
-            let problem = Diagnostic::new(Code::Limit, format!("nested more than {MAX_DEPTH} levels deep"));
+            let problem = problem!(Limit, "nested more than {MAX_DEPTH} levels deep");
             return Err(problem.at(span.locate()).hint("no key takes values this deep").invalid());
         }
         self.values += 1;
         if self.values > MAX_VALUES {
-            let problem = Diagnostic::new(Code::Limit, format!("more than {MAX_VALUES} keys and values"));
+            let problem = problem!(Limit, "more than {MAX_VALUES} keys and values");
             return Err(problem
                 .at(span.locate())
                 .hint("check that this is the file that you meant")
@@ -139,7 +138,7 @@ impl Reader<'_> {
     }
 
     fn syntax(&self, format: &str, message: &str, range: Range<usize>) -> Failure {
-        Diagnostic::new(Code::Syntax, format!("not valid {format}: {message}"))
+        problem!(Syntax, "not valid {format}: {message}")
             .at(self.source.locate(range))
             .hint(
                 "a `.toml` file is read as TOML, any other as JSON with comments and trailing commas allowed",

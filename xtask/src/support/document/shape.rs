@@ -8,6 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::{Data, Node};
+use crate::support::diagnostic::problem;
 use crate::support::diagnostic::{Code, Diagnostic, Exit, Failure, Result};
 
 const WHOLE: &str = "the file";
@@ -102,7 +103,7 @@ fn keep(node: &mut Node, name: &str, schema: &Value, problems: &mut Vec<Diagnost
                 if let Some(schema) = properties.get(key).or(other_keys) {
                     return keep(value, &format!("`{key}`"), schema, problems);
                 }
-                let problem = Diagnostic::new(Code::UnknownKey, format!("unknown key `{key}`"));
+                let problem = problem!(UnknownKey, "unknown key `{key}`");
                 problems.push(problem.at(key_span.locate()).hint(place_for(key, properties)));
                 false
             });

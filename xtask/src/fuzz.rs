@@ -2,29 +2,19 @@
 //! `fuzz/run` drives these by coverage; the test below drives them with spliced seeds.
 
 use crate::build::normalize::normalize;
-use crate::dockerfile::import::{BuildContext, ContextFile, import};
 use crate::dockerfile::render::{self, lock_files};
-use crate::dockerfile::{parse, pins};
-use crate::inventory::scan::{Allowance, scan};
-use crate::inventory::{self, Inspection, html, sbom, text};
-use crate::manifest::edit::{Edit, edit};
+use crate::dockerfile::{BuildContext, ContextFile, import::import, parse, pins};
+use crate::inventory::{self, Allowance, Inspection, html, sbom, scan::scan, text};
+use crate::manifest::edit::edit;
 use crate::manifest::load::fixture;
-use crate::manifest::lock::Lock;
 use crate::manifest::locked::Mode;
-use crate::manifest::recipe::Recipe;
-use crate::manifest::requirement::Requirement;
-use crate::manifest::{Binary, Class};
-use crate::oci::tree::{self, Content, Layer, Tree};
-use crate::oci::{Digest, ImageConfig, Platform, RawManifest, Reference};
-use crate::project::installation;
-use crate::project::settings::ProjectFile;
-use crate::project::settings::profile::{Profile, Target};
+use crate::manifest::{Binary, Class, Edit, Lock, Recipe, Requirement};
+use crate::oci::tree::{self, Content};
+use crate::oci::{Digest, ImageConfig, Layer, Platform, RawManifest, Reference, Tree};
+use crate::project::{Profile, ProjectFile, installation, settings::profile::Target};
 use crate::release::targets;
-use crate::run::clean_room;
-use crate::run::record::Record;
-use crate::support::diagnostic::print;
-use crate::support::source::Source;
-use crate::support::{generated, json, units};
+use crate::run::{Record, clean_room};
+use crate::support::{Source, diagnostic::print, generated, json, units};
 
 type Reader = fn(&[u8]);
 

@@ -4,12 +4,10 @@ use super::{BuildOptions, bootstrap, closure};
 use crate::engine::EngineImage;
 use crate::host::git;
 use crate::image::{Context, Image, has_transport};
-use crate::manifest::recipe::{Base, Recipe};
-use crate::manifest::{Class, Manifest};
+use crate::manifest::{Base, Class, Manifest, Recipe};
 use crate::oci::{Platform, Reference};
 use crate::project::Project;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::{Code, Diagnostic, Result, problem};
 
 #[derive(Clone)]
 pub struct BaseImage {
@@ -80,11 +78,8 @@ impl BaseImage {
             Ok(image) => Ok(Some(image)),
             // An engine on containerd lists a digest also for an image that was never pushed.
             Err(failure) if failure.is(Code::NoSuchImage) || digest == self.image.id => {
-                context.note(
-                    problem
-                        .because(failure)
-                        .hint("they are compressed anew, so a node that has the base pulls it again"),
-                );
+                let hint = "they are compressed anew, so a node that has the base pulls it again";
+                context.note(problem.because(failure).hint(hint));
                 Ok(None)
             }
             Err(failure) => Err(failure.and(problem.hint(
@@ -100,18 +95,14 @@ impl BaseImage {
                 "`{name}` was built on the stand-in base `{stand_in}`, not on {}",
                 class.manifest.from
             );
-            notes.push(
-                Diagnostic::new(Code::StandInBase, message)
-                    .hint("sizes and versions will differ on the real base"),
-            );
+            let hint = "sizes and versions will differ on the real base";
+            notes.push(Diagnostic::new(Code::StandInBase, message).hint(hint));
         }
         if class.manifest.config.user.is_none() && !matches!(user.split(':').next(), Some("" | "root" | "0"))
         {
             let note = problem!(BaseUserDropped, "the base runs as `{user}`, but `{name}` runs as root");
-            notes.push(
-                note.at(class.locate("from"))
-                    .hint(format!("to keep that user, set `config.user` to \"{user}\"")),
-            );
+            let hint = format!("to keep that user, set `config.user` to \"{user}\"");
+            notes.push(note.at(class.locate("from")).hint(hint));
         }
         notes
     }

@@ -1,16 +1,12 @@
 //! A stand-in base for machines that reach a package mirror but no registry.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, os::unix::fs::PermissionsExt};
 
 use crate::engine::Engine;
-use crate::host::files::{self, Scratch};
-use crate::host::home::Home;
-use crate::host::process::{self, Command};
-use crate::host::terminal;
+use crate::host::{Command, Home, Scratch, files, process, terminal};
 use crate::oci::sha256_hex;
-use crate::support::diagnostic::{Code, Result, problem};
+use crate::support::{Code, Result, problem};
 
 pub const REPOSITORY: &str = "sandcast-bootstrap";
 const HOST_AUTHORITIES: &str = "/usr/local/share/ca-certificates";
@@ -95,10 +91,8 @@ fn make(
         .with(|run| run.env("SANDCAST_EXTRAS", &extras_folder))
         .show_briefly()?;
     if !output.succeeded {
-        return Err(output
-            .failure(Code::Tool, "mmdebstrap")
-            .hint("it needs root, or user namespaces and the `uidmap` package")
-            .outside());
+        let hint = "it needs root, or user namespaces and the `uidmap` package";
+        return Err(output.failure(Code::Tool, "mmdebstrap").hint(hint).outside());
     }
     let settings = [
         "--change=ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -134,9 +128,8 @@ fn host_sources() -> Result<(String, String)> {
     let sources: String = lines.collect::<BTreeSet<_>>().into_iter().collect();
     if sources.is_empty() {
         let problem = problem!(Tool, "`--base bootstrap` found no apt mirror on this machine");
-        return Err(problem
-            .hint("it needs a Debian or Ubuntu host; elsewhere, give `--base` an image")
-            .outside());
+        let hint = "it needs a Debian or Ubuntu host; elsewhere, give `--base` an image";
+        return Err(problem.hint(hint).outside());
     }
     Ok((suite.to_owned(), sources))
 }

@@ -8,17 +8,15 @@ use serde_json::Value;
 use super::{BuildOptions, raw};
 use crate::dockerfile::render::lock_files;
 use crate::engine::{Engine, EngineImage};
-use crate::host::files::{self, Scratch};
+use crate::host::{Scratch, files};
 use crate::image::Context;
-use crate::manifest::Class;
-use crate::manifest::lock::{Closure, Deb, PinnedImage, Wheel};
+use crate::manifest::lock::{Deb, Wheel};
 use crate::manifest::locked::{self, Mode};
 use crate::manifest::requirement::{apt_name, normalize_pip_name};
-use crate::oci::Platform;
-use crate::oci::document::parse_json;
-use crate::project::Project;
-use crate::project::locking::stale;
-use crate::support::diagnostic::{Result, problem};
+use crate::manifest::{Class, Closure, PinnedImage};
+use crate::oci::{Platform, document::parse_json};
+use crate::project::{Project, locking::stale};
+use crate::support::{Result, problem};
 
 pub const VENDOR_FOLDER: &str = "vendor/sandcast";
 
@@ -66,12 +64,9 @@ pub fn hold_images(class: &Class, engine: &Engine, base: &EngineImage) -> Result
             pinned.digest,
             image.digest(&pinned.reference)
         );
-        Err(stale(class, message)
-            .hint(format!(
-                "build on the locked image, or move the lock: `sandcast lock {} --update`",
-                class.name
-            ))
-            .refused())
+        let hint =
+            format!("build on the locked image, or move the lock: `sandcast lock {} --update`", class.name);
+        Err(stale(class, message).hint(hint).refused())
     };
     hold(&lock.base, base)?;
     lock.images
@@ -101,10 +96,8 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
         for (stored, name) in lock_files::vendored(&class.manifest, closure, &platform.architecture) {
             fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name)).map_err(
                 |error| {
-                    problem!(Unreadable, "a vendored file is missing")
-                        .because(error)
-                        .hint(format!("run `sandcast vendor {}`", class.name))
-                        .invalid()
+                    let problem = problem!(Unreadable, "a vendored file is missing");
+                    problem.because(error).hint(format!("run `sandcast vendor {}`", class.name)).invalid()
                 },
             )?;
         }

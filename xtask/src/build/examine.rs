@@ -1,7 +1,6 @@
 //! What `check-image` learns of each class: what its image holds, what that costs, and what moved.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::{io::Write, path::PathBuf};
 
 use serde::Serialize;
 
@@ -10,17 +9,11 @@ use crate::host::files;
 use crate::image::Context;
 use crate::inventory::diff::{Diff, diff};
 use crate::inventory::{Inspection, PackageKind, sbom, text};
-use crate::manifest::kinds::Entry;
-use crate::manifest::{Class, Kind};
+use crate::manifest::{Class, Kind, kinds::Entry};
 use crate::oci::Platform;
-use crate::project::budget::Gate;
-use crate::project::deployment::{Deployment, DeploymentOptions};
 use crate::project::installation::previous_release;
-use crate::project::lookup::ImageOptions;
-use crate::project::{Project, check};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::support::json;
+use crate::project::{Deployment, DeploymentOptions, Gate, ImageOptions, Project, check};
+use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
 
 #[derive(clap::Args)]
 pub struct Against {
@@ -137,11 +130,10 @@ fn skipped_scripts(class: &Class, inspection: &Inspection) -> Vec<Diagnostic> {
                 package.name,
                 package.version
             );
-            let hint = format!(
+            notes.push(note.at(class.locate(Entry { kind: Kind::Npm, index })).hint(format!(
                 "if it is needed, write `{{ \"package\": \"{}\", \"scripts\": true }}`",
                 entry.spec()
-            );
-            notes.push(note.at(class.locate(Entry { kind: Kind::Npm, index })).hint(hint));
+            )));
         }
     }
     notes

@@ -4,17 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use super::base::BaseImage;
-use super::{BuildOptions, closure};
+use super::{BuildOptions, base::BaseImage, closure};
 use crate::engine::EngineImage;
 use crate::image::{Context, parse_reference};
-use crate::manifest::lock::{self, Lock, Move, PinnedImage};
-use crate::manifest::locked::Mode;
-use crate::manifest::requirement::{Requirement, apt_name, normalize_pip_name};
-use crate::manifest::{Class, CopiedPath};
+use crate::manifest::lock::{self, Move};
+use crate::manifest::requirement::{apt_name, normalize_pip_name};
+use crate::manifest::{Class, CopiedPath, Lock, PinnedImage, Requirement, locked::Mode};
 use crate::project::{Project, check, locking};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
+use crate::support::{Code, Diagnostic, Exit, Result, problem};
 
 #[derive(Serialize)]
 pub struct Locked {
@@ -155,10 +152,9 @@ impl Locker<'_> {
                 moved.from.as_ref()?,
                 moved.to.as_ref()?
             );
-            Some(Diagnostic::new(Code::StaleLock, message).hint(format!(
-                "the mirror has dropped it: name a `snapshot`, or add `--update {}`",
-                moved.name
-            )))
+            let hint =
+                format!("the mirror has dropped it: name a `snapshot`, or add `--update {}`", moved.name);
+            Some(Diagnostic::new(Code::StaleLock, message).hint(hint))
         });
         Exit::Refused.unless_empty(surprises.collect())
     }

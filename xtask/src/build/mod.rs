@@ -13,10 +13,9 @@ pub mod vendor;
 
 use crate::engine::Network;
 use crate::image::Context;
-use crate::manifest::Class;
-use crate::manifest::locked::Mode;
+use crate::manifest::{Class, locked::Mode};
 use crate::project::{Project, check};
-use crate::support::diagnostic::{Exit, Result};
+use crate::support::{Exit, Result};
 
 pub use prove::{Proved, prove};
 pub use raw::Raw;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::io::{self, Read};
 
-use crate::oci::tree::{Content, EPOCH, File, Tree};
-use crate::oci::{Digest, paths};
+use crate::oci::tree::{Content, EPOCH, File};
+use crate::oci::{Digest, Tree, paths};
 
 /// What a build's commands leave, or an engine mounts, at and below these stays as the base has it.
 const VOLATILE: [&str; 22] = [

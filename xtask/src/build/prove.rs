@@ -1,27 +1,18 @@
 //! From a raw build to the image that is checked, timed and shipped. No step is taken twice for one build.
 
-use std::io::Read;
-use std::path::Path;
+use std::{io::Read, path::Path};
 
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
-use super::Raw;
-use super::base::BaseImage;
-use super::normalize::normalize;
+use super::{Raw, base::BaseImage, normalize::normalize};
 use crate::engine::{Engine, EngineImage, failed_check};
-use crate::host::home::cache_key;
-use crate::host::undo::Undo;
-use crate::host::{parallel, terminal};
-use crate::image::inspect::scan_key;
-use crate::image::layers::spool;
-use crate::image::{Context, Image, Packer};
-use crate::inventory::Inspection;
-use crate::inventory::scan::{Allowance, scan};
+use crate::host::{Undo, home::cache_key, parallel, terminal};
+use crate::image::{Context, Image, Packer, inspect::scan_key, layers::spool};
+use crate::inventory::{Allowance, Inspection, scan::scan};
 use crate::manifest::{Check, Class};
-use crate::oci::Digest;
-use crate::oci::tree::{self, Tree};
-use crate::support::diagnostic::{Diagnostic, Result};
+use crate::oci::{Digest, Tree, tree};
+use crate::support::{Diagnostic, Result};
 
 /// Part of the cache's keys: raised when the same build would be normalised differently.
 const NORMALIZER_VERSION: u32 = 1;

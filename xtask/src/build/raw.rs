@@ -1,16 +1,13 @@
 //! What the builder makes, before it is normalised.
 
-use super::base::BaseImage;
-use super::{BuildOptions, closure};
+use super::{BuildOptions, base::BaseImage, closure};
 use crate::dockerfile::render;
 use crate::engine::{Build, Engine, EngineImage, Network};
-use crate::host::terminal;
-use crate::host::undo::Undo;
+use crate::host::{Undo, terminal};
 use crate::image::{Context, gzip};
-use crate::manifest::Class;
-use crate::manifest::locked::Mode;
+use crate::manifest::{Class, locked::Mode};
 use crate::project::Project;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 pub struct Raw {
     pub image: EngineImage,

@@ -3,13 +3,11 @@
 use serde::Serialize;
 
 use super::BuildOptions;
-use crate::image::Context;
-use crate::image::layers::outline;
-use crate::oci::tree::{self, Difference, Tree};
-use crate::oci::{Digest, config};
-use crate::project::lookup::ImageOptions;
-use crate::project::{check, locking};
-use crate::support::diagnostic::{Exit, Result, problem};
+use crate::image::{Context, layers::outline};
+use crate::oci::tree::{self, Difference};
+use crate::oci::{Digest, Tree, config};
+use crate::project::{ImageOptions, check, locking};
+use crate::support::{Exit, Result, problem};
 
 #[derive(Serialize)]
 pub struct Comparison {

@@ -4,18 +4,15 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 use sha2::{Digest, Sha512};
 
-use super::BuildOptions;
-use super::base::BaseImage;
 use super::closure::{self, VENDOR_FOLDER};
+use super::{BuildOptions, base::BaseImage};
 use crate::dockerfile::render::lock_files;
 use crate::host::files;
 use crate::image::Context;
-use crate::manifest::Class;
-use crate::manifest::lock::npm_file;
-use crate::manifest::locked::Mode;
+use crate::manifest::{Class, lock::npm_file, locked::Mode};
 use crate::oci::sha256_hex;
 use crate::project::{Project, locking, resolve};
-use crate::support::diagnostic::{Exit, Result, problem};
+use crate::support::{Exit, Result, problem};
 
 /// Gives how many files the classes need.
 pub fn vendor(context: &Context, names: &[String], options: &BuildOptions) -> Result<usize> {

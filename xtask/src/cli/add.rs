@@ -1,8 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
-use crate::project::add::Addition;
-use crate::project::edit::Editable;
-use crate::support::diagnostic::Result;
+use crate::project::{Editable, add::Addition};
+use crate::support::Result;
 
 /// Add an entry, look up its version or checksum, and render again
 #[derive(clap::Args)]

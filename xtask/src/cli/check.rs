@@ -1,8 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::check;
-use crate::support::diagnostic::Result;
-use crate::support::units::count;
+use crate::support::{Result, count};
 
 /// Check drift, pins, pairs and locks, with no engine and no network
 #[derive(clap::Args)]

@@ -8,8 +8,7 @@ use crate::build::examine::{Against, Examined, examine};
 use crate::host::terminal;
 use crate::image::Context;
 use crate::inventory::text;
-use crate::support::diagnostic::Result;
-use crate::support::units;
+use crate::support::{Result, units};
 
 /// Check, build and prove each class, and show what is in it and what moved
 #[derive(clap::Args)]

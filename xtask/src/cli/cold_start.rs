@@ -1,9 +1,8 @@
 use super::outcome::Outcome;
-use crate::cold_start::measure::Request;
-use crate::cold_start::plot;
+use crate::cold_start::{measure::Request, plot};
 use crate::image::Context;
-use crate::project::settings::ProjectFile;
-use crate::support::diagnostic::Result;
+use crate::project::ProjectFile;
+use crate::support::Result;
 
 /// Measure cold starts, and hold each class to its budget
 #[derive(clap::Args)]

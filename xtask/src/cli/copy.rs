@@ -1,11 +1,9 @@
 use serde_json::json;
 
 use super::outcome::Outcome;
-use crate::image::push::copy;
-use crate::image::{Context, parse_reference};
-use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::{Result, usage};
-use crate::support::units::size;
+use crate::image::{Context, parse_reference, push::copy};
+use crate::project::ImageOptions;
+use crate::support::{Result, size, usage};
 
 /// Put any image into a registry, without moving a tag that exists
 #[derive(clap::Args)]
@@ -25,15 +23,11 @@ impl Copy {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let target = parse_reference(self.target.trim_start_matches("docker://"))?;
         if target.tag.is_none() && target.digest.is_none() {
-            return Err(usage(
-                format!("{target} has no tag"),
-                "name one, such as :1.0.0; it will never move",
-            ));
+            let hint = "name one, such as :1.0.0; it will never move";
+            return Err(usage(format!("{target} has no tag"), hint));
         } else if self.image.starts_with("docker://") && self.options.platform.is_some() {
-            return Err(usage(
-                "`docker://` copies every platform",
-                "leave out `--platform`, or name that platform's digest",
-            ));
+            let hint = "leave out `--platform`, or name that platform's digest";
+            return Err(usage("`docker://` copies every platform", hint));
         }
         let (digest, bytes) =
             copy(context, &self.image, &target, || context.image(&self.image, &self.options))?;

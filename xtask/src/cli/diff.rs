@@ -1,8 +1,8 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::inventory::{self, text};
-use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::Result;
+use crate::project::ImageOptions;
+use crate::support::Result;
 
 /// Show the packages added, removed and changed between two images
 #[derive(clap::Args)]

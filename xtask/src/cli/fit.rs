@@ -4,11 +4,8 @@ use super::outcome::Outcome;
 use crate::cold_start::fit::{Request, Trial, candidates};
 use crate::cold_start::plot;
 use crate::image::Context;
-use crate::project::receipt::Series;
-use crate::support::diagnostic::Result;
-use crate::support::table::Table;
-use crate::support::text::wrote;
-use crate::support::units;
+use crate::project::Series;
+use crate::support::{Result, Table, text::wrote, units};
 
 /// Admit groups to a class, in order of priority, as far as its budget allows
 #[derive(clap::Args)]

@@ -6,10 +6,9 @@ use super::outcome::Outcome;
 use crate::cold_start::{self, plot};
 use crate::host::files;
 use crate::image::Context;
-use crate::inventory::diff::diff;
-use crate::inventory::html;
-use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::{Result, problem};
+use crate::inventory::{diff::diff, html};
+use crate::project::ImageOptions;
+use crate::support::{Result, problem};
 
 /// Write one HTML page with a treemap and a searchable table
 #[derive(clap::Args)]

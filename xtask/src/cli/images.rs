@@ -3,12 +3,8 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::settings::profile::EXAMPLE;
-use crate::release::plan::Step;
-use crate::release::publish::Request;
-use crate::support::diagnostic::Result;
-use crate::support::json;
-use crate::support::table::Table;
-use crate::support::units::size;
+use crate::release::{plan::Step, publish::Request};
+use crate::support::{Result, Table, json, size};
 
 const RELEASE: &str = "With no profile, it releases the `version` in deploy/images.toml to `published`. That needs a clean tree at \
     the git tag v<version>, and each class within its budget.";

@@ -5,9 +5,7 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::adopt::{Adopted, adopt};
-use crate::support::diagnostic::Result;
-use crate::support::table::Table;
-use crate::support::text::wrote;
+use crate::support::{Result, Table, text::wrote};
 
 /// Carry a hand-written Dockerfile over into a manifest
 #[derive(clap::Args)]

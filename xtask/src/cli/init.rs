@@ -1,9 +1,8 @@
 use super::outcome::Outcome;
 use crate::image::Context;
-use crate::project::deployment::DeploymentOptions;
-use crate::project::settings::profile::EXAMPLE;
+use crate::project::{DeploymentOptions, settings::profile::EXAMPLE};
 use crate::release::configs;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Write the deploy configs: wrangler, Kubernetes and dev container
 #[derive(clap::Args)]

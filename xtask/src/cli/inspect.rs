@@ -1,8 +1,8 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::inventory::text;
-use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::Result;
+use crate::project::ImageOptions;
+use crate::support::Result;
 
 /// List what is really installed in an image, without running it
 #[derive(clap::Args)]

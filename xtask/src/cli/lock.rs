@@ -4,8 +4,7 @@ use super::outcome::Outcome;
 use crate::build::BuildOptions;
 use crate::build::lock::{Locked, Locker};
 use crate::image::Context;
-use crate::support::diagnostic::Result;
-use crate::support::table::Table;
+use crate::support::{Result, Table};
 
 /// Pin the base and every apt, pip and npm package, with checksums
 #[derive(clap::Args)]

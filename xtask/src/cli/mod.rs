@@ -34,20 +34,16 @@ mod verify;
 mod why;
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::sync::atomic::Ordering;
+use std::{process::ExitCode, sync::atomic::Ordering};
 
 use clap::{Parser, Subcommand};
 use outcome::Outcome;
 
 use crate::engine::Engine;
-use crate::host::home::Home;
-use crate::host::root::Root;
-use crate::host::{files, terminal, undo};
-use crate::image::Context;
-use crate::image::registry::Registries;
+use crate::host::{Home, Root, files, terminal, undo};
+use crate::image::{Context, Registries};
 use crate::run::kept;
-use crate::support::diagnostic::{Failure, Result};
+use crate::support::{Failure, Result};
 
 /// The container images that coding agents run in, from a short manifest.
 #[derive(Parser)]

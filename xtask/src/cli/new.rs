@@ -3,8 +3,7 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::new::new;
-use crate::support::diagnostic::Result;
-use crate::support::text::wrote;
+use crate::support::{Result, text::wrote};
 
 /// Start a class, and a project if there is none
 #[derive(clap::Args)]

@@ -3,14 +3,11 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::host::root::Synced;
-use crate::host::terminal;
+use crate::host::{Synced, terminal};
 use crate::inventory::Inspection;
 use crate::project::edit::Saved;
-use crate::run::record::Record;
-use crate::support::diagnostic::{Diagnostic, Exit, Failure, Result, Verdict};
-use crate::support::json;
-use crate::support::text::wrote;
+use crate::run::Record;
+use crate::support::{Diagnostic, Exit, Failure, Result, Verdict, json, text::wrote};
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
 const OWN_FAILURE: u8 = 125;

@@ -3,9 +3,8 @@ use std::path::PathBuf;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::lint::lint;
-use crate::support::diagnostic::{self, Result, Verdict, print};
-use crate::support::json;
-use crate::support::units::count;
+use crate::support::diagnostic::{self, print};
+use crate::support::{Result, Verdict, count, json};
 
 /// Find what floats in any Dockerfile
 #[derive(clap::Args)]

@@ -2,11 +2,9 @@ use serde_json::json;
 
 use super::outcome::Outcome;
 use crate::image::Context;
-use crate::project::deployment::DeploymentOptions;
-use crate::project::settings::profile::EXAMPLE;
+use crate::project::{DeploymentOptions, settings::profile::EXAMPLE};
 use crate::release::plan::admit;
-use crate::support::diagnostic::Result;
-use crate::support::table::Table;
+use crate::support::{Result, Table};
 
 /// Say whether a deploy may go ahead: does the registry have every image of the profile?
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::run::prepared::Request;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Run a set-up command once, save the result, and print the key that `run --prepared` takes
 #[derive(clap::Args)]

@@ -3,9 +3,7 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::run::prune::Request;
-use crate::support::diagnostic::Result;
-use crate::support::table::Table;
-use crate::support::units::size;
+use crate::support::{Result, Table, size};
 
 /// Let go of the images that no recent record, snapshot or config needs
 #[derive(clap::Args)]

@@ -2,10 +2,8 @@ use serde_json::json;
 
 use super::outcome::Outcome;
 use crate::image::Context;
-use crate::run::store::{Filter, Store};
-use crate::run::{import, tables};
-use crate::support::diagnostic::Result;
-use crate::support::json;
+use crate::run::{Store, import, store::Filter, tables};
+use crate::support::{Result, json};
 
 /// List, show, add and export the records of runs
 #[derive(clap::Args)]

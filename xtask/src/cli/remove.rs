@@ -3,8 +3,8 @@ use clap::builder::PossibleValuesParser;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::manifest::Kind;
-use crate::project::edit::Editable;
-use crate::support::diagnostic::Result;
+use crate::project::Editable;
+use crate::support::Result;
 
 /// Remove entries, and render again
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::check::render_all;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Write each class's Dockerfile from its manifest
 #[derive(clap::Args)]

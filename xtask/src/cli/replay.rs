@@ -1,7 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::run::replay::Request;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Boot the exact image of a past run, under its recorded conditions
 #[derive(clap::Args)]

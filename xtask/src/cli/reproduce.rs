@@ -2,9 +2,7 @@ use super::outcome::Outcome;
 use crate::build::BuildOptions;
 use crate::build::reproduce::{Comparison, reproduce};
 use crate::image::Context;
-use crate::support::diagnostic::{Result, problem};
-use crate::support::table::Table;
-use crate::support::units::count;
+use crate::support::{Result, Table, count, problem};
 
 const SHOWN_DIFFERENCES: usize = 40;
 

@@ -1,7 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::run::start::Request;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Run one command in a fresh container, and keep a record of it
 #[derive(clap::Args)]

@@ -1,9 +1,8 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::inventory::sbom;
-use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::Result;
-use crate::support::json;
+use crate::project::ImageOptions;
+use crate::support::{Result, json};
 
 /// Print an image's bill of materials
 #[derive(clap::Args)]

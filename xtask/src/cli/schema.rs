@@ -1,12 +1,8 @@
 use super::outcome::Outcome;
 use crate::image::Context;
-use crate::manifest::Manifest;
-use crate::manifest::load::CLASS_ONLY_KEYS;
-use crate::project::settings::ProjectFile;
-use crate::project::settings::profile::Profile;
-use crate::support::diagnostic::Result;
-use crate::support::document::schema_of;
-use crate::support::json;
+use crate::manifest::{Manifest, load::CLASS_ONLY_KEYS};
+use crate::project::{Profile, ProjectFile};
+use crate::support::{Result, document::schema_of, json};
 
 /// Print a JSON Schema for editors
 #[derive(clap::Args)]

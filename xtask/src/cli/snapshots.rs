@@ -3,10 +3,8 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::host::terminal;
 use crate::image::Context;
-use crate::run::snapshot::drop_task;
-use crate::run::store::{Purpose, Store};
-use crate::run::tables;
-use crate::support::diagnostic::Result;
+use crate::run::{Store, snapshot::drop_task, store::Purpose, tables};
+use crate::support::Result;
 
 /// List and drop the snapshots of tasks
 #[derive(clap::Args)]

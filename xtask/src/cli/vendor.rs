@@ -1,12 +1,9 @@
 use serde_json::json;
 
 use super::outcome::Outcome;
-use crate::build::BuildOptions;
-use crate::build::closure::VENDOR_FOLDER;
-use crate::build::vendor::vendor;
+use crate::build::{BuildOptions, closure::VENDOR_FOLDER, vendor::vendor};
 use crate::image::Context;
-use crate::support::diagnostic::Result;
-use crate::support::units::count;
+use crate::support::{Result, count};
 
 /// Save every file that a locked class downloads, so that `--offline` can build it
 #[derive(clap::Args)]

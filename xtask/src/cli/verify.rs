@@ -1,7 +1,7 @@
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::run::verify::Request;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Test a project in a clean room: only its own files, only what it declares, and no network
 #[derive(clap::Args)]

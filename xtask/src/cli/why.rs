@@ -3,8 +3,8 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::image::Context;
 use crate::inventory::why;
-use crate::project::lookup::ImageOptions;
-use crate::support::diagnostic::Result;
+use crate::project::ImageOptions;
+use crate::support::Result;
 
 /// Show the chain from a line of the manifest to a package
 #[derive(clap::Args)]

@@ -8,17 +8,10 @@ use serde_json::json;
 use super::sampler::Sampler;
 use crate::build::{self, BuildOptions};
 use crate::image::Context;
-use crate::manifest::Class;
-use crate::manifest::edit::{Edit, edit};
-use crate::manifest::load::{self, Role};
-use crate::project::budget::Gate;
-use crate::project::receipt::{Receipt, Series};
-use crate::project::settings::{Budget, ProjectFile};
-use crate::project::{OnDisk, Project, check};
-use crate::support::diagnostic::{self, Result, problem, usage};
-use crate::support::generated::{Generated, header};
-use crate::support::source::Source;
-use crate::support::{document, json};
+use crate::manifest::{Class, Edit, Role, edit::edit, load};
+use crate::project::{Gate, OnDisk, Project, ProjectFile, Receipt, Series, check, settings::Budget};
+use crate::support::generated::header;
+use crate::support::{Generated, Result, Source, diagnostic, document, json, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -86,10 +79,8 @@ impl Request {
             .get("include")
             .is_some_and(|list| list.items().iter().any(|item| item.as_str() == Some(group)))
         {
-            return Err(usage(
-                format!("`{}` includes {group} already", self.class),
-                "take it out, to let `fit` decide",
-            ));
+            let hint = "take it out, to let `fit` decide";
+            return Err(usage(format!("`{}` includes {group} already", self.class), hint));
         }
         edit(source, "include", &Edit::Append(group.into()))
     }
@@ -181,9 +172,8 @@ fn locate(context: &Context, project: &Project, candidate: &str) -> Result<Strin
         .filter(|path| !path.starts_with('/'));
     found.map(|path| path.strip_prefix("manifests/").map_or(format!("../{path}"), str::to_owned)).ok_or_else(
         || {
-            problem!(Unreadable, "the project has no group `{candidate}`")
-                .hint("put it in manifests/groups")
-                .invalid()
+            let problem = problem!(Unreadable, "the project has no group `{candidate}`");
+            problem.hint("put it in manifests/groups").invalid()
         },
     )
 }

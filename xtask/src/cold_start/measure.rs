@@ -10,11 +10,8 @@ use crate::host::{files, terminal};
 use crate::image::Context;
 use crate::inventory::Inspection;
 use crate::manifest::Class;
-use crate::project::budget::Gate;
-use crate::project::lookup::names_class;
-use crate::project::receipt::{Receipt, Series};
-use crate::support::diagnostic::{Diagnostic, Result, usage};
-use crate::support::json;
+use crate::project::{Gate, Receipt, Series, lookup::names_class};
+use crate::support::{Diagnostic, Result, json, usage};
 
 #[derive(clap::Args)]
 pub struct Request {

@@ -10,22 +10,16 @@ pub mod worker;
 
 use std::path::PathBuf;
 
+use self::sampler::Subject;
 use crate::build::Proved;
-use crate::cold_start::sampler::Subject;
 use crate::engine::Engine;
-use crate::host;
-use crate::host::home::cache_key;
-use crate::host::root::Root;
-use crate::image::artifact::Artifact;
-use crate::image::{Context, Packer, gzip};
+use crate::host::{self, Root, home::cache_key};
+use crate::image::{Artifact, Context, Packer, gzip};
 use crate::inventory::Inspection;
-use crate::manifest::Class;
-use crate::manifest::recipe::Recipe;
+use crate::manifest::{Class, Recipe};
 use crate::oci::document::parse_json;
-use crate::project::Project;
-use crate::project::lookup::ImageOptions;
-use crate::project::receipt::{RECEIPT_VERSION, Receipt, Series};
-use crate::support::diagnostic::Result;
+use crate::project::{ImageOptions, Project, Receipt, Series, receipt::RECEIPT_VERSION};
+use crate::support::Result;
 
 /// An image as `copy` would push it: with its own blobs, if it has any.
 fn subject_of_image(context: &Context, name: &str) -> Result<(Subject, Inspection)> {

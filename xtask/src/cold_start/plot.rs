@@ -1,10 +1,8 @@
 //! Cold start against size: a table and a plot for the terminal, and the same plot as SVG.
 
 use crate::inventory::html::escape;
-use crate::project::receipt::Series;
-use crate::support::table::Table;
-use crate::support::text::printable;
-use crate::support::units::size;
+use crate::project::Series;
+use crate::support::{Table, printable, size};
 
 const PLOT_COLUMNS: usize = 56;
 

@@ -3,19 +3,14 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::server::Server;
-use super::unique;
+use super::{server::Server, unique};
 use crate::engine::temporary::{self, SAMPLES};
 use crate::engine::{Container, Engine};
-use crate::host::undo::{self, Undo};
-use crate::host::{parallel, terminal};
-use crate::image::artifact::Artifact;
-use crate::image::push::push;
-use crate::image::{Context, parse_reference};
+use crate::host::{Undo, parallel, terminal, undo};
+use crate::image::{Artifact, Context, parse_reference, push::push};
 use crate::oci::Reference;
-use crate::project::receipt::{Sample, Series};
-use crate::support::diagnostic::{Code, Result, problem};
-use crate::support::units::{self, count};
+use crate::project::{Series, receipt::Sample};
+use crate::support::{Code, Result, count, problem, units};
 
 const PULL_ATTEMPTS: usize = 3;
 
@@ -136,9 +131,8 @@ impl Sampler {
         if is_cached {
             let problem =
                 problem!(NotCold, "the engine did not fetch every layer, so the sample was not cold");
-            return Err(problem
-                .hint("turn off lazy pulling, or any cache between the engine and the registry")
-                .outside());
+            let hint = "turn off lazy pulling, or any cache between the engine and the registry";
+            return Err(problem.hint(hint).outside());
         }
         let [pulled, started, answered] =
             [pulled, started, answered].map(|elapsed| elapsed.as_millis() as u64);
@@ -203,10 +197,8 @@ impl Sampler {
             } else if began.elapsed() > self.timeout {
                 // An engine that has stopped is not the command's fault.
                 container.state()?;
-                return Err(output
-                    .failure(Code::CheckFailed, "the first command")
-                    .hint("check `--command`, or raise `--timeout`")
-                    .refused());
+                let hint = "check `--command`, or raise `--timeout`";
+                return Err(output.failure(Code::CheckFailed, "the first command").hint(hint).refused());
             }
             std::thread::sleep(Duration::from_millis(20));
         }

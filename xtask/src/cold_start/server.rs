@@ -9,10 +9,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::image::Blob;
-use crate::image::artifact::Artifact;
+use crate::image::{Artifact, Blob};
 use crate::oci::{Descriptor, Digest};
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const MAX_REQUEST_BYTES: u64 = 1 << 16;

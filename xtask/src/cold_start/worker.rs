@@ -6,8 +6,8 @@ use url::Url;
 use crate::host::{terminal, undo, unique_id};
 use crate::image::registry::http::agent;
 use crate::oci::is_loopback;
-use crate::project::receipt::Series;
-use crate::support::diagnostic::{Result, problem, usage};
+use crate::project::Series;
+use crate::support::{Result, problem, usage};
 
 const TOKEN_VARIABLE: &str = "EXEC_TOKEN";
 
@@ -32,9 +32,8 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
                 .outside()
         })?;
         if answer["exitCode"] != 0 {
-            return Err(problem!(CheckFailed, "the first command exited with {}", answer["exitCode"])
-                .hint("check `--command`")
-                .refused());
+            let problem = problem!(CheckFailed, "the first command exited with {}", answer["exitCode"]);
+            return Err(problem.hint("check `--command`").refused());
         }
         // Here a failure is worth reporting: the container would be paid for until it falls asleep.
         end.cancel();
@@ -51,10 +50,8 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
 
 fn call(method: &str, url: &Url, token: &str, body: &Value) -> Result<Value> {
     let failed = |why: String| {
-        problem!(Worker, "{method} {}{} failed", url.authority(), url.path())
-            .because(why)
-            .hint(format!("check the URL and {TOKEN_VARIABLE}"))
-            .outside()
+        let problem = problem!(Worker, "{method} {}{} failed", url.authority(), url.path());
+        problem.because(why).hint(format!("check the URL and {TOKEN_VARIABLE}")).outside()
     };
     let request = ureq::http::Request::builder().method(method).uri(url.as_str());
     let request = request

@@ -4,3 +4,5 @@ pub mod import;
 pub mod parse;
 pub mod pins;
 pub mod render;
+
+pub use import::{BuildContext, ContextFile};

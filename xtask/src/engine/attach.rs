@@ -1,7 +1,6 @@
 //! A container's command, run to its end on this program's streams and with its signals.
 
-use std::path::Path;
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -9,9 +8,9 @@ use serde_json::Value;
 
 use super::container::{forget, noted_id, says_gone};
 use super::{Container, Engine};
-use crate::host::process::Command;
+use crate::host::Command;
 use crate::oci::document::parse_json;
-use crate::support::diagnostic::{Failure, Result, problem};
+use crate::support::{Failure, Result, problem};
 
 /// The client's own failure, unless the container has started.
 const CLIENT_FAILED: i32 = 125;
@@ -161,8 +160,6 @@ fn exit_code_of(event: &Value) -> Option<i32> {
 }
 
 fn not_started(why: &str) -> Failure {
-    problem!(Engine, "the container did not start")
-        .because(why)
-        .hint("check the runtime, network and user")
-        .outside()
+    let problem = problem!(Engine, "the container did not start");
+    problem.because(why).hint("check the runtime, network and user").outside()
 }

@@ -3,16 +3,10 @@
 use std::path::Path;
 
 use super::{Engine, EngineImage};
-use crate::host::files::{self, Scratch};
-use crate::host::process::Output;
-use crate::host::undo::Undo;
-use crate::manifest::instructions::{Instruction, Part, Rendered};
+use crate::host::{Output, Scratch, Undo, files};
 use crate::manifest::kinds::{Definition, Entry};
-use crate::manifest::recipe::{RECIPE_LABEL, Recipe};
-use crate::manifest::{Class, Step};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::support::json;
+use crate::manifest::{Class, Instruction, Part, Recipe, Rendered, Step, recipe::RECIPE_LABEL};
+use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
 
 /// One argument of a process holds 128 KiB.
 const MAX_RECIPE_BYTES: usize = 130_000;
@@ -43,10 +37,8 @@ impl Engine {
         let label = format!("--label={RECIPE_LABEL}={}", json::compact(build.recipe));
         if label.len() > MAX_RECIPE_BYTES {
             let problem = problem!(Limit, "the manifest needs more than {MAX_RECIPE_BYTES} bytes as a label");
-            return Err(problem
-                .at(build.class.locate(""))
-                .hint("move long `text` and `steps` into files")
-                .invalid());
+            let hint = "move long `text` and `steps` into files";
+            return Err(problem.at(build.class.locate("")).hint(hint).invalid());
         }
         let scratch = Scratch::new()?;
         // Not --iidfile: on containerd, buildx before 0.36 writes an id there that the engine does not know.

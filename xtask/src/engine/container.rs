@@ -7,12 +7,9 @@ use serde_json::Value;
 use tar::EntryType;
 
 use super::{Engine, EngineImage, Lease};
-use crate::host::files;
-use crate::host::process::Command;
-use crate::host::undo::{self, Undo};
-use crate::oci::document::parse_json;
-use crate::oci::tree::Facts;
-use crate::support::diagnostic::{Code, Result};
+use crate::host::{Command, Undo, files, undo};
+use crate::oci::{Facts, document::parse_json};
+use crate::support::{Code, Result};
 
 pub struct Container {
     pub id: String,

@@ -3,16 +3,11 @@
 //! Whoever makes a container holds a lock on a file in `running/`, which the system lets go however the
 //! process ends. The engine writes the container's id beside it.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{fs::File, io::Write, path::PathBuf, time::Duration};
 
-use super::Engine;
-use super::container::noted_id;
-use crate::host::home::Home;
-use crate::host::{files, unique_id};
-use crate::support::diagnostic::Result;
+use super::{Engine, container::noted_id};
+use crate::host::{Home, files, unique_id};
+use crate::support::Result;
 
 /// The engine's client outlives a kill, and for this long may still be about to write the id.
 const GRACE: Duration = Duration::from_secs(60);

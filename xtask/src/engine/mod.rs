@@ -12,13 +12,10 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::host::home::Home;
-use crate::host::process::{self, Command};
-use crate::host::terminal;
-use crate::host::undo::Undo;
+use crate::host::{Command, Home, Undo, process, terminal};
 use crate::oci::document::{RootFs, corrupt, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference, config};
-use crate::support::diagnostic::{Code, Result, problem};
+use crate::support::{Code, Result, problem};
 
 pub use attach::{Ended, Streams};
 pub use build::{Build, Network, failed_check};
@@ -88,9 +85,8 @@ impl Engine {
 
     pub fn image(&self, name: &str) -> Result<EngineImage> {
         self.find_image(name)?.ok_or_else(|| {
-            problem!(NoSuchImage, "the engine has no image `{name}`")
-                .hint("`docker images` lists what it has")
-                .outside()
+            let problem = problem!(NoSuchImage, "the engine has no image `{name}`");
+            problem.hint("`docker images` lists what it has").outside()
         })
     }
 
@@ -112,10 +108,8 @@ impl Engine {
             .command(["pull"].into_iter().chain(platform.as_deref()).chain(["--", name]))
             .show_briefly()?;
         if !output.succeeded {
-            return Err(output
-                .failure(Code::Registry, &format!("pulling {name}"))
-                .hint("check the name, and `docker login`")
-                .outside());
+            let hint = "check the name, and `docker login`";
+            return Err(output.failure(Code::Registry, &format!("pulling {name}")).hint(hint).outside());
         }
         self.image(name)
     }

@@ -2,9 +2,9 @@
 //! take those that a killed call left.
 
 use super::Engine;
-use crate::host::undo::Undo;
+use crate::host::Undo;
 use crate::oci::OWN_NAMES;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Where a cold start's samples are pulled from, in whichever registry serves them.
 pub const SAMPLES: &str = "sandcast-cold-start";

@@ -10,10 +10,9 @@ use std::sync::Arc;
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::undo::{self, Undo};
+use super::{Undo, undo};
 use crate::oci::paths;
-use crate::support::diagnostic::{Failure, Result, problem, usage};
-use crate::support::source::Source;
+use crate::support::{Failure, Result, Source, problem, usage};
 
 const MAX_TEXT_BYTES: u64 = 2_000_000;
 
@@ -57,10 +56,8 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 /// Every file is written beside its place before any is moved in, so a full disk changes nothing.
 pub fn write_all(files: &[(PathBuf, &[u8])]) -> Result<()> {
     let failed = |path: &Path, error: io::Error| {
-        problem!(Io, "cannot write {}", path.display())
-            .because(error)
-            .hint("check the space and permissions there")
-            .outside()
+        let problem = problem!(Io, "cannot write {}", path.display());
+        problem.because(error).hint("check the space and permissions there").outside()
     };
     let mut staged = Vec::new();
     for (path, bytes) in files {

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use xshell::{Shell, cmd};
 
-use super::files::{self, Scratch};
+use super::{Scratch, files};
 use crate::oci::paths;
-use crate::support::diagnostic::{Result, problem};
+use crate::support::{Result, problem};
 
 /// The commit that a revision such as `HEAD` or `refs/tags/v1` names, if there is one.
 pub fn commit(folder: &Path, revision: &str) -> Result<Option<String>> {

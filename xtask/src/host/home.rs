@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::files;
 use crate::oci::sha256_hex;
-use crate::support::diagnostic::{Result, usage};
-use crate::support::json;
+use crate::support::{Result, json, usage};
 
 /// A user with no home folder can still run the commands that keep nothing.
 #[derive(Debug, Clone)]

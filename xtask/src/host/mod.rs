@@ -9,6 +9,12 @@ pub mod root;
 pub mod terminal;
 pub mod undo;
 
+pub use files::Scratch;
+pub use home::Home;
+pub use process::{Command, Output};
+pub use root::{Root, Synced};
+pub use undo::Undo;
+
 /// Sixteen hex digits that no other call, here or on another machine, is likely to give.
 pub fn unique_id() -> String {
     format!("{:016x}", getrandom::u64().expect("the system has a source of randomness"))

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 pub const CHUNK_BYTES: usize = 1 << 19;
 const PIPE_BYTES: usize = 1 << 16;

@@ -1,26 +1,19 @@
 //! Running other programs. None is given to a shell, and each is stopped when sandcast ends in any way
 //! but `kill -9`.
 
-use std::collections::VecDeque;
-use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
+use std::{collections::VecDeque, ffi::OsStr, path::PathBuf, sync::Arc, time::Duration};
 
 use duct::Expression;
 use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::SIGINT;
-use signal_hook::iterator::exfiltrator::origin::Origin;
+use signal_hook::{consts::SIGINT, iterator::exfiltrator::origin::Origin};
 
-use super::parallel;
 use super::terminal::{self, Ticker};
-use super::undo::{self, Undo};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use super::{Undo, parallel, undo};
+use crate::support::{Code, Diagnostic, Failure, Result, problem};
 
 const KEPT_LINES: usize = 400;
 
@@ -228,9 +221,8 @@ impl Output {
     }
 
     fn unexpected(&self, code: Code, program: &str) -> Failure {
-        self.failure(code, program)
-            .hint(format!("check that `{program}` works by itself, and has room on its disk"))
-            .outside()
+        let hint = format!("check that `{program}` works by itself, and has room on its disk");
+        self.failure(code, program).hint(hint).outside()
     }
 
     pub fn failure(&self, code: Code, what: &str) -> Diagnostic {

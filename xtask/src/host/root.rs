@@ -1,14 +1,11 @@
 //! A folder with generated files in it: reading, comparing and writing them.
 
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use super::files;
 use crate::manifest::locked;
-use crate::support::diagnostic::{Diagnostic, Exit, Location, Result, problem};
-use crate::support::generated::{self, Generated};
-use crate::support::source::Source;
+use crate::support::{Diagnostic, Exit, Generated, Location, Result, Source, generated, problem};
 
 /// A folder against which paths are resolved and shown.
 #[derive(Debug, Clone)]
@@ -79,11 +76,8 @@ impl Root {
             let found = self.read_generated(&file.path)?;
             if !force && found.as_deref().is_some_and(|text| generated::version_of(text).is_none()) {
                 let problem = problem!(NotGenerated, "{} was not written by sandcast", file.path);
-                in_the_way.push(
-                    problem
-                        .at(Location::new(&file.path, 1))
-                        .hint(format!("move it away, or replace it: `sandcast {} --force`", file.remake)),
-                );
+                let hint = format!("move it away, or replace it: `sandcast {} --force`", file.remake);
+                in_the_way.push(problem.at(Location::new(&file.path, 1)).hint(hint));
             } else if file.drift(found.as_deref()).is_some() {
                 stale.push(file);
             }

@@ -1,13 +1,12 @@
 //! The only code that prints. Colour is dropped where the stream is no terminal.
 
-use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::AtomicBool;
+use std::{fmt::Display, sync::atomic::AtomicBool};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 
-use crate::support::diagnostic::{Verdict, print};
+use crate::support::{Verdict, diagnostic::print};
 
 const WIPE: &str = "\r\x1b[2K";
 

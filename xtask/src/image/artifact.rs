@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::registry::{Repository, fallback_tag};
 use super::{Blobs, Image};
 use crate::oci::{Platform, RawManifest};
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// The endings under which cosign keeps what it attaches.
 const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];

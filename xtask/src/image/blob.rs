@@ -5,9 +5,8 @@ use std::io::{self, BufReader, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::Blob;
-use crate::oci::document::corrupt;
-use crate::oci::{Descriptor, Hashing};
-use crate::support::diagnostic::Result;
+use crate::oci::{Descriptor, Hashing, document::corrupt};
+use crate::support::Result;
 
 const BUFFER_BYTES: usize = 1 << 17;
 

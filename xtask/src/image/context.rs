@@ -2,12 +2,10 @@
 
 use std::sync::Mutex;
 
-use super::Image;
-use super::registry::Registries;
+use super::{Image, Registries};
 use crate::engine::Engine;
-use crate::host::home::Home;
-use crate::host::root::Root;
-use crate::support::diagnostic::{Diagnostic, Result, Verdict};
+use crate::host::{Home, Root};
+use crate::support::{Diagnostic, Result, Verdict};
 
 pub struct Context {
     /// Where the command starts from.

@@ -2,12 +2,11 @@
 
 use std::io::{self, Read, Write};
 
-use flate2::write::DeflateEncoder;
-use flate2::{Compression, Crc};
+use flate2::{Compression, Crc, write::DeflateEncoder};
 
 use crate::host::parallel;
 use crate::manifest::Manifest;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 /// Deflate, no name, no time, an unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];

@@ -3,14 +3,12 @@
 use std::collections::HashMap;
 
 use super::Image;
-use crate::host::home::{Home, cache_key};
-use crate::host::terminal;
-use crate::inventory::scan::{Allowance, Entry, scan};
-use crate::inventory::{self, Inspection};
-use crate::manifest::recipe::{CLASS_LABEL, Recipe};
-use crate::oci::Digest;
-use crate::oci::tree::Layer;
-use crate::support::diagnostic::Result;
+use crate::host::{Home, home::cache_key, terminal};
+use crate::inventory::scan::{Entry, scan};
+use crate::inventory::{self, Allowance, Inspection};
+use crate::manifest::{Recipe, recipe::CLASS_LABEL};
+use crate::oci::{Digest, Layer};
+use crate::support::Result;
 
 /// Part of the cache's keys: raised when the same layers would be read differently.
 const INVENTORY_VERSION: u32 = 2;

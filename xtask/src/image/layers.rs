@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::{os::unix::fs::FileExt, sync::Arc};
 
 use serde_json::Value;
 
@@ -11,10 +10,9 @@ use super::{Image, Place, Stored, decompressed, read_document};
 use crate::engine::Engine;
 use crate::host::parallel;
 use crate::oci::document::{corrupt, parse_json};
-use crate::oci::layer::damaged;
-use crate::oci::tree::{Content, File, Layer};
-use crate::oci::{Descriptor, Digest, Hashing, paths};
-use crate::support::diagnostic::{Code, Result};
+use crate::oci::tree::{Content, File};
+use crate::oci::{Descriptor, Digest, Hashing, Layer, layer::damaged, paths};
+use crate::support::{Code, Result};
 
 const SMALLEST_LAYER_BYTES: u64 = 20;
 

@@ -8,9 +8,8 @@ use tar::EntryType;
 use super::{Image, Place, Stored, decompressed};
 use crate::engine::{Engine, EngineImage};
 use crate::host::terminal;
-use crate::oci::tree::Facts;
-use crate::oci::{OWN_NAMES, sha256_hex};
-use crate::support::diagnostic::{Code, Result, problem};
+use crate::oci::{Facts, OWN_NAMES, sha256_hex};
+use crate::support::{Code, Result, problem};
 
 impl Image {
     /// Makes the engine hold the image, with no tag, and gives its view of it.

@@ -12,19 +12,21 @@ pub mod pack;
 pub mod push;
 pub mod registry;
 
-use std::io::Read;
-use std::sync::Arc;
+pub use artifact::Artifact;
+pub use blob::{Decompressed, decompressed, verified};
+pub use context::Context;
+pub use pack::Packer;
+pub use registry::Registries;
+pub use registry::destination::Destination;
+
+use std::{io::Read, sync::Arc};
 
 use registry::Repository;
 
 use crate::engine::{Engine, EngineImage};
 use crate::oci::document::{MAX_DOCUMENT_BYTES, corrupt, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, Reference};
-use crate::support::diagnostic::{Result, problem, usage};
-
-pub use blob::{Decompressed, decompressed, verified};
-pub use context::Context;
-pub use pack::Packer;
+use crate::support::{Result, problem, usage};
 
 const MAX_LAYERS: usize = 1000;
 const MAX_INDEX_DEPTH: usize = 4;

@@ -1,16 +1,15 @@
 //! OCI folders and `docker save` archives, read in place.
 
-use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde::Deserialize;
 
 use super::{Blob, Blobs, Image, Stored, read_document, verified};
 use crate::oci::document::{corrupt, null_as_default, parse_json};
 use crate::oci::{Descriptor, Digest, ImageConfig, Platform, RawManifest, paths};
-use crate::support::diagnostic::{Failure, Result, problem};
+use crate::support::{Failure, Result, problem};
 
 const MAX_MEMBERS: usize = 100_000;
 

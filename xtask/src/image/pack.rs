@@ -8,17 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::artifact::Artifact;
-use super::{Blob, Blobs, Image, Place, Stored, gzip, load};
+use super::{Artifact, Blob, Blobs, Image, Place, Stored, gzip, load};
 use crate::engine::{Engine, EngineImage};
-use crate::host::files::{self, Scratch};
-use crate::host::home::Home;
-use crate::host::{parallel, terminal};
+use crate::host::{Home, Scratch, files, parallel, terminal};
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
-use crate::oci::tree::{File, Layer};
-use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, RawManifest};
-use crate::support::diagnostic::{Result, problem};
-use crate::support::json;
+use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, Layer, RawManifest, tree::File};
+use crate::support::{Result, json, problem};
 
 const EMPTY: &str = "application/vnd.oci.empty.v1+json";
 /// Past this, the blobs that were used longest ago make room.

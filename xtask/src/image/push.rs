@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::artifact::Artifact;
-use super::registry::Repository;
-use super::{Context, Image, Packer, gzip, parse_reference};
+use super::{Artifact, Context, Image, Packer, gzip, parse_reference, registry::Repository};
 use crate::host::parallel;
-use crate::oci::document::corrupt;
-use crate::oci::{Descriptor, Digest, RawManifest, Reference};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::oci::{Descriptor, Digest, RawManifest, Reference, document::corrupt};
+use crate::support::{Code, Diagnostic, Result, problem};
 
 const UPLOADS_AT_ONCE: usize = 4;
 const MAX_MANIFESTS: usize = 500;
@@ -30,9 +26,8 @@ pub fn push(artifact: &Artifact, to: &Repository) -> Result<Pushed> {
     }
     let tagged = to.find_manifest(tag)?.ok_or_else(|| {
         let message = format!("the registry took {}, but does not have it", to.reference);
-        Diagnostic::new(Code::Registry, message)
-            .hint("run this again; if it lasts, see the registry's log")
-            .outside()
+        let hint = "run this again; if it lasts, see the registry's log";
+        Diagnostic::new(Code::Registry, message).hint(hint).outside()
     })?;
     Ok(Pushed { digest: Some(tagged.digest), bytes })
 }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{EntryCost, Found, Inventory, Origin, Package, PackageKind, Survey};
-use crate::manifest::recipe::Recipe;
 use crate::manifest::requirement::{apt_name, pip_name, split_npm};
-use crate::manifest::{Binary, Format, Kind, Manifest};
+use crate::manifest::{Binary, Format, Kind, Manifest, Recipe};
 
 pub(super) fn attribute(
     survey: &mut Survey,

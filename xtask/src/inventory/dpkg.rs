@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use deb822_fast::{Deb822, Paragraph};
 
-use super::tree::File;
-use super::{Found, Package, PackageKind, Survey};
+use super::{Found, Package, PackageKind, Survey, tree::File};
 
 const STATUS: &str = "var/lib/dpkg/status";
 /// Distroless images have one status file for each package here.

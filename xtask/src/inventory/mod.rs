@@ -12,18 +12,18 @@ pub mod text;
 mod tree;
 pub mod why;
 
+pub use attribute::chains;
+pub use scan::Allowance;
+
 use std::collections::BTreeMap;
 
 use scan::{Content, Entry};
 use serde::{Deserialize, Serialize};
 use tree::Tree;
 
-use crate::manifest::recipe::Recipe;
-use crate::oci::tree::Layer;
-use crate::oci::{Digest, ImageConfig};
-use crate::support::diagnostic::{Code, Diagnostic};
-
-pub use attribute::chains;
+use crate::manifest::Recipe;
+use crate::oci::{Digest, ImageConfig, Layer};
+use crate::support::{Code, Diagnostic};
 
 /// An image and what it holds: the document that `inspect --json` prints.
 #[derive(Debug, Clone, Serialize, Deserialize)]

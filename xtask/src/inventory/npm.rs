@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::scan::Content;
-use super::{Found, Package, PackageKind, Survey};
+use super::{Found, Package, PackageKind, Survey, scan::Content};
 use crate::oci::paths::{ancestors, join, split};
 
 #[derive(Debug, Serialize, Deserialize)]

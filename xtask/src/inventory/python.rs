@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::tree::{File, Tree};
 use super::{Found, Package, PackageKind, Survey};
-use crate::manifest::requirement::{Requirement, normalize_pip_name};
+use crate::manifest::{Requirement, requirement::normalize_pip_name};
 use crate::oci::paths::{join, split};
 
 const KEPT_HEADERS: [&str; 6] =

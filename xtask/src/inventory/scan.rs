@@ -1,18 +1,15 @@
 //! One pass over a layer: every entry's path and size, and what the package databases in it say.
 
-use std::collections::HashMap;
-use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{collections::HashMap, io::Read, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
 use super::{dpkg, npm, python};
 use crate::oci::layer::{damaged, past_limit};
-use crate::oci::paths;
-use crate::oci::tree::Layer;
-use crate::support::diagnostic::Result;
+use crate::oci::{Layer, paths};
+use crate::support::Result;
 
 const MAX_DATABASE_BYTES: u64 = 32_000_000;
 /// What the scans of one image may keep: room for about two million files.

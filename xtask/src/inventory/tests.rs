@@ -1,7 +1,6 @@
 use serde_json::json;
 
-use super::scan::{Allowance, scan};
-use super::*;
+use super::{Allowance, scan::scan, *};
 
 /// A path that ends in `/` is a folder, and a content that starts with `->` a link.
 fn layer(files: &[(&str, &str)]) -> Layer<Entry> {

@@ -1,11 +1,10 @@
 //! What is in an image, and what changed, as tables.
 
-use super::diff::Diff;
-use super::{Inspection, Origin};
-use crate::support::json;
-use crate::support::table::{Table, markdown_text};
-use crate::support::text::{heading, printable};
-use crate::support::units::{count, size, size_change};
+use super::{Inspection, Origin, diff::Diff};
+use crate::support::table::markdown_text;
+use crate::support::text::heading;
+use crate::support::units::size_change;
+use crate::support::{Table, count, json, printable, size};
 
 /// The long list comes first, so that a terminal is left showing the totals.
 pub fn inspection(inspection: &Inspection) -> String {

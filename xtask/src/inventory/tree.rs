@@ -1,10 +1,9 @@
 //! What the inventory knows of each file in an image.
 
-use std::cell::Cell;
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use super::scan::{Content, Entry, Shape};
-use crate::oci::tree::{Layer, Node};
+use crate::oci::{Layer, tree::Node};
 
 pub type Tree = crate::oci::tree::Tree<File>;
 

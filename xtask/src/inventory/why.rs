@@ -3,11 +3,7 @@
 use serde::Serialize;
 
 use super::{Inspection, Origin, Package, chains};
-use crate::support::diagnostic::{Exit, Result, problem};
-use crate::support::document::did_you_mean;
-use crate::support::json;
-use crate::support::text::{heading, printable};
-use crate::support::units::size;
+use crate::support::{Exit, Result, did_you_mean, json, printable, problem, size, text::heading};
 
 #[derive(Serialize)]
 pub struct Explained<'a> {

@@ -70,20 +70,10 @@ pub fn validate(rules: &mut Rules, config: &Config) {
     });
     for (name, value) in &config.labels {
         let at = format!("config/labels/{name}");
-        rules.require(
-            made_of(name, "._-/:") && !name.starts_with('-'),
-            &at,
-            name,
-            "a label's name",
-            "use letters, digits and `._-/:`",
-        );
-        rules.require(
-            !name.starts_with("sandcast."),
-            &at,
-            name,
-            "a label that a manifest sets",
-            "sandcast writes its own labels",
-        );
+        let hint = "use letters, digits and `._-/:`";
+        rules.require(made_of(name, "._-/:") && !name.starts_with('-'), &at, name, "a label's name", hint);
+        let hint = "sandcast writes its own labels";
+        rules.require(!name.starts_with("sandcast."), &at, name, "a label that a manifest sets", hint);
         rules.line(&at, value);
     }
 }

@@ -4,11 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::kinds::{Claim, Entry};
-use super::requirement::apt_name;
-use super::{Class, Tail};
-use crate::manifest::Kind;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic};
+use super::{Class, Kind, Tail, requirement::apt_name};
+use crate::support::{Code, Diagnostic, problem};
 
 /// Entries that are alike in every way were folded into one before this.
 pub fn among_entries(class: &Class) -> Vec<Diagnostic> {
@@ -45,11 +42,8 @@ pub fn with_tail(class: &Class, tail: &Tail) -> Vec<Diagnostic> {
         let taken =
             |(name, uid): &&(String, u32)| *name == user.name || [user.uid, user.gid].contains(&Some(*uid));
         if let Some((name, uid)) = tail.workers.iter().find(taken) {
-            refuse(
-                &format!("users/{index}"),
-                format!("makes the user `{name}` with uid {uid}"),
-                "choose another name and uid",
-            );
+            let hint = "choose another name and uid";
+            refuse(&format!("users/{index}"), format!("makes the user `{name}` with uid {uid}"), hint);
         }
     }
     for (entry, name) in

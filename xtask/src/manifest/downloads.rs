@@ -3,13 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::instructions::{Rendered, Rendering, run};
-use super::kinds::apt;
-use super::kinds::apt_source::fetch_keyring;
+use super::instructions::{Rendering, run};
 use super::kinds::binary::{fetch_binary, unpack};
 use super::locked::{Mode, VENDOR};
-use super::{Format, url_ending};
-use crate::manifest::Kind;
+use super::{Format, Kind, Rendered, kinds::apt, kinds::apt_source::fetch_keyring, url_ending};
 use crate::support::quote;
 
 pub const STAGE: &str = "downloads";

@@ -6,9 +6,8 @@ use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item};
 
-use crate::support::diagnostic::{Result, problem, usage};
-use crate::support::document::{self, JSON_OPTIONS, Node, is_toml};
-use crate::support::source::Source;
+use crate::support::document::{self, JSON_OPTIONS, is_toml};
+use crate::support::{Node, Result, Source, problem, usage};
 
 /// The order in which the keys of an entry read best.
 const KEY_ORDER: [&str; 9] =
@@ -29,10 +28,8 @@ pub fn edit(source: &Arc<Source>, key: &str, edit: &Edit) -> Result<Arc<Source>>
         edit_json(&source.text, key, edit)
     };
     edited.map(|text| source.with_text(&text)).ok_or_else(|| {
-        problem!(InvalidValue, "`{key}` is not a list")
-            .at(source.locate(0..0))
-            .hint("mend the file first")
-            .invalid()
+        let problem = problem!(InvalidValue, "`{key}` is not a list");
+        problem.at(source.locate(0..0)).hint("mend the file first").invalid()
     })
 }
 
@@ -48,10 +45,8 @@ pub fn replace_image(source: &Arc<Source>, old: &str, new: &str) -> Result<Arc<S
         .map(|node| node.span.range.clone())
         .collect();
     if places.is_empty() {
-        return Err(usage(
-            format!("{} does not name `{old}`", source.name),
-            "write the image as the file has it",
-        ));
+        let hint = "write the image as the file has it";
+        return Err(usage(format!("{} does not name `{old}`", source.name), hint));
     }
     places.sort_by_key(|place| std::cmp::Reverse(place.start));
     let mut text = source.text.clone();

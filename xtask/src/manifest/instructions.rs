@@ -2,9 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::kinds::Entry;
-use super::locked::Mode;
-use super::{Class, Manifest};
+use super::{Class, Manifest, kinds::Entry, locked::Mode};
 
 /// One shell argument holds 128 KiB, so a longer chain of commands becomes several instructions.
 const MAX_RUN_BYTES: usize = 60_000;

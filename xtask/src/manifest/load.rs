@@ -7,10 +7,8 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use super::{Class, Manifest, Tail, conflict, validate};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::support::document::{self, Data, Node};
-use crate::support::source::Source;
+use crate::support::document::{self, Data};
+use crate::support::{Code, Diagnostic, Exit, Node, Result, Source, problem};
 
 const MAX_INCLUDES: usize = 256;
 const MAX_MERGED_BYTES: usize = 4_000_000;
@@ -100,10 +98,8 @@ impl Merger<'_> {
         self.bytes += source.text.len();
         if self.files > MAX_INCLUDES || self.bytes > MAX_MERGED_BYTES {
             let message = format!("more than {MAX_INCLUDES} files or {MAX_MERGED_BYTES} bytes are included");
-            return Err(Diagnostic::new(Code::Limit, message)
-                .at(source.locate(0..0))
-                .hint("include each group once")
-                .invalid());
+            let hint = "include each group once";
+            return Err(Diagnostic::new(Code::Limit, message).at(source.locate(0..0)).hint(hint).invalid());
         }
         let mut own = document::parse(source, &mut self.problems)?;
         self.has_base |= own.get("from").is_some();
@@ -133,9 +129,8 @@ impl Merger<'_> {
         let group = self.around.include(from, path.as_str().unwrap_or_default())?;
         if self.open.contains(&group.name) {
             let message = format!("include cycle: {} -> {}", self.open.join(" -> "), group.name);
-            return Err(Diagnostic::new(Code::IncludeCycle, message)
-                .hint("move what they share into a group that includes neither")
-                .invalid());
+            let hint = "move what they share into a group that includes neither";
+            return Err(Diagnostic::new(Code::IncludeCycle, message).hint(hint).invalid());
         }
         self.expand(&group)
     }

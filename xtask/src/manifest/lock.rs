@@ -7,9 +7,7 @@ use serde_json::Value;
 
 use super::requirement::normalize_pip_name;
 use crate::oci::{Digest, Platform, is_sha256_hex};
-use crate::support::diagnostic::{Result, problem};
-use crate::support::json;
-use crate::support::source::Source;
+use crate::support::{Result, Source, json, problem};
 
 pub const VERSION: u32 = 1;
 
@@ -76,10 +74,8 @@ impl Lock {
     pub fn parse(source: &Source) -> Result<Self> {
         let unreadable = |why: String, line| {
             let problem = problem!(Syntax, "{} is not a lock that can be read: {why}", source.name);
-            problem
-                .at(crate::support::diagnostic::Location::new(&source.name, line))
-                .hint("restore it from git, or delete it and lock again")
-                .invalid()
+            let hint = "restore it from git, or delete it and lock again";
+            problem.at(crate::support::diagnostic::Location::new(&source.name, line)).hint(hint).invalid()
         };
         let value: Value = serde_json::from_str(&source.text)
             .map_err(|error| unreadable(error.to_string(), error.line()))?;

@@ -1,8 +1,6 @@
 //! What every kind shares when a class has a lock, and in the builds that make the lock and its vendored copy.
 
-use super::instructions::{Part, Rendered, run};
-use super::kinds::Entry;
-use crate::manifest::Kind;
+use super::{Kind, Part, Rendered, instructions::run, kinds::Entry};
 use crate::support::quote;
 
 /// In the class's build context.

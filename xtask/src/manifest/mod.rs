@@ -18,10 +18,10 @@ pub mod steps;
 pub mod tails;
 pub mod validate;
 
-use std::collections::BTreeSet;
-
 pub use agent::{Agent, AgentItem};
 pub use config::Port;
+pub use edit::Edit;
+pub use instructions::{Instruction, Part, Rendered};
 pub use keys::{Kind, Manifest};
 pub use kinds::apt_source::AptSource;
 pub use kinds::binary::{Binary, ByArch, Format, url_ending, url_file_name};
@@ -30,15 +30,20 @@ pub use kinds::env::EnvValue;
 pub use kinds::file::File;
 pub use kinds::npm::Npm;
 pub use kinds::user::User;
-use kinds::{Entry, Stack};
-use lock::Lock;
+pub use load::Role;
+pub use lock::{Closure, Lock, PinnedImage};
+pub use overlay::Overlay;
+pub use recipe::{Base, Recipe};
+pub use requirement::Requirement;
 pub use steps::{Check, Step};
 pub use tails::{Tail, TailSpec};
 
+use std::collections::BTreeSet;
+
+use kinds::{Entry, Stack};
+
 use crate::oci::Digest;
-use crate::support::diagnostic::Location;
-use crate::support::document::Node;
-use crate::support::json;
+use crate::support::{Location, Node, json};
 
 /// A manifest or an overlay with its includes merged in, and known to be valid.
 #[derive(Debug, Clone)]

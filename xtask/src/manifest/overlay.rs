@@ -1,7 +1,6 @@
 //! An overlay's hash. Every operator's tag depends on it, so it never changes.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Serialize;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Class, Manifest, Tail, TailSpec};
 use crate::oci::{Digest, ImageConfig};
-use crate::support::diagnostic::{Result, problem};
+use crate::support::{Result, problem};
 
 pub const CLASS_LABEL: &str = "sandcast.class";
 pub const TAIL_LABEL: &str = "sandcast.tail";

@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::validate::Rules;
-use super::{Manifest, is_default};
-use crate::manifest::Kind;
-use crate::support::diagnostic::Code;
-use crate::support::document::did_you_mean;
+use super::{Kind, Manifest, is_default, validate::Rules};
+use crate::support::{Code, did_you_mean};
 
 const EXEMPTABLE: [Code; 4] =
     [Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];
@@ -114,19 +111,11 @@ fn validate_step(rules: &mut Rules, at: &str, step: &Step) {
         let at = format!("{at}/allow/{code}");
         if !Code::parse(code).is_some_and(|code| EXEMPTABLE.contains(&code)) {
             let hint = did_you_mean(code, EXEMPTABLE.map(Code::name));
-            rules.report(
-                Code::BadExemption,
-                &at,
-                format!("`{code}` is not a rule that a command can break"),
-                &hint,
-            );
+            let message = format!("`{code}` is not a rule that a command can break");
+            rules.report(Code::BadExemption, &at, message, &hint);
         } else if reason.trim().is_empty() {
-            rules.report(
-                Code::BadExemption,
-                &at,
-                "the exemption gives no reason".into(),
-                "say why this is safe",
-            );
+            let hint = "say why this is safe";
+            rules.report(Code::BadExemption, &at, "the exemption gives no reason".into(), hint);
         }
         rules.line(&at, reason);
     }

@@ -1,10 +1,9 @@
 //! What each value must be, beyond its type. The renderer relies on every rule here and in `kinds`.
 
-use super::load::{CLASS_ONLY_KEYS, Found, Role, Surroundings};
-use super::{Class, config, steps};
-use crate::manifest::Kind;
+use super::load::{CLASS_ONLY_KEYS, Found, Surroundings};
+use super::{Class, Kind, Role, config, steps};
 use crate::oci::{Platform, Reference, is_sha256_hex};
-use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::{Code, Diagnostic};
 
 /// A Dockerfile line holds 64 KiB and one shell argument 128 KiB; quoting can multiply a value.
 const MAX_VALUE_BYTES: usize = 30_000;
@@ -32,12 +31,8 @@ pub fn validate(class: &Class, role: Role, around: &dyn Surroundings) -> Vec<Dia
         rules.each(&format!("agent/{list}"), items, |rules, at, item| {
             if !item.is_pinned(list) {
                 let hint = "write `name@version` with one exact version, date or commit";
-                rules.report(
-                    Code::FloatingAgent,
-                    at,
-                    format!("`{item}` is not pinned to an exact version"),
-                    hint,
-                );
+                let message = format!("`{item}` is not pinned to an exact version");
+                rules.report(Code::FloatingAgent, at, message, hint);
             }
         });
     }
@@ -55,12 +50,8 @@ impl Rules<'_> {
         let tail = spec.resolve();
         for key in spec.foreign_options() {
             let message = format!("the `{}` tail takes no `{key}`", tail.name);
-            self.report(
-                Code::UnknownKey,
-                &format!("tail/{key}"),
-                message,
-                "it is an option of the other tail",
-            );
+            let hint = "it is an option of the other tail";
+            self.report(Code::UnknownKey, &format!("tail/{key}"), message, hint);
         }
         self.line("tail/gitName", &tail.git_name);
         self.line("tail/gitEmail", &tail.git_email);
@@ -103,12 +94,8 @@ impl Rules<'_> {
                     "give a tag other than `latest`; `sandcast add {} digest {text}` pins today's",
                     self.class.name
                 );
-                self.report(
-                    Code::FloatingBase,
-                    at,
-                    format!("`{text}` means whatever is `latest` on the day of the build"),
-                    hint,
-                );
+                let message = format!("`{text}` means whatever is `latest` on the day of the build");
+                self.report(Code::FloatingBase, at, message, hint);
             }
             Some(_) => {}
         }
@@ -116,13 +103,8 @@ impl Rules<'_> {
 
     pub fn platform(&mut self, at: &str, text: Option<&str>) {
         if let Some(text) = text {
-            self.require(
-                Platform::parse(text).is_some(),
-                at,
-                text,
-                "a platform",
-                "write `linux/amd64` or `linux/arm64`",
-            );
+            let hint = "write `linux/amd64` or `linux/arm64`";
+            self.require(Platform::parse(text).is_some(), at, text, "a platform", hint);
         }
     }
 
@@ -182,36 +164,21 @@ impl Rules<'_> {
             let hint = format!("`sandcast add {} {fill}` records the sum that it has now", self.class.name);
             return self.report(Code::UncheckedDownload, at, "the download has no sha256".into(), &hint);
         }
-        self.require(
-            is_sha256_hex(&sum.to_ascii_lowercase()),
-            at,
-            sum,
-            "a sha256",
-            "write the 64 hex digits that `sha256sum` prints",
-        );
+        let hint = "write the 64 hex digits that `sha256sum` prints";
+        self.require(is_sha256_hex(&sum.to_ascii_lowercase()), at, sum, "a sha256", hint);
     }
 
     pub fn name(&mut self, at: &str, name: &str) {
         let is_name = made_of(name, "._+-")
             && name.len() <= 100
             && name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        self.require(
-            is_name,
-            at,
-            name,
-            "a name",
-            "use letters, digits and `._+-`, with a letter or digit first",
-        );
+        let hint = "use letters, digits and `._+-`, with a letter or digit first";
+        self.require(is_name, at, name, "a name", hint);
     }
 
     pub fn owner(&mut self, at: &str, owner: &str) {
-        self.require(
-            owner.splitn(2, ':').all(is_account),
-            at,
-            owner,
-            "a user",
-            "write `user` or `user:group`, by name or number",
-        );
+        let hint = "write `user` or `user:group`, by name or number";
+        self.require(owner.splitn(2, ':').all(is_account), at, owner, "a user", hint);
     }
 
     pub fn line(&mut self, at: &str, text: &str) {
@@ -219,12 +186,8 @@ impl Rules<'_> {
             self.text(at, text);
         } else {
             let hint = "a Dockerfile cannot hold one here; text of several lines can go in a `files` entry";
-            self.report(
-                Code::InvalidValue,
-                at,
-                "the value holds a newline or another control character".into(),
-                hint,
-            );
+            let message = "the value holds a newline or another control character".into();
+            self.report(Code::InvalidValue, at, message, hint);
         }
     }
 

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Digest, Platform};
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::support::json;
+use crate::support::{Code, Diagnostic, Failure, Result, json};
 
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";

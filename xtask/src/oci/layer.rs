@@ -1,10 +1,9 @@
 //! A layer as a stream of tar entries, read within limits.
 
-use std::cell::Cell;
 use std::io::{self, Read};
-use std::rc::Rc;
+use std::{cell::Cell, rc::Rc};
 
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::support::{Code, Diagnostic, Failure, Result};
 
 const MAX_LAYER_BYTES: u64 = 64_000_000_000;
 const MAX_PATH_BYTES: usize = 4096;
@@ -47,9 +46,8 @@ pub fn damaged(error: io::Error) -> Failure {
 }
 
 pub fn past_limit(message: String) -> Failure {
-    Diagnostic::new(Code::Limit, message)
-        .hint("no real image comes near this limit; check where this one came from")
-        .invalid()
+    let hint = "no real image comes near this limit; check where this one came from";
+    Diagnostic::new(Code::Limit, message).hint(hint).invalid()
 }
 
 /// Fails once more is read than `room` allows.

@@ -13,3 +13,4 @@ pub use digest::{Digest, Hashing, is_sha256_hex, sha256_hex};
 pub use document::{Descriptor, ImageConfig, ImageManifest, RawManifest};
 pub use platform::{ARCHITECTURES, Platform};
 pub use reference::{OWN_NAMES, Reference, is_loopback, is_namespace, is_repository, is_tag};
+pub use tree::{Facts, Hidden, Layer, Tree};

@@ -1,7 +1,6 @@
 //! Image references as they were written: a missing tag stays missing.
 
-use std::fmt;
-use std::net::IpAddr;
+use std::{fmt, net::IpAddr};
 
 use super::Digest;
 

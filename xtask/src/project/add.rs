@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::edit::Editable;
+use super::Editable;
 use super::resolve::{self, Download};
-use crate::image::registry::Registries;
-use crate::manifest::edit::{Edit, edit, replace_image};
-use crate::manifest::{Binary, ByArch, Npm, url_file_name};
-use crate::support::diagnostic::{Result, problem, usage};
-use crate::support::json;
+use crate::image::Registries;
+use crate::manifest::edit::{edit, replace_image};
+use crate::manifest::{Binary, ByArch, Edit, Npm, url_file_name};
+use crate::support::{Result, json, problem, usage};
 
 #[derive(clap::Subcommand)]
 pub enum Addition {
@@ -158,9 +157,8 @@ fn upgraded(new: Binary, present: &[Binary]) -> Result<Binary> {
     let Some(old) = present.iter().find(|old| old.name == new.name).cloned() else { return Ok(new) };
     if matches!(old.url, ByArch::Table(_)) {
         let problem = problem!(Usage, "`{}` has a URL for each architecture", old.name);
-        return Err(problem
-            .hint("change those in the manifest, or give this one another `--name`")
-            .invalid());
+        let hint = "change those in the manifest, or give this one another `--name`";
+        return Err(problem.hint(hint).invalid());
     }
     let member = match (old.is_whole_archive(), new.is_whole_archive()) {
         // It stays whole, also if the new one has only one program.

@@ -3,17 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::add::{Addition, BinaryOptions};
-use super::build_context::ContextFolder;
-use super::edit::Editable;
-use super::{Project, check, new};
+use super::{Editable, Project, build_context::ContextFolder, check, new};
 use crate::dockerfile::import::{Imported, import};
 use crate::host::files;
 use crate::image::Context;
 use crate::manifest::{ByArch, Manifest};
 use crate::oci::Reference;
-use crate::support::diagnostic::{Result, problem};
-use crate::support::json;
-use crate::support::source::Source;
+use crate::support::{Result, Source, json, problem};
 
 pub struct Adopted {
     pub imported: Imported,

@@ -1,12 +1,9 @@
 //! A class held to its budget.
 
-use super::receipt::{Receipt, Series};
-use super::settings::{Budget, ProjectFile};
+use super::{ProjectFile, Receipt, Series, settings::Budget};
 use crate::inventory::Inventory;
 use crate::manifest::Class;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Location};
-use crate::support::units::{MB, size};
+use crate::support::{Code, Diagnostic, Location, problem, size, units::MB};
 
 const NAMED_ENTRIES: usize = 3;
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use walkdir::DirEntry;
 
-use crate::dockerfile::import::{BuildContext, ContextFile};
+use crate::dockerfile::{BuildContext, ContextFile};
 use crate::host::files;
 use crate::oci::paths;
-use crate::support::diagnostic::{Location, Result, problem};
+use crate::support::{Location, Result, problem};
 
 const AS_DOCKER: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -35,10 +35,8 @@ impl ContextFolder {
                 // A rule that was passed over would bring what it hides into the repository.
                 let pattern = Pattern::new(&as_glob(&paths::clean(rule))).map_err(|error| {
                     let problem = problem!(Syntax, "the rule `{rule}` cannot be read: {}", error.msg);
-                    problem
-                        .at(Location::new(&source.name, number))
-                        .hint("put a `/` on each side of `**`, and close each `[`")
-                        .invalid()
+                    let hint = "put a `/` on each side of `**`, and close each `[`";
+                    problem.at(Location::new(&source.name, number)).hint(hint).invalid()
                 })?;
                 rules.push((pattern, excludes));
             }

@@ -1,19 +1,12 @@
 //! What a class renders to, and all that can be held against it with no engine and no network.
 
-use super::budget::Gate;
-use super::receipt::Receipt;
-use super::{Project, locking};
+use super::{Gate, Project, Receipt, locking};
 use crate::dockerfile::pins;
 use crate::dockerfile::render::{self, lock_files};
-use crate::host::root::Synced;
+use crate::host::Synced;
 use crate::image::Context;
-use crate::manifest::instructions::Part;
-use crate::manifest::locked::Mode;
-use crate::manifest::{Class, Manifest};
-use crate::support::diagnostic::{Diagnostic, Result, Verdict};
-use crate::support::document::{self, Node};
-use crate::support::generated::Generated;
-use crate::support::source::Source;
+use crate::manifest::{Class, Manifest, Part, locked::Mode};
+use crate::support::{Diagnostic, Generated, Node, Result, Source, Verdict, document};
 
 /// Given every class, it also looks for what a class that is gone left behind.
 pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {

@@ -1,25 +1,15 @@
 //! An installation as `images`, `init` and `plan` all load it, so that they agree on every name.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use super::installation::{Installation, previous_release};
-use super::settings::ProjectFile;
-use super::settings::profile::{EXAMPLE, Overlays, Profile};
-use super::{Project, overlay};
-use crate::host::git;
-use crate::host::root::Root;
-use crate::image::Context;
-use crate::image::artifact::Artifact;
-use crate::image::registry::Repository;
-use crate::image::registry::destination::Destination;
+use super::settings::profile::{EXAMPLE, Overlays};
+use super::{Profile, Project, ProjectFile, overlay};
+use crate::host::{Root, git};
+use crate::image::{Artifact, Context, Destination, registry::Repository};
 use crate::manifest::{Tail, recipe};
 use crate::oci::Reference;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{self, Code, Diagnostic, Failure, Result};
-use crate::support::document::did_you_mean;
-use crate::support::quote;
-use crate::support::source::Source;
+use crate::support::{Code, Diagnostic, Failure, Result, Source, diagnostic, did_you_mean, problem, quote};
 
 #[derive(clap::Args, Default)]
 pub struct DeploymentOptions {
@@ -116,9 +106,8 @@ impl Deployment {
     pub fn checkout(&self) -> Result<&Project> {
         self.project.as_ref().ok_or_else(|| {
             let problem = problem!(NoProject, "this profile builds the images, which needs a checkout");
-            problem
-                .hint("run this in one, or copy the published images with `images = \"registry\"`")
-                .invalid()
+            let hint = "run this in one, or copy the published images with `images = \"registry\"`";
+            problem.hint(hint).invalid()
         })
     }
 

@@ -5,14 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Project, check, overlay};
-use crate::host::root::Root;
+use crate::host::Root;
 use crate::image::Context;
-use crate::manifest::edit::{Edit, edit};
-use crate::manifest::{Kind, Manifest, url_file_name};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict, usage};
-use crate::support::document::{self, Node};
-use crate::support::source::Source;
+use crate::manifest::{Edit, Kind, Manifest, edit::edit, url_file_name};
+use crate::support::{Code, Diagnostic, Node, Result, Source, Verdict, document, problem, usage};
 
 pub struct Editable {
     pub source: Arc<Source>,
@@ -52,9 +48,8 @@ impl Editable {
         let file = Self { source, root, classes: None };
         if file.tree().is_ok_and(|tree| ["registry", "published"].iter().any(|key| tree.get(key).is_some())) {
             let problem = problem!(Usage, "{target} is a profile, and has no entries");
-            return Err(problem
-                .hint("name an overlay, such as overlay.json, here and under the profile's `images`")
-                .invalid());
+            let hint = "name an overlay, such as overlay.json, here and under the profile's `images`";
+            return Err(problem.hint(hint).invalid());
         }
         Ok(file)
     }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::settings::ProjectFile;
-use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Profile, Target};
+use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Target};
+use super::{Profile, ProjectFile};
 use crate::image::registry::destination::CLOUDFLARE;
-use crate::manifest::overlay::Overlay;
+use crate::manifest::Overlay;
 use crate::oci::{Reference, is_namespace};
-use crate::support::diagnostic::{Exit, Location, Result, problem};
-use crate::support::document::did_you_mean;
+use crate::support::{Exit, Location, Result, did_you_mean, problem};
 
 #[derive(Debug, Clone)]
 pub struct Installation {
@@ -49,11 +48,8 @@ impl Installation {
                 } else {
                     ""
                 };
-                problems.push(
-                    problem!(MissingKey, "{whose} has no `{key}`")
-                        .at(at)
-                        .hint(format!("add it, as `{key} = {}`{flag}", example_of(key))),
-                );
+                let problem = problem!(MissingKey, "{whose} has no `{key}`");
+                problems.push(problem.at(at).hint(format!("add it, as `{key} = {}`{flag}", example_of(key))));
             }
             value.unwrap_or_default().trim_end_matches('/').to_owned()
         };
@@ -91,10 +87,8 @@ impl Installation {
             is_release,
         };
         if let Some(registry) = registry.filter(|registry| !is_namespace(registry)) {
-            problems.push(
-                problem!(Usage, "{registry:?} cannot be a registry")
-                    .hint("write a host and a path, with no `https://`"),
-            );
+            let problem = problem!(Usage, "{registry:?} cannot be a registry");
+            problems.push(problem.hint("write a host and a path, with no `https://`"));
         }
         if let Some(Overlays::ByClass(paths)) = &images.overlay {
             for class in paths.keys().filter(|class| !installation.classes.contains(class)) {

@@ -7,9 +7,8 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::Project;
 use crate::dockerfile::pins;
-use crate::host::files;
-use crate::host::root::Root;
-use crate::support::diagnostic::{Result, Verdict, usage};
+use crate::host::{Root, files};
+use crate::support::{Result, Verdict, usage};
 
 const FOREIGN_FOLDERS: [&str; 3] = ["node_modules", "target", ".git"];
 

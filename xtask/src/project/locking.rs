@@ -1,9 +1,7 @@
 //! Whether a class's lock still holds.
 
-use crate::manifest::Class;
-use crate::manifest::lock::Lock;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::manifest::{Class, Lock};
+use crate::support::{Code, Diagnostic, Location, Result, problem};
 
 /// The class's lock, which must be of its manifest as it is now.
 pub fn current(class: &Class) -> Result<Option<&Lock>> {
@@ -16,9 +14,8 @@ pub fn current(class: &Class) -> Result<Option<&Lock>> {
 }
 
 pub fn stale(class: &Class, message: String) -> Diagnostic {
-    Diagnostic::new(Code::StaleLock, message)
-        .at(Location::new(Lock::path(&class.name), 1))
-        .hint(format!("run `sandcast lock {}`", class.name))
+    let hint = format!("run `sandcast lock {}`", class.name);
+    Diagnostic::new(Code::StaleLock, message).at(Location::new(Lock::path(&class.name), 1)).hint(hint)
 }
 
 pub fn steps_note(class: &Class) -> Option<Diagnostic> {

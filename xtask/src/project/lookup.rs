@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::Project;
-use super::deployment::{Deployment, DeploymentOptions};
+use super::{Deployment, DeploymentOptions, Project};
 use crate::host::files;
 use crate::image::{Context, Image};
 use crate::inventory::{Inspection, html};
 use crate::oci::Platform;
-use crate::support::diagnostic::{Result, problem};
+use crate::support::{Result, problem};
 
 const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
 /// Before a run's id, it names the image of that run.

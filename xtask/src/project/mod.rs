@@ -17,22 +17,24 @@ pub mod receipt;
 pub mod resolve;
 pub mod settings;
 
-use std::collections::BTreeMap;
+pub use budget::Gate;
+pub use deployment::{Deployment, DeploymentOptions};
+pub use edit::Editable;
+pub use lookup::ImageOptions;
+pub use receipt::{Receipt, Series};
+pub use settings::ProjectFile;
+pub use settings::profile::Profile;
+
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use settings::ProjectFile;
-
-use crate::host::files;
-use crate::host::root::Root;
-use crate::manifest::Class;
-use crate::manifest::load::{self, Found, Role, Surroundings};
-use crate::manifest::lock::Lock;
+use crate::host::{Root, files};
+use crate::manifest::load::{self, Found, Surroundings};
+use crate::manifest::{Class, Lock, Role};
 use crate::oci::OWN_NAMES;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{self, Code, Diagnostic, Exit, Location, Result};
-use crate::support::document::{self, did_you_mean};
-use crate::support::source::Source;
+use crate::support::{
+    Code, Diagnostic, Exit, Location, Result, Source, diagnostic, did_you_mean, document, problem,
+};
 
 #[derive(Debug, Clone)]
 pub struct Project {
@@ -45,8 +47,7 @@ pub struct Project {
 impl Project {
     pub fn find(start: &Path) -> Result<Self> {
         Self::find_optional(start)?.ok_or_else(|| {
-            let message = format!("neither {} nor a folder above it has `manifests/`", start.display());
-            Diagnostic::new(Code::NoProject, message)
+            Diagnostic::new(Code::NoProject, format!("neither {} nor a folder above it has `manifests/`", start.display()))
                 .hint("`sandcast new` or `import` starts a project, and `-C DIR` looks elsewhere. Without one, `add` takes an overlay's file, and `images`, `init`, `plan` and `run` take `--profile FILE`")
                 .invalid()
         })
@@ -84,11 +85,10 @@ impl Project {
                 Diagnostic::new(code, message).at(Location::new(&path, 1)).hint(hint)
             };
             if !settings::is_name(name) {
-                let hint = "it becomes part of an image's name: use lower-case letters, digits and `-`";
                 problems.push(problem(
                     Code::InvalidValue,
                     format!("{name:?} cannot be the name of a class"),
-                    hint,
+                    "it becomes part of an image's name: use lower-case letters, digits and `-`",
                 ));
             } else if let Some(other) = manifests.insert(name.to_owned(), path.clone()) {
                 problems.push(problem(
@@ -146,9 +146,8 @@ impl Project {
 
     pub fn manifest_path(&self, name: &str) -> Result<&str> {
         self.manifests.get(name).map(String::as_str).ok_or_else(|| {
-            problem!(UnknownClass, "there is no class `{name}`")
-                .hint(did_you_mean(name, self.class_names()))
-                .invalid()
+            let problem = problem!(UnknownClass, "there is no class `{name}`");
+            problem.hint(did_you_mean(name, self.class_names())).invalid()
         })
     }
 

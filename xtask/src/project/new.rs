@@ -2,11 +2,9 @@
 
 use serde_json::json;
 
-use super::settings::{self, ProjectFile};
-use super::{Project, check};
+use super::{Project, ProjectFile, check, settings};
 use crate::image::Context;
-use crate::support::diagnostic::{Code, Result, usage};
-use crate::support::source::Source;
+use crate::support::{Code, Result, Source, usage};
 
 /// Gives the files that it wrote.
 pub fn new(
@@ -40,10 +38,8 @@ pub fn new(
 /// The project that a new class joins, and the files that start one where there is none.
 pub fn project_for(context: &Context, class: &str) -> Result<(Project, Vec<(String, String)>)> {
     if !settings::is_name(class) {
-        return Err(usage(
-            format!("{class:?} cannot be the name of a class"),
-            "use lower-case letters, digits and `-`",
-        ));
+        let hint = "use lower-case letters, digits and `-`";
+        return Err(usage(format!("{class:?} cannot be the name of a class"), hint));
     }
     let Some(project) = Project::find_optional(&context.cwd.0)? else {
         let folder = context.cwd.0.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

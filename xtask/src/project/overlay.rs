@@ -1,17 +1,13 @@
 //! An overlay on disk: loading it, and summing the files that it names.
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use super::OnDisk;
+use crate::host::Root;
 use crate::host::files::{self, sha256_of};
-use crate::host::root::Root;
-use crate::manifest::load::{self, Role};
-use crate::manifest::overlay::{self, Content, Overlay};
-use crate::support::diagnostic::Result;
-use crate::support::source::Source;
+use crate::manifest::overlay::{self, Content};
+use crate::manifest::{Overlay, Role, load};
+use crate::support::{Result, Source};
 
 /// `source` is named relative to `root`.
 pub fn load(root: &Root, source: &Arc<Source>) -> Result<Overlay> {

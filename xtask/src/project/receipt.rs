@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::root::Root;
-use crate::manifest::recipe::Base;
+use crate::host::Root;
+use crate::manifest::Base;
 use crate::oci::Digest;
-use crate::support::diagnostic::{Location, Result, problem};
+use crate::support::{Location, Result, problem};
 
 pub const RECEIPT_VERSION: u32 = 1;
 
@@ -82,9 +82,8 @@ impl Receipt {
             return Ok(None);
         }
         let problem = problem!(Unreadable, "{path} is not a receipt that can be read");
-        let problem = problem
-            .at(Location::new(&path, 1))
-            .hint(format!("delete it, and run `sandcast cold-start {class}`"));
+        let hint = format!("delete it, and run `sandcast cold-start {class}`");
+        let problem = problem.at(Location::new(&path, 1)).hint(hint);
         match serde_json::from_str::<Self>(&root.read(&path)?.text) {
             Ok(receipt) if receipt.version <= RECEIPT_VERSION => Ok(Some(receipt)),
             Ok(_) => Err(problem.because("a newer sandcast wrote it").invalid()),

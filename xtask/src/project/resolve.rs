@@ -1,21 +1,16 @@
 //! Asking the outside world for an exact version, a checksum or a digest.
 //! npm and pip are asked themselves, so that their own mirrors and credentials apply.
 
-use std::io::Read;
-use std::str::FromStr;
+use std::{io::Read, str::FromStr};
 
 use pep440_rs::{Version, VersionSpecifiers};
 use serde_json::Value;
 
-use crate::host::process::Command;
-use crate::host::terminal;
-use crate::image::registry::{Registries, http};
-use crate::image::{decompressed, parse_reference};
-use crate::manifest::requirement::{Requirement, split_npm};
-use crate::manifest::{EnvValue, Format, Manifest};
-use crate::oci::layer::for_each_entry;
-use crate::oci::{Hashing, Platform};
-use crate::support::diagnostic::{Failure, Result, problem, usage};
+use crate::host::{Command, terminal};
+use crate::image::{Registries, decompressed, parse_reference, registry::http};
+use crate::manifest::{EnvValue, Format, Manifest, Requirement, requirement::split_npm};
+use crate::oci::{Hashing, Platform, layer::for_each_entry};
+use crate::support::{Failure, Result, problem, usage};
 
 const MAX_LISTED_MEMBERS: usize = 10_000;
 /// Up to that of Ubuntu 22.04, the oldest base that is in use. pip does not take one for those below it.
@@ -156,15 +151,11 @@ fn with_mirrors(command: Command, manifest: &Manifest) -> Command {
 }
 
 fn not_from_registry(spec: &str) -> Failure {
-    usage(
-        format!("`{spec}` is not a package of a registry"),
-        "give a name, perhaps with a range; anything else goes in `steps`",
-    )
+    let hint = "give a name, perhaps with a range; anything else goes in `steps`";
+    usage(format!("`{spec}` is not a package of a registry"), hint)
 }
 
 fn unresolved(what: &str, why: &str) -> Failure {
-    problem!(Unresolved, "cannot resolve `{what}`")
-        .because(why)
-        .hint("check the name and the network")
-        .outside()
+    let problem = problem!(Unresolved, "cannot resolve `{what}`");
+    problem.because(why).hint("check the name and the network").outside()
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::inventory::sbom::TOOL_VERSION;
-use crate::manifest::recipe::Recipe;
+use crate::manifest::Recipe;
 use crate::oci::{Digest, Reference};
 use crate::support::json::without_nulls;
 

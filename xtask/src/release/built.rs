@@ -1,22 +1,14 @@
 //! A class built from the checkout: what must hold first, and what is attached to it.
 
-use super::delta;
+use super::attest::{self, Builder};
+use super::{delta, plan::Step};
 use crate::build::{self, BuildOptions, bootstrap};
 use crate::host::git;
-use crate::image::artifact::Artifact;
-use crate::image::{Context, pack};
+use crate::image::{Artifact, Context, pack};
 use crate::inventory::sbom;
-use crate::manifest::recipe::Recipe;
-use crate::project::budget::Gate;
-use crate::project::check;
-use crate::project::deployment::Deployment;
-use crate::project::receipt::Receipt;
-use crate::release::attest::{self, Builder};
-use crate::release::plan::Step;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::support::json;
-use crate::support::units::count;
+use crate::manifest::Recipe;
+use crate::project::{Deployment, Gate, Receipt, check};
+use crate::support::{Code, Diagnostic, Exit, Result, count, json, problem};
 
 /// Every reason at once for which these classes may not be released.
 pub fn vet(deployment: &Deployment, classes: &[String]) -> Result<()> {
@@ -47,18 +39,14 @@ pub fn vet(deployment: &Deployment, classes: &[String]) -> Result<()> {
     }
     let changes = git::changes(&project.root.0)?.unwrap_or_default();
     if let Some(path) = changes.first() {
-        refuse(
-            format!("the tree is not clean in {}, such as {path}", count(changes.len(), "path")),
-            "commit or stash what `git status` shows".into(),
-        );
+        let hint = "commit or stash what `git status` shows".into();
+        refuse(format!("the tree is not clean in {}, such as {path}", count(changes.len(), "path")), hint);
     }
     for class in
         classes.iter().filter(|class| class.manifest.from.starts_with(&format!("{}:", bootstrap::REPOSITORY)))
     {
-        refuse(
-            format!("`{}` names a stand-in as its base", class.name),
-            "name the real base in `from`".into(),
-        );
+        let hint = "name the real base in `from`".into();
+        refuse(format!("`{}` names a stand-in as its base", class.name), hint);
     }
     Exit::Refused.unless_empty(findings)
 }

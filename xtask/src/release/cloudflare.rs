@@ -1,9 +1,7 @@
 //! The limits that Cloudflare puts on images, as wrangler applies them.
 
 use crate::inventory::Inspection;
-use crate::support::diagnostic::{Code, Diagnostic};
-use crate::support::document::did_you_mean;
-use crate::support::units::size;
+use crate::support::{Code, Diagnostic, did_you_mean, size};
 
 const GB: u64 = 1_000_000_000;
 const ACCOUNT_BYTES: u64 = 50 * GB;

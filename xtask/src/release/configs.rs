@@ -3,16 +3,11 @@
 use std::sync::Arc;
 
 use super::targets::{self, Workload, config_path};
-use crate::host::root::{Root, Synced};
-use crate::image::Context;
-use crate::image::registry::cloudflare;
-use crate::image::registry::destination::CLOUDFLARE;
-use crate::project::check;
-use crate::project::deployment::{Deployment, DeploymentOptions};
+use crate::host::{Root, Synced};
+use crate::image::{Context, registry::cloudflare, registry::destination::CLOUDFLARE};
 use crate::project::settings::profile::{Mode, Target};
-use crate::support::diagnostic::{Diagnostic, Exit, Location, Result, problem};
-use crate::support::generated::Generated;
-use crate::support::source::Source;
+use crate::project::{Deployment, DeploymentOptions, check};
+use crate::support::{Diagnostic, Exit, Generated, Location, Result, Source, problem};
 
 pub fn init(context: &Context, options: &DeploymentOptions, only_check: bool, force: bool) -> Result<Synced> {
     let deployment = Deployment::load(context, options)?;

@@ -1,20 +1,14 @@
 //! `--delta`: the release to build on, and a note wherever the image is a full one after all.
 
-use super::delta_limits;
+use super::{delta_limits, plan::Step};
 use crate::build::Proved;
-use crate::image::artifact::Artifact;
 use crate::image::layers::{outline, spool};
-use crate::image::{Context, Image, Packer};
-use crate::manifest::recipe::Recipe;
-use crate::oci::Reference;
-use crate::oci::document::corrupt;
-use crate::oci::tree::{self, File, Layer, Tree};
-use crate::project::deployment::Deployment;
-use crate::project::installation::previous_release;
-use crate::release::plan::Step;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result};
-use crate::support::units::count;
+use crate::image::{Artifact, Context, Image, Packer};
+use crate::manifest::Recipe;
+use crate::oci::tree::{self, File};
+use crate::oci::{Layer, Reference, Tree, document::corrupt};
+use crate::project::{Deployment, installation::previous_release};
+use crate::support::{Code, Diagnostic, Result, count, problem};
 
 pub struct Parent {
     pub reference: Reference,
@@ -82,10 +76,8 @@ pub fn pack(
             count(change.hidden.len(), "path"),
             first.path
         );
-        context.note(
-            Diagnostic::new(Code::StillReadable, message)
-                .hint("if one must really be gone, release without `--delta`"),
-        );
+        let hint = "if one must really be gone, release without `--delta`";
+        context.note(Diagnostic::new(Code::StillReadable, message).hint(hint));
     }
     packer.reuse(&parent.image);
     diff_ids.extend(diff_id);

@@ -1,6 +1,6 @@
 //! When a delta would slow a cold start too much, so that a full image is published.
 
-use crate::support::units::size;
+use crate::support::size;
 
 const MAX_LAYERS: u64 = 10;
 const MAX_WASTE_PERCENT: u64 = 5;

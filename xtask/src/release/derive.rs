@@ -1,19 +1,15 @@
 //! An overlay, built on exactly the image that the registry holds or is about to hold.
 
-use crate::build::base::BaseImage;
-use crate::build::{Raw, prove};
+use super::plan::Step;
+use crate::build::{Raw, base::BaseImage, prove};
 use crate::dockerfile::render::{self, Inherited};
 use crate::engine::{Build, Network};
 use crate::host::{files, terminal};
-use crate::image::Context;
-use crate::image::artifact::Artifact;
-use crate::manifest::load::hold_to_tail;
-use crate::manifest::recipe::{self, Derivation, Recipe};
-use crate::project::check;
-use crate::project::deployment::Deployment;
-use crate::project::settings::profile::Origin;
-use crate::release::plan::Step;
-use crate::support::diagnostic::{Exit, Result, problem};
+use crate::image::{Artifact, Context};
+use crate::manifest::recipe::{self, Derivation};
+use crate::manifest::{Recipe, load::hold_to_tail};
+use crate::project::{Deployment, check, settings::profile::Origin};
+use crate::support::{Exit, Result, problem};
 
 /// What can be refused with no engine.
 pub fn vet(deployment: &Deployment, class: &str) -> Result<()> {

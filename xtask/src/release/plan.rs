@@ -6,17 +6,12 @@ use serde::Serialize;
 
 use super::configs;
 use crate::host::parallel;
-use crate::image::Context;
-use crate::image::artifact::Artifact;
-use crate::image::registry::destination::Destination;
-use crate::manifest::recipe::Recipe;
+use crate::image::{Artifact, Context, Destination};
+use crate::manifest::Recipe;
 use crate::oci::{Digest, Reference};
-use crate::project::check;
-use crate::project::deployment::{Deployment, DeploymentOptions};
-use crate::project::installation::Installation;
 use crate::project::settings::profile::{Mode, Origin};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
+use crate::project::{Deployment, DeploymentOptions, check, installation::Installation};
+use crate::support::{Code, Diagnostic, Result, Verdict, problem};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -115,10 +110,8 @@ fn mismatch(
             step.target,
             recorded.unwrap_or("(none)")
         );
-        Some(
-            Diagnostic::new(Code::TagMismatch, message)
-                .hint("sandcast never moves a tag: delete it in the registry, or use a new version"),
-        )
+        let hint = "sandcast never moves a tag: delete it in the registry, or use a new version";
+        Some(Diagnostic::new(Code::TagMismatch, message).hint(hint))
     })
 }
 

@@ -5,14 +5,10 @@ use super::{built, cloudflare, configs, delta, derive, targets};
 use crate::build::BuildOptions;
 use crate::engine::Network;
 use crate::host::terminal;
-use crate::image::Context;
-use crate::image::artifact::Artifact;
+use crate::image::{Artifact, Context};
 use crate::oci::Platform;
-use crate::project::deployment::{Deployment, DeploymentOptions, unpublished};
-use crate::project::settings::profile::Target;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result};
-use crate::support::units::count;
+use crate::project::{Deployment, DeploymentOptions, deployment::unpublished, settings::profile::Target};
+use crate::support::{Code, Diagnostic, Exit, Result, count, problem};
 
 #[derive(clap::Args)]
 pub struct Request {

@@ -2,11 +2,8 @@
 
 use serde_json::Value;
 
-use crate::manifest::requirement::Requirement;
-use crate::support::diagnostic::{Diagnostic, Result, problem};
-use crate::support::document::{self, Node};
-use crate::support::quote;
-use crate::support::source::Source;
+use crate::manifest::Requirement;
+use crate::support::{Diagnostic, Node, Result, Source, document, problem, quote};
 
 /// An environment that sees nothing of what the image has installed.
 const VENV: &str = "/tmp/sandcast-venv";
@@ -89,11 +86,8 @@ pub fn declared(
                 {
                     let problem =
                         problem!(FloatingNpm, "`{name}` is `{version}`, and there is no package-lock.json");
-                    declared.floating.push(
-                        problem
-                            .at(tree.locate(&format!("{section}/{name}")))
-                            .hint("commit the lock file, or give an exact version"),
-                    );
+                    let hint = "commit the lock file, or give an exact version";
+                    declared.floating.push(problem.at(tree.locate(&format!("{section}/{name}"))).hint(hint));
                 }
             }
         }
@@ -134,9 +128,8 @@ impl Declared {
         let requirement = Requirement::pip(spec);
         self.names.push(requirement.name().unwrap_or(spec).to_owned());
         if matches!(requirement, Requirement::Floating { .. } | Requirement::Remote { pinned: false }) {
-            self.floating.push(
-                problem!(FloatingPip, "`{spec}` has no exact version").at(at).hint("write `name==VERSION`"),
-            );
+            let problem = problem!(FloatingPip, "`{spec}` has no exact version");
+            self.floating.push(problem.at(at).hint("write `name==VERSION`"));
         }
     }
 }

@@ -1,20 +1,16 @@
 //! Taking in runs that happened elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::{io::IsTerminal, path::PathBuf};
 
 use serde_json::Value;
 
-use super::conditions::Conditions;
 use super::record::{Ending, new_id};
+use super::{Record, Store, conditions::Conditions};
 use crate::host::{self, files, terminal};
 use crate::image::Context;
 use crate::oci::{Digest, Reference};
-use crate::run::record::Record;
-use crate::run::store::Store;
-use crate::support::diagnostic::{Result, problem, usage};
-use crate::support::units::count;
+use crate::support::{Result, count, problem, usage};
 
 const MAX_INPUT_BYTES: u64 = 100_000_000;
 
@@ -89,9 +85,8 @@ fn parse(bytes: &[u8]) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     for (number, document) in (1..).zip(serde_json::Deserializer::from_slice(bytes).into_iter::<Value>()) {
         let unreadable = |why: String| {
-            problem!(Syntax, "document {number} is not a run: {why}")
-                .hint("nothing was added; it takes JSON in UTF-8, with no comments")
-                .invalid()
+            let problem = problem!(Syntax, "document {number} is not a run: {why}");
+            problem.hint("nothing was added; it takes JSON in UTF-8, with no comments").invalid()
         };
         let document = document.map_err(|error| unreadable(error.to_string()))?;
         let list =

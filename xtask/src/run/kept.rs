@@ -1,13 +1,11 @@
 //! The images that records and snapshots need, and what is in them.
 
-use super::record::Record;
-use super::store::Store;
+use super::{Record, Store};
 use crate::engine::{Engine, EngineImage};
 use crate::image::{Context, Image};
 use crate::oci::{Digest, Platform};
 use crate::project::lookup::RUN_PREFIX;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{self, Code, Diagnostic, Result};
+use crate::support::{Code, Diagnostic, Result, diagnostic, problem};
 
 /// A tag here keeps `docker image prune` from taking an image that a record or a snapshot needs.
 pub const KEPT: &str = "sandcast.local/kept";
@@ -48,10 +46,8 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
                     "{} ({digest}) cannot be read, so its packages are not known",
                     record.image
                 );
-                gaps.push(
-                    note.because(failure)
-                        .hint(format!("`sandcast records show {}` is one of its runs", record.id)),
-                );
+                let hint = format!("`sandcast records show {}` is one of its runs", record.id);
+                gaps.push(note.because(failure).hint(hint));
             }
         }
     }

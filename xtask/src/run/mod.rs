@@ -20,3 +20,6 @@ pub mod tables;
 pub mod upper;
 pub mod verify;
 pub mod workspace;
+
+pub use record::Record;
+pub use store::Store;

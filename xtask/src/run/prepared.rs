@@ -9,21 +9,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::conditions::Conditions;
-use super::record::Record;
 use super::save::{self, Save};
 use super::snapshot::Snapshot;
 use super::spec::RunSpec;
-use super::store::{Purpose, Store};
+use super::store::Purpose;
 use super::subject::Subject;
 use super::workspace::{self, Workspace};
-use super::{kept, secrets};
+use super::{Record, Store, kept, secrets};
 use crate::engine::{EngineImage, Streams};
-use crate::host::root::Root;
-use crate::host::{self, files};
+use crate::host::{self, Root, files};
 use crate::image::Context;
-use crate::oci::tree::{File, Hidden, Layer, Node};
-use crate::oci::{paths, sha256_hex};
-use crate::support::diagnostic::{Result, problem};
+use crate::oci::tree::{File, Node};
+use crate::oci::{Hidden, Layer, paths, sha256_hex};
+use crate::support::{Result, problem};
 
 const LOCKFILES: [&str; 14] = [
     "Cargo.lock",
@@ -155,9 +153,8 @@ pub fn start(
     let Some(prepared) =
         store.snapshot(Purpose::Prepared, key)?.filter(|prepared| prepared.image_id == image.id)
     else {
-        return Err(problem!(Snapshot, "nothing was prepared on {name} under the key {key}")
-            .hint(again)
-            .refused());
+        let problem = problem!(Snapshot, "nothing was prepared on {name} under the key {key}");
+        return Err(problem.hint(again).refused());
     };
     let start = context.engine.image(prepared.id.as_str())?;
     kept::keep(&context.engine, image)?;

@@ -1,21 +1,17 @@
 //! `prune`: the images that nothing needs any more, in the engine or in a registry.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{collections::HashSet, path::PathBuf, time::Duration};
 
 use serde::Serialize;
 
 use super::kept::{KEPT, kept_tag, list_packages};
 use super::retention::{self, Tagged};
-use super::snapshot;
-use super::store::{Purpose, Store};
+use super::{Store, snapshot, store::Purpose};
 use crate::host::{self, parallel};
-use crate::image::Context;
-use crate::image::artifact::Artifact;
+use crate::image::{Artifact, Context};
 use crate::oci::{Digest, Reference};
-use crate::project::deployment::{Deployment, DeploymentOptions};
-use crate::support::diagnostic::{self, Code, Result, problem, usage};
+use crate::project::{Deployment, DeploymentOptions};
+use crate::support::{Code, Result, diagnostic, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -109,10 +105,8 @@ impl Request {
         )?;
         let (installation, mut unneeded) = (&deployment.installation, Vec::new());
         if installation.registry == installation.published {
-            return Err(usage(
-                format!("{registry} is where the project publishes"),
-                "others depend on those images; prune never touches them",
-            ));
+            let hint = "others depend on those images; prune never touches them";
+            return Err(usage(format!("{registry} is where the project publishes"), hint));
         }
         for class in &installation.classes {
             let current = [installation.base_image(class), installation.deployed_image(class)];

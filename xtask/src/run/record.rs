@@ -8,10 +8,9 @@ use super::conditions::Conditions;
 use crate::engine::EngineImage;
 use crate::host::{self, git};
 use crate::image::Context;
-use crate::manifest::Agent;
-use crate::manifest::recipe::{CLASS_LABEL, Recipe};
+use crate::manifest::{Agent, Recipe, recipe::CLASS_LABEL};
 use crate::oci::{Digest, Reference};
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

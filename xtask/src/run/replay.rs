@@ -2,18 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::conditions::Conditions;
-use super::record::{Checkout, Record};
 use super::spec::{RunSpec, own_streams};
-use super::store::Store;
 use super::workspace::{self, Workspace};
-use super::{kept, secrets};
+use super::{Record, Store, conditions::Conditions, kept, record::Checkout, secrets};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{self, terminal};
 use crate::image::Context;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{self, Code, Diagnostic, Result, Verdict};
-use crate::support::quote;
+use crate::support::{Code, Diagnostic, Result, Verdict, diagnostic, problem, quote};
 
 #[derive(clap::Args)]
 pub struct Request {

@@ -3,11 +3,10 @@
 use super::secrets::{self, Secret};
 use super::{kept, upper};
 use crate::engine::{Container, Engine, EngineImage};
-use crate::image::layers::spool;
-use crate::image::{Image, Packer};
-use crate::oci::Digest;
-use crate::oci::tree::{self, File, Layer, Tree};
-use crate::support::diagnostic::Result;
+use crate::image::{Image, Packer, layers::spool};
+use crate::oci::tree::{self, File};
+use crate::oci::{Digest, Layer, Tree};
+use crate::support::Result;
 
 /// Past this many layers of saves, the next one folds them into one.
 const MAX_STACKED_LAYERS: usize = 32;

@@ -1,17 +1,15 @@
 //! What no record and no snapshot may hold.
 
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use memchr::memmem::Finder;
 
-use super::record::Record;
+use super::Record;
 use crate::host::terminal;
-use crate::oci::tree::{File, Layer, Node};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Result, usage};
-use crate::support::text::printable;
+use crate::oci::Layer;
+use crate::oci::tree::{File, Node};
+use crate::support::{Code, Diagnostic, Exit, Result, printable, problem, usage};
 
 /// Wherever these stand, they are credentials or a shell's memory of them.
 const LEFT_OUT: [&str; 20] = [

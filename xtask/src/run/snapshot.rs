@@ -2,16 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::kept;
-use super::prepared::Inputs;
-use super::store::{Purpose, Store};
+use super::{Store, kept, prepared::Inputs, store::Purpose};
 use crate::engine::EngineImage;
-use crate::host;
-use crate::host::home::Home;
-use crate::host::process::Command;
+use crate::host::{self, Command, Home};
 use crate::image::Context;
 use crate::oci::Digest;
-use crate::support::diagnostic::{Code, Result, problem};
+use crate::support::{Code, Result, problem};
 
 /// A task's saved file system, or a prepared start.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,9 +75,8 @@ pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Sn
 pub fn drop_task(context: &Context, task: &str, owner: Option<&str>) -> Result<()> {
     let store = Store::open(context)?;
     let snapshot = owned(&store, task, owner)?.ok_or_else(|| {
-        problem!(Snapshot, "the task `{task}` has no snapshot")
-            .hint("`sandcast snapshots list` shows them")
-            .invalid()
+        let problem = problem!(Snapshot, "the task `{task}` has no snapshot");
+        problem.hint("`sandcast snapshots list` shows them").invalid()
     })?;
     discard(context, &store, Purpose::Task, &snapshot)?;
     // Two that hold the same files are one image.
@@ -126,10 +121,8 @@ impl Hook {
         if output.succeeded {
             Ok(())
         } else {
-            Err(output
-                .failure(Code::Tool, &format!("the {event} hook"))
-                .hint(format!("see {}", program.display()))
-                .outside())
+            let hint = format!("see {}", program.display());
+            Err(output.failure(Code::Tool, &format!("the {event} hook")).hint(hint).outside())
         }
     }
 }

@@ -2,15 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use super::conditions::Conditions;
-use super::kept;
-use super::record::{Checkout, Record};
 use super::secrets::{self, Secret};
-use super::store::Store;
-use super::workspace::Workspace;
+use super::{Record, Store, conditions::Conditions, kept, record::Checkout, workspace::Workspace};
 use crate::engine::{Container, Ended, Engine, EngineImage, Lease, Streams, Upload};
 use crate::image::Context;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 pub struct RunSpec {
     /// An image, or a snapshot on top of one.

@@ -1,21 +1,19 @@
 //! `run`: from its flags to a `RunSpec`, and from the container to a snapshot.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use super::conditions::Conditions;
-use super::record::Record;
 use super::save::Save;
 use super::snapshot::{self, Hook, Snapshot};
 use super::spec::{RunSpec, own_streams};
-use super::store::{Purpose, Store};
+use super::store::Purpose;
 use super::subject::Subject;
 use super::workspace::{self, Workspace};
-use super::{prepared, secrets};
+use super::{Record, Store, prepared, secrets};
 use crate::host::{self, terminal};
 use crate::image::Context;
 use crate::manifest::{Agent, AgentItem};
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 #[derive(clap::Args)]
 pub struct Request {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use crate::build::{self, BuildOptions};
 use crate::engine::{EngineImage, Network};
 use crate::image::{Context, has_transport};
-use crate::project::deployment::{Deployment, DeploymentOptions};
-use crate::project::lookup::{ImageOptions, RUN_PREFIX, names_class};
-use crate::support::diagnostic::{Code, Result};
+use crate::project::lookup::{RUN_PREFIX, names_class};
+use crate::project::{Deployment, DeploymentOptions, ImageOptions};
+use crate::support::{Code, Result};
 
 #[derive(clap::Args)]
 pub struct Subject {

@@ -1,9 +1,7 @@
 //! Runs and snapshots as tables.
 
-use super::record::Record;
-use super::snapshot::Snapshot;
-use crate::support::table::Table;
-use crate::support::{json, quote, units};
+use super::{Record, snapshot::Snapshot};
+use crate::support::{Table, json, quote, units};
 
 const COMMAND_COLUMNS: usize = 50;
 

@@ -2,17 +2,16 @@
 //! The engine's own `commit`, `diff` and `save` all take time by the size of the image.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::{io, path::Path};
 
 use rustix::fs::{lgetxattr, llistxattr, major, minor};
 use tar::EntryType;
 
 use crate::host::files;
-use crate::oci::paths;
-use crate::oci::tree::{Content, Facts, File, Hidden, Layer};
-use crate::support::diagnostic::Result;
+use crate::oci::tree::{Content, File};
+use crate::oci::{Facts, Hidden, Layer, paths};
+use crate::support::Result;
 
 /// The kernel's limit on a list of attributes, and on each.
 const MAX_ATTRIBUTE_BYTES: usize = 1 << 16;

@@ -4,19 +4,13 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::clean_room;
-use super::conditions::Conditions;
-use super::spec::RunSpec;
-use super::subject::Subject;
 use super::workspace::{self, Workspace};
+use super::{clean_room, conditions::Conditions, spec::RunSpec, subject::Subject};
 use crate::engine::{Ended, EngineImage, Streams};
-use crate::host::process::Output;
-use crate::host::root::Root;
-use crate::host::{git, terminal};
+use crate::host::{Output, Root, git, terminal};
 use crate::image::Context;
 use crate::project::Project;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result, usage};
+use crate::support::{Code, Diagnostic, Result, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -60,10 +54,8 @@ impl Request {
             |given: &Option<String>, own: &[String]| given.clone().map_or(own.to_vec(), |given| vec![given]);
         let (install, tests) = (or(&self.install, &declared.install), or(&self.test, &declared.tests));
         if tests.is_empty() {
-            return Err(usage(
-                "this is neither a Python nor a Node project",
-                "give `--install` and `--test`",
-            ));
+            let hint = "give `--install` and `--test`";
+            return Err(usage("this is neither a Python nor a Node project", hint));
         }
         let (_, image) =
             Subject::new(self.image_name(context)?, self.base.clone()).obtain(context, &self.network)?;

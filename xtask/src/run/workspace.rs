@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::host::files;
 use crate::image::Context;
 use crate::oci::paths;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 pub struct Workspace {
     pub folder: PathBuf,

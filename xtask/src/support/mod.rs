@@ -10,4 +10,11 @@ pub mod table;
 pub mod text;
 pub mod units;
 
-pub use diagnostic::{Code, Diagnostic};
+pub(crate) use diagnostic::problem;
+pub use diagnostic::{Code, Diagnostic, Exit, Failure, Location, Result, Verdict, usage};
+pub use document::{Node, did_you_mean};
+pub use generated::Generated;
+pub use source::Source;
+pub use table::Table;
+pub use text::printable;
+pub use units::{count, size};

@@ -1,9 +1,8 @@
 //! A text file as the user wrote it, and places in it.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
-use super::diagnostic::Location;
+use super::Location;
 
 /// A longer line is reported by number alone: a minified file would be copied into every finding.
 const MAX_EXCERPT_BYTES: usize = 1000;

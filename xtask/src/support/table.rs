@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::text::printable;
+use super::printable;
 
 pub struct Table {
     /// A heading that starts with `>` makes its column flush right.

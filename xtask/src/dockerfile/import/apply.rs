@@ -1,10 +1,8 @@
 //! Putting what was lifted into the draft, where the order of the Dockerfile allows that.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
-use super::draft::Draft;
-use super::lift::Lift;
+use super::{draft::Draft, lift::Lift};
 use crate::manifest::requirement::{apt_name, apt_package, pip_name};
 use crate::manifest::{Binary, File, Kind};
 

@@ -1,11 +1,8 @@
 //! `COPY` and `ADD`.
 
-use super::draft::MAX_ENTRIES;
-use super::{ContextFile, Importer, absolute, downloads, lift};
-use crate::dockerfile::parse::Instruction;
-use crate::dockerfile::parse::arguments::is_among;
-use crate::manifest::requirement::is_git_url;
-use crate::manifest::{CopiedPath, File, Format, Kind, url_file_name};
+use super::{Importer, absolute, downloads, draft::MAX_ENTRIES, lift};
+use crate::dockerfile::{ContextFile, parse::Instruction, parse::arguments::is_among};
+use crate::manifest::{CopiedPath, File, Format, Kind, requirement::is_git_url, url_file_name};
 use crate::support::quote;
 
 /// Where a file waits for its turn, when a step must come before it. That step may well empty `/tmp`.
@@ -19,11 +16,8 @@ impl Importer<'_> {
             instruction.list().iter().map(|word| self.known(instruction, word)).collect();
         let Some((destination, sources)) = words.split_last().filter(|(_, sources)| !sources.is_empty())
         else {
-            return self.gap(
-                instruction,
-                "this has no source or no destination".into(),
-                "mend the Dockerfile",
-            );
+            let hint = "mend the Dockerfile";
+            return self.gap(instruction, "this has no source or no destination".into(), hint);
         };
         let [from, owner, mode, checksum] = ["from", "chown", "chmod", "checksum"]
             .map(|flag| instruction.flag(flag).map(|value| self.known(instruction, value)));
@@ -32,11 +26,8 @@ impl Importer<'_> {
             .iter()
             .find(|(flag, _)| !["from", "chown", "chmod", "checksum", "link"].contains(&flag.as_str()))
         {
-            return self.gap(
-                instruction,
-                format!("a manifest has nothing like `--{flag}`"),
-                "write the `files` entries by hand",
-            );
+            let hint = "write the `files` entries by hand";
+            return self.gap(instruction, format!("a manifest has nothing like `--{flag}`"), hint);
         }
         let folder = absolute(self.draft.workdir.as_deref().unwrap_or("/"), destination);
         let is_into_folder =
@@ -45,11 +36,8 @@ impl Importer<'_> {
             |name: &str| if is_into_folder { absolute(&folder, url_file_name(name)) } else { folder.clone() };
         let octal = mode.as_deref().and_then(lift::octal);
         if let (Some(mode), None) = (mode, &octal) {
-            self.gap(
-                instruction,
-                format!("a manifest has no mode like `{mode}`"),
-                "write the entry's `mode` in octal",
-            );
+            let hint = "write the entry's `mode` in octal";
+            self.gap(instruction, format!("a manifest has no mode like `{mode}`"), hint);
         }
         let template = File { mode: octal, owner, ..File::default() };
 
@@ -78,11 +66,8 @@ impl Importer<'_> {
                 };
                 self.place(File { path: place(&heredoc.name), text: Some(text), ..template.clone() }, false);
             } else if is_git_url(source) {
-                self.gap(
-                    instruction,
-                    format!("a manifest cannot add the repository {source}"),
-                    "clone it in a step, at a commit",
-                );
+                let hint = "clone it in a step, at a commit";
+                self.gap(instruction, format!("a manifest cannot add the repository {source}"), hint);
             } else if source.contains("://") {
                 let sum = checksum.as_deref().and_then(|sum| sum.strip_prefix("sha256:")).unwrap_or_default();
                 let mut binary = downloads::binary(&self.draft, source, sum, Some(place(source)));
@@ -96,11 +81,8 @@ impl Importer<'_> {
             } else {
                 let found = self.context.find(source);
                 if found.is_empty() && !source.contains(['*', '?', '[']) {
-                    self.gap(
-                        instruction,
-                        format!("the build context has no `{source}`"),
-                        "delete the new manifest and import again, with that file or with `--context`",
-                    );
+                    let hint = "delete the new manifest and import again, with that file or with `--context`";
+                    self.gap(instruction, format!("the build context has no `{source}`"), hint);
                 }
                 for file in found.into_iter().take(MAX_ENTRIES + 1) {
                     let unpacks = instruction.keyword == "ADD" && Format::of(&file.path) == Format::Tar;
@@ -127,18 +109,12 @@ impl Importer<'_> {
         else {
             let hint =
                 "a manifest has no build stages: publish that stage as an image, and name it in `copies`";
-            return self.gap(
-                instruction,
-                format!("`{source}` comes from the stage `{from}`, which builds something"),
-                hint,
-            );
+            let message = format!("`{source}` comes from the stage `{from}`, which builds something");
+            return self.gap(instruction, message, hint);
         };
         if source.contains(['*', '?', '[']) {
-            return self.gap(
-                instruction,
-                format!("`copies` takes no pattern such as `{source}`"),
-                "write one entry for each path",
-            );
+            let hint = "write one entry for each path";
+            return self.gap(instruction, format!("`copies` takes no pattern such as `{source}`"), hint);
         }
         if self.draft.is_touched(Kind::Copies, path.trim_end_matches('/')) {
             self.move_up(instruction, "`copies` come before steps that name this path");

@@ -1,12 +1,10 @@
 //! The runs of commands by which Dockerfiles fetch a binary, an archive, a `.deb` or an apt key.
 
-use super::absolute;
-use super::draft::Draft;
 use super::lift::{Lift, only, words_of};
+use super::{absolute, draft::Draft};
 use crate::dockerfile::parse::arguments::{Arguments, is_among};
-use crate::dockerfile::parse::calls::program_of;
 use crate::dockerfile::parse::fetch::{self, Fetch};
-use crate::dockerfile::parse::shell::Command;
+use crate::dockerfile::{parse::calls::program_of, parse::shell::Command};
 use crate::manifest::{AptSource, Binary, ByArch, Format, url_file_name};
 use crate::oci::is_sha256_hex;
 

@@ -38,11 +38,8 @@ impl Importer<'_> {
         }
         lost.sort();
         for name in lost {
-            self.gap(
-                run,
-                format!("the value of the argument `{name}` cannot be worked out"),
-                "set it in the step",
-            );
+            let hint = "set it in the step";
+            self.gap(run, format!("the value of the argument `{name}` cannot be worked out"), hint);
         }
         seen
     }

@@ -2,15 +2,12 @@
 
 use std::path::Path;
 
-use super::draft::Draft;
-use super::{absolute, downloads};
-use crate::dockerfile::parse::Word;
+use super::{absolute, downloads, draft::Draft};
 use crate::dockerfile::parse::arguments::{Arguments, is_among};
 use crate::dockerfile::parse::calls::{self, program_of};
 use crate::dockerfile::parse::install::{self, Ecosystem};
-use crate::dockerfile::parse::shell::Command;
-use crate::manifest::requirement::{Requirement, apt_name};
-use crate::manifest::{AptSource, Binary, File, Kind, Npm, User};
+use crate::dockerfile::{parse::Word, parse::shell::Command};
+use crate::manifest::{AptSource, Binary, File, Kind, Npm, Requirement, User, requirement::apt_name};
 
 const CACHES: [&str; 6] =
     ["/var/lib/apt/lists", "/var/cache/apt", "/root/.npm", "~/.npm", "/root/.cache/pip", "~/.cache/pip"];

@@ -21,10 +21,7 @@ use super::parse::scope::Scope;
 use super::parse::{self, Instruction, Text};
 use crate::manifest::Manifest;
 use crate::oci::paths;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
-use crate::support::source::Source;
-use crate::support::units;
+use crate::support::{Code, Diagnostic, Result, Source, Verdict, problem, units};
 
 /// The Dockerfile's build context. Importing reaches the disk only through this.
 pub trait BuildContext {
@@ -79,10 +76,8 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
     let file = parse::parse(source)?;
     let kept = kept_stages(&file);
     if kept.is_empty() {
-        return Err(problem!(Syntax, "there is no `FROM`")
-            .at(source.locate(0..0))
-            .hint("name a Dockerfile")
-            .invalid());
+        let problem = problem!(Syntax, "there is no `FROM`");
+        return Err(problem.at(source.locate(0..0)).hint("name a Dockerfile").invalid());
     }
     let (stages, draft, files, verdict) = Default::default();
     let (scope, named) = (Scope::new(file.escape), exports::names_in(&source.text));
@@ -107,9 +102,8 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
             let message =
                 format!("the manifest would have over {MAX_ENTRIES} entries, or {MAX_BYTES} bytes of steps");
             let problem = Diagnostic::new(Code::Limit, message).at(source.locate(instruction.span.clone()));
-            return Err(problem
-                .hint("move long runs of commands into a script, and copy folders whole")
-                .invalid());
+            let hint = "move long runs of commands into a script, and copy folders whole";
+            return Err(problem.hint(hint).invalid());
         }
         let words = format!("{} {}", instruction.keyword, instruction.arguments);
         let words = units::shortened(&words.split_whitespace().collect::<Vec<_>>().join(" "), 60);
@@ -167,11 +161,8 @@ impl Importer<'_> {
         }
         let image = self.scope.from(instruction).image;
         if image.is_partial {
-            self.gap(
-                instruction,
-                format!("the base `{}` depends on a build argument with no default", image.text),
-                "write the image in `from`",
-            );
+            let message = format!("the base `{}` depends on a build argument with no default", image.text);
+            self.gap(instruction, message, "write the image in `from`");
         }
         let platform = instruction.flag("platform").map(|platform| self.scope.expand_global(platform));
         self.draft.manifest.platform =
@@ -184,11 +175,8 @@ impl Importer<'_> {
     fn known(&mut self, instruction: &Instruction, text: &Text) -> String {
         let word = self.scope.expand(text);
         if word.is_partial {
-            self.gap(
-                instruction,
-                format!("`{}` depends on a value from outside the Dockerfile", word.text),
-                "write the value out in the manifest",
-            );
+            let message = format!("`{}` depends on a value from outside the Dockerfile", word.text);
+            self.gap(instruction, message, "write the value out in the manifest");
         }
         word.text
     }

@@ -1,13 +1,11 @@
 //! A `RUN`, cut at the commands that can be declared. What lies between them stays as it was written.
 
-use super::exports::steers_installs;
 use super::lift::{self, Lift};
-use super::{Importer, absolute};
-use crate::dockerfile::parse::arguments::is_among;
+use super::{Importer, absolute, exports::steers_installs};
 use crate::dockerfile::parse::calls::{self, program_of};
 use crate::dockerfile::parse::shell::{self, Command, Joint};
 use crate::dockerfile::parse::{Instruction, Text, Word};
-use crate::dockerfile::pins::split_exemption;
+use crate::dockerfile::{parse::arguments::is_among, pins::split_exemption};
 use crate::support::quote;
 
 /// Besides apt itself, these need its lists of packages.

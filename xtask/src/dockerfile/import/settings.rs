@@ -1,7 +1,6 @@
 //! Instructions that set something and install nothing.
 
-use super::exports::platform_word;
-use super::{Importer, absolute};
+use super::{Importer, absolute, exports::platform_word};
 use crate::dockerfile::parse::{Instruction, Value, Word};
 use crate::manifest::{EnvValue, Port};
 
@@ -78,10 +77,8 @@ impl Importer<'_> {
                 *if instruction.keyword == "CMD" { &mut config.cmd } else { &mut config.entrypoint } = words;
             }
             keyword => {
-                return self.leave_out(
-                    instruction,
-                    &format!("a manifest has no `{keyword}`; set it where the container is started"),
-                );
+                let why = format!("a manifest has no `{keyword}`; set it where the container is started");
+                return self.leave_out(instruction, &why);
             }
         }
         self.draft.record("config");
@@ -107,20 +104,15 @@ impl Importer<'_> {
         };
         let rest = if let EnvValue::Literal(_) = entry { text.clone() } else { text.replacen(&own, "", 1) };
         if value.is_partial && rest.contains("${") {
-            self.gap(
-                instruction,
-                format!("`{name}` is `{text}`, which depends on the base or the platform"),
-                "write the value out in `env`, where text is literal",
-            );
+            let message = format!("`{name}` is `{text}`, which depends on the base or the platform");
+            self.gap(instruction, message, "write the value out in `env`, where text is literal");
         }
         let acts_on_installs = ["HOME", "NODE_", "LD_", "PYTHONPATH", "PYTHONHOME", "PROXY"]
             .iter()
             .any(|part| name.to_uppercase().contains(part) && !name.ends_with("_HOME"));
         if acts_on_installs && !self.draft.is_untouched() {
-            self.move_up(
-                instruction,
-                &format!("`env` comes first, so what was installed before `{name}` now sees it too"),
-            );
+            let why = format!("`env` comes first, so what was installed before `{name}` now sees it too");
+            self.move_up(instruction, &why);
         }
         self.draft.manifest.env.insert(name, entry);
     }

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::arguments::{Arguments, is_among};
 use super::shell::{self, Command, Joint};
-use super::word::MAX_NESTING;
-use super::{Instruction, Text, Variables, Word};
+use super::{Instruction, Text, Variables, Word, word::MAX_NESTING};
 
 const SHELLS: &str = "sh bash dash ash zsh ksh";
 

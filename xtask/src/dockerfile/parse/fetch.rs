@@ -1,9 +1,6 @@
 //! What a call of curl or wget fetches, and where the bytes go.
 
-use super::Word;
-use super::arguments::Arguments;
-use super::calls::program_of;
-use super::shell::Command;
+use super::{Word, arguments::Arguments, calls::program_of, shell::Command};
 use crate::manifest::url_file_name;
 
 const CURL_VALUED: &str = "-o --output --output-dir -H --header -A --user-agent -u --user -X --request -d --data \

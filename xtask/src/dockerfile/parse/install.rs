@@ -1,8 +1,7 @@
 //! Every spelling of "install these packages for the whole image", for Node and for Python.
 
-use super::Word;
 use super::arguments::{Arguments, is_among};
-use super::calls::program_of;
+use super::{Word, calls::program_of};
 
 const NPM_VALUED: &str = "--registry --prefix -C --cache --location --loglevel --userconfig --globalconfig --tag \
     --before --omit --include --workspace -w --install-strategy --maxsockets --proxy --https-proxy --noproxy --cafile \

@@ -3,10 +3,7 @@
 use std::ops::Range;
 
 use super::Text;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::support::document::did_you_mean;
-use crate::support::source::Source;
+use crate::support::{Code, Diagnostic, Failure, Result, Source, did_you_mean, problem};
 
 /// Twice what Linux takes as the one argument that a `RUN` becomes.
 const MAX_INSTRUCTION_BYTES: usize = 262_144;

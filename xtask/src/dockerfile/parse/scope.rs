@@ -1,12 +1,9 @@
 //! Stages, and the `ARG` and `ENV` values in force at each instruction.
 
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::{collections::HashMap, rc::Rc};
 
-use super::variables::MAX_EXPANDED_BYTES;
-use super::{Instruction, Text, Value, Variables, Word, word};
-use crate::support::diagnostic::{Result, problem};
-use crate::support::source::Source;
+use super::{Instruction, Text, Value, Variables, Word, variables::MAX_EXPANDED_BYTES, word};
+use crate::support::{Result, Source, problem};
 
 /// Takes the instructions in order through [`Scope::apply`].
 #[derive(Default)]
@@ -92,10 +89,8 @@ impl Scope {
                     Limit,
                     "variables and nested commands expand to more than {MAX_EXPANDED_BYTES} bytes"
                 );
-                Err(problem
-                    .at(source.locate(at.span.clone()))
-                    .hint("move long or self-referring shell into a script")
-                    .invalid())
+                let hint = "move long or self-referring shell into a script";
+                Err(problem.at(source.locate(at.span.clone())).hint(hint).invalid())
             }
         }
     }

@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-use super::word::Lexer;
-use super::{Text, Value, Variables, Word};
+use super::{Text, Value, Variables, Word, word::Lexer};
 
 /// Of one block, as many as get its redirect. Blocks nest, so without a bound the work would be quadratic.
 const MAX_BLOCK_COMMANDS: usize = 16;

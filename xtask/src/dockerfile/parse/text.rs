@@ -1,7 +1,6 @@
 //! Text in which every character knows its offset in the file that it came from.
 
-use std::fmt;
-use std::ops::Range;
+use std::{fmt, ops::Range};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Text(pub Vec<(char, u32)>);

@@ -1,8 +1,6 @@
 //! What `ARG`, `ENV` and the shell have set, and a bound on how much text that can turn into.
 
-use std::cell::Cell;
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::{cell::Cell, collections::HashMap, rc::Rc};
 
 /// For a whole file. A variable can hold a command that runs it twice, and so on without end.
 pub const MAX_EXPANDED_BYTES: usize = 2_000_000;

@@ -1,7 +1,6 @@
 //! Quotes, escapes and variables: one word of shell, or of an instruction's arguments.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::{collections::HashMap, ops::Range};
 
 use super::shell::{Command, ends_word};
 use super::{Text, Value, Variables};

@@ -1,8 +1,7 @@
 //! `floating-action`: GitHub Actions that a workflow names by tag or branch.
 
 use crate::manifest::requirement::is_commit;
-use crate::support::diagnostic::{Diagnostic, problem};
-use crate::support::source::Source;
+use crate::support::{Diagnostic, Source, problem};
 
 pub fn pins(workflow: &Source) -> Vec<Diagnostic> {
     let mut findings = Vec::new();
@@ -25,11 +24,8 @@ pub fn pins(workflow: &Source) -> Vec<Diagnostic> {
         if !action.starts_with("./") && !revision.is_some_and(is_commit) {
             let at = start + line.find(action).unwrap_or(0);
             let finding = problem!(FloatingAction, "`{action}` is not pinned to a commit");
-            findings.push(
-                finding
-                    .at(workflow.locate(at..at + action.len()))
-                    .hint("write the full commit after `@`, and the tag in a comment"),
-            );
+            let hint = "write the full commit after `@`, and the tag in a comment";
+            findings.push(finding.at(workflow.locate(at..at + action.len())).hint(hint));
         }
     }
     findings

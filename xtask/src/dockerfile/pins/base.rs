@@ -6,7 +6,7 @@ use super::{Certainty, Observation};
 use crate::dockerfile::parse::scope::Scope;
 use crate::dockerfile::parse::{Dockerfile, Instruction, Word};
 use crate::oci::Reference;
-use crate::support::diagnostic::Code;
+use crate::support::Code;
 
 pub struct Images {
     /// `--from` may name a stage that comes later.

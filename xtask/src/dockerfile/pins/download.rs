@@ -8,13 +8,11 @@ use std::ops::Range;
 
 use super::{Certainty, Observation};
 use crate::dockerfile::parse::arguments::{Arguments, is_among};
-use crate::dockerfile::parse::calls::Call;
-use crate::dockerfile::parse::scope::Scope;
-use crate::dockerfile::parse::shell::Joint;
 use crate::dockerfile::parse::{Instruction, Word, fetch};
+use crate::dockerfile::{parse::calls::Call, parse::scope::Scope, parse::shell::Joint};
 use crate::manifest::requirement::{is_commit, is_git_url, is_revision};
 use crate::manifest::url_file_name;
-use crate::support::diagnostic::Code;
+use crate::support::Code;
 
 const HASHERS: &str = "sha256sum sha384sum sha512sum sha224sum b2sum shasum sha3sum";
 /// Programs that can name a file without acting on its content.
@@ -225,27 +223,20 @@ impl Downloads {
 
     fn report(&mut self, download: Download, what: &str) {
         download.alternative.into_iter().for_each(|earlier| self.report(*earlier, what));
-        let hint = "save it to a file and run `echo \"SUM  FILE\" | sha256sum -c` first; a manifest's `binaries` does that";
-        let message = format!("the download of `{}` {what}", download.url);
         self.seen.push(Observation::new(
             Code::UncheckedDownload,
             Certainty::Finding,
             download.span,
-            message,
-            hint,
+            format!("the download of `{}` {what}", download.url),
+            "save it to a file and run `echo \"SUM  FILE\" | sha256sum -c` first; a manifest's `binaries` does that",
         ));
     }
 }
 
 fn vouched_by_network(download: Download) -> Observation {
     let message = format!("`{}` is checked only against sums that are downloaded too", download.url);
-    Observation::new(
-        Code::UncheckedDownload,
-        Certainty::Unknown,
-        download.span,
-        message,
-        "write the sum into the Dockerfile",
-    )
+    let hint = "write the sum into the Dockerfile";
+    Observation::new(Code::UncheckedDownload, Certainty::Unknown, download.span, message, hint)
 }
 
 fn floating_git(url: &Word) -> Observation {

@@ -2,10 +2,7 @@
 
 use super::Observation;
 use crate::dockerfile::parse::{Comment, Dockerfile};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Verdict};
-use crate::support::document::did_you_mean;
-use crate::support::source::Source;
+use crate::support::{Code, Diagnostic, Source, Verdict, did_you_mean, problem};
 
 const RULES: [Code; 5] =
     [Code::FloatingBase, Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];
@@ -33,11 +30,8 @@ pub(super) fn apply(source: &Source, file: &Dockerfile, seen: &mut Vec<Observati
                         covered.clone().filter(|&index| seen[index].rule == rule).collect();
                     if matching.is_empty() {
                         let note = problem!(UnusedExemption, "nothing here breaks `{rule}`");
-                        verdict
-                            .notes
-                            .push(note.at(location()).hint(
-                                "remove the exemption, or move it above the instruction that needs it",
-                            ));
+                        let hint = "remove the exemption, or move it above the instruction that needs it";
+                        verdict.notes.push(note.at(location()).hint(hint));
                     }
                     matching.into_iter().for_each(|index| is_exempt[index] = true);
                 }
@@ -63,10 +57,8 @@ fn read(comment: &Comment) -> Option<Result<Code, Diagnostic>> {
             Err(problem!(BadExemption, "`{name}` is not a rule")
                 .hint(did_you_mean(name, RULES.map(Code::name))))
         }
-        Some(_) if reason.is_empty() => {
-            let hint = format!("write `# {}`", self::comment(name, "why this is safe"));
-            Err(problem!(BadExemption, "the exemption gives no reason").hint(hint))
-        }
+        Some(_) if reason.is_empty() => Err(problem!(BadExemption, "the exemption gives no reason")
+            .hint(format!("write `# {}`", self::comment(name, "why this is safe")))),
         Some(rule) => Ok(rule),
     })
 }

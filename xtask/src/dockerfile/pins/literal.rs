@@ -1,7 +1,7 @@
 //! Text in a manifest that looks like shell, but is taken as it stands.
 
 use crate::manifest::{Class, EnvValue};
-use crate::support::diagnostic::{Code, Diagnostic};
+use crate::support::{Code, Diagnostic};
 
 pub fn notes(class: &Class) -> Vec<Diagnostic> {
     let note = |at: String, message: String, hint: &str| {

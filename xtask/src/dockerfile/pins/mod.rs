@@ -10,12 +10,11 @@ pub mod pair;
 
 use std::ops::Range;
 
-pub use exemption::{comment as exemption_comment, split as split_exemption};
-
 use super::parse::scope::Scope;
 use super::parse::{self, calls};
-use crate::support::diagnostic::{Code, Diagnostic, Result, Verdict};
-use crate::support::source::Source;
+use crate::support::{Code, Diagnostic, Result, Source, Verdict};
+
+pub use exemption::{comment as exemption_comment, split as split_exemption};
 
 /// Something that a rule saw, before exemptions are applied.
 struct Observation {
@@ -49,12 +48,11 @@ impl Observation {
     }
 
     fn unknown(rule: Code, word: &parse::Word) -> Self {
-        let message = format!("whether `{}` is pinned depends on a value from outside the file", word.text);
         Self::new(
             rule,
             Certainty::Unknown,
             word.span(),
-            message,
+            format!("whether `{}` is pinned depends on a value from outside the file", word.text),
             "give the variable a default, or write the version out",
         )
     }
@@ -106,24 +104,14 @@ fn unread_parts(source: &Source, run: &parse::Instruction, calls: &calls::Calls)
         .map(|span| {
             let message =
                 "Docker joins these lines first, so this comment hides the rest of the `RUN`".to_owned();
-            Observation::new(
-                Code::CommentedOut,
-                Certainty::Note,
-                span.clone(),
-                message,
-                "put the comment on a line of its own",
-            )
+            let hint = "put the comment on a line of its own";
+            Observation::new(Code::CommentedOut, Certainty::Note, span.clone(), message, hint)
         })
         .collect();
     if calls.is_too_deep {
         let message = "this command nests too deeply to be read to its end".to_owned();
-        seen.push(Observation::new(
-            Code::UnknownPin,
-            Certainty::Unknown,
-            run.span.clone(),
-            message,
-            "move it into a script",
-        ));
+        let hint = "move it into a script";
+        seen.push(Observation::new(Code::UnknownPin, Certainty::Unknown, run.span.clone(), message, hint));
     }
     seen
 }

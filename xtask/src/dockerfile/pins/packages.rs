@@ -1,12 +1,11 @@
 //! `floating-npm` and `floating-pip`: global installs without an exact version.
 
 use super::{Certainty, Observation};
-use crate::dockerfile::parse::arguments::is_among;
-use crate::dockerfile::parse::calls::Call;
 use crate::dockerfile::parse::install::{self, Ecosystem};
 use crate::dockerfile::parse::{Value, Variables, Word};
-use crate::manifest::requirement::Requirement;
-use crate::support::diagnostic::Code;
+use crate::dockerfile::{parse::arguments::is_among, parse::calls::Call};
+use crate::manifest::Requirement;
+use crate::support::Code;
 
 pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
     let Some(install) = install::recognize(&call.command.words, npm_is_global(call, variables)) else {
@@ -22,13 +21,8 @@ pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
     let update = install.arguments.operands.iter().find(|word| is_among(&word.text, "update up upgrade"));
     if let (Some(verb), []) = (update, &install.specs[..]) {
         let message = "this moves every global package to its newest version".to_owned();
-        return vec![Observation::new(
-            rule,
-            Certainty::Finding,
-            verb.span(),
-            message,
-            "install each at an exact version",
-        )];
+        let hint = "install each at an exact version";
+        return vec![Observation::new(rule, Certainty::Finding, verb.span(), message, hint)];
     }
     let is_constrained =
         install.ecosystem == Ecosystem::Pip && install.arguments.has("-c --constraint --constraints");

@@ -1,11 +1,9 @@
 //! `pair-mismatch`: a base image and the library that talks to it must be the same release.
 
-use crate::manifest::Class;
-use crate::manifest::requirement::is_exact_semver;
+use crate::manifest::{Class, requirement::is_exact_semver};
 use crate::oci::Reference;
 use crate::project::settings::Pair;
-use crate::support::diagnostic::{Code, Diagnostic};
-use crate::support::document::Node;
+use crate::support::{Code, Diagnostic, Node};
 
 const SECTIONS: [&str; 4] = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
 
@@ -13,11 +11,10 @@ pub fn check(class: &Class, pair: &Pair, package_json: &Node) -> Option<Diagnost
     let Pair { file, package } = pair;
     let mismatch = |message: String| Diagnostic::new(Code::PairMismatch, message);
     let Some(dependency) = SECTIONS.iter().find_map(|section| package_json.get(section)?.get(package)) else {
-        let hint = format!("add it, or drop the pair of `{}`", class.name);
         return Some(
             mismatch(format!("{file} does not depend on `{package}`"))
                 .at(package_json.span.locate())
-                .hint(hint),
+                .hint(format!("add it, or drop the pair of `{}`", class.name)),
         );
     };
     let version = dependency.as_str().unwrap_or_default();
@@ -27,9 +24,8 @@ pub fn check(class: &Class, pair: &Pair, package_json: &Node) -> Option<Diagnost
         return Some(mismatch(message).at(dependency.span.locate()).hint("give it one exact version"));
     }
     (tag != version).then(|| {
-        let hint = format!("move the two together; the dependency is at {}", dependency.span.locate());
         mismatch(format!("the base's tag is `{tag}`, but `{package}` is {version}"))
             .at(class.locate("from"))
-            .hint(hint)
+            .hint(format!("move the two together; the dependency is at {}", dependency.span.locate()))
     })
 }

@@ -2,13 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::manifest::lock::{Closure, Lock, is_npm_download, npm_file};
+use crate::manifest::lock::{is_npm_download, npm_file};
 use crate::manifest::locked::{FOLDER, Mode, VENDOR};
-use crate::manifest::requirement::split_npm;
-use crate::manifest::{Manifest, Npm};
+use crate::manifest::{Closure, Lock, Manifest, Npm, requirement::split_npm};
 use crate::oci::Platform;
-use crate::support::generated::{Generated, header};
-use crate::support::json;
+use crate::support::{Generated, generated::header, json};
 
 /// What the build reads of the lock, in a folder for each `uname -m`.
 pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> Vec<Generated> {

@@ -5,11 +5,10 @@
 pub mod lock_files;
 
 use super::pins::exemption_comment;
-use crate::manifest::instructions::{Instruction, Part, Rendered, Rendering, from, pairs};
+use crate::manifest::instructions::{Rendering, from, pairs};
 use crate::manifest::locked::{self, Mode};
 use crate::manifest::recipe::{CLASS_LABEL, TAIL_LABEL};
-use crate::manifest::tails::instructions;
-use crate::manifest::{Check, Class, Kind, Step, Tail};
+use crate::manifest::{Check, Class, Instruction, Kind, Part, Rendered, Step, Tail, tails::instructions};
 use crate::support::{generated, quote};
 
 /// What an overlay takes over from the image that it builds on.

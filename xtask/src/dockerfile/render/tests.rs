@@ -2,11 +2,10 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::dockerfile;
-use crate::dockerfile::parse::scope::Scope;
 use crate::dockerfile::parse::{self, calls};
-use crate::dockerfile::pins;
+use crate::dockerfile::{parse::scope::Scope, pins};
 use crate::manifest::load::fixture;
-use crate::support::source::Source;
+use crate::support::Source;
 
 const AWKWARD: &[&str] = &[
     "a",

@@ -1,15 +1,13 @@
 //! Answering a registry's challenge, Basic or Bearer.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use docker_credential::CredentialRetrievalError;
 use url::Url;
 
-use super::http::agent;
-use super::session::Fault;
-use crate::support::diagnostic::{Result, problem};
+use super::{http::agent, session::Fault};
+use crate::support::{Result, problem};
 
 pub use docker_credential::DockerCredential as Credential;
 
@@ -28,10 +26,9 @@ pub fn from_docker(host: &str) -> Result<Option<Credential>> {
             CredentialRetrievalError::HelperFailure { .. }
             | CredentialRetrievalError::HelperCommunicationError
             | CredentialRetrievalError::MalformedHelperResponse,
-        ) => {
-            let problem = problem!(Unauthorized, "Docker's credential program for {host} failed");
-            Err(problem.hint("check `credsStore` and `credHelpers` in Docker's config.json").outside())
-        }
+        ) => Err(problem!(Unauthorized, "Docker's credential program for {host} failed")
+            .hint("check `credsStore` and `credHelpers` in Docker's config.json")
+            .outside()),
         Err(_) => Ok(docker_credential::get_podman_credential(host).ok()),
     }
 }

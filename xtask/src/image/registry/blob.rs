@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use super::Repository;
 use super::session::{Fault, MAX_RETRIES, Opener, Request, retry};
 use crate::oci::{Descriptor, Digest};
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 impl Repository {
     /// The bytes as stored, unverified. A dropped connection is picked up where it broke.

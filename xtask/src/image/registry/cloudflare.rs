@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Credential, Registries, Repository};
+use super::{Credential, Repository};
 use crate::engine::Engine;
-use crate::host::parallel;
-use crate::host::process::Command;
-use crate::image::artifact::Artifact;
-use crate::image::push::Pushed;
+use crate::host::{Command, parallel};
+use crate::image::{Artifact, Registries, push::Pushed};
 use crate::oci::{Platform, Reference, is_namespace};
-use crate::support::diagnostic::{Code, Result, problem, usage};
+use crate::support::{Code, Result, problem, usage};
 
 const DEFAULT_HOST: &str = "registry.cloudflare.com";
 
@@ -166,9 +163,8 @@ fn ask<T: DeserializeOwned>(arguments: &[&str]) -> Result<T> {
         _ => {
             let problem = output
                 .failure(Code::Registry, &format!("wrangler containers {} {}", arguments[0], arguments[1]));
-            Err(problem
-                .hint("check `wrangler whoami`, and that wrangler is release 4.173 or later")
-                .outside())
+            let hint = "check `wrangler whoami`, and that wrangler is release 4.173 or later";
+            Err(problem.hint(hint).outside())
         }
     }
 }

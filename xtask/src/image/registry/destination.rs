@@ -1,12 +1,11 @@
 //! An installation's registry: any OCI registry, or Cloudflare's.
 
-use super::cloudflare::Cloudflare;
-use super::{Registries, Repository};
+use super::{Repository, cloudflare::Cloudflare};
 use crate::engine::Engine;
-use crate::image::artifact::Artifact;
 use crate::image::push::{Pushed, push};
+use crate::image::{Artifact, Registries};
 use crate::oci::Reference;
-use crate::support::diagnostic::{Result, problem};
+use crate::support::{Result, problem};
 
 pub const CLOUDFLARE: &str = "cloudflare";
 

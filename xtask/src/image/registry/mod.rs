@@ -18,7 +18,7 @@ use crate::oci::document::{
     DOCKER_INDEX, DOCKER_MANIFEST, INDEX, MANIFEST, corrupt, null_as_default, parse_json,
 };
 use crate::oci::{Digest, RawManifest, Reference};
-use crate::support::diagnostic::{Code, Diagnostic, Result};
+use crate::support::{Code, Diagnostic, Result};
 
 pub use auth::{Credential, Credentials};
 pub use referrers::fallback_tag;
@@ -116,9 +116,8 @@ impl Repository {
         while let Some(path) = next {
             if !visited.insert(path.clone()) || visited.len() > MAX_PAGES {
                 let message = format!("the pages of a listing in {} never end", self.reference.name);
-                return Err(Diagnostic::new(Code::Registry, message)
-                    .hint("the registry repeats its `Link` header")
-                    .outside());
+                let hint = "the registry repeats its `Link` header";
+                return Err(Diagnostic::new(Code::Registry, message).hint(hint).outside());
             }
             let answer = self.session.fetch(Request::new("GET", path).header("Accept", media_type))?;
             if absent.contains(&answer.status) && pages.is_empty() {

@@ -1,9 +1,8 @@
 //! Manifests that are attached to an image: by the referrers API, or by its fallback tag.
 
 use super::Repository;
-use crate::oci::document::INDEX;
-use crate::oci::{Descriptor, Digest, ImageManifest, RawManifest};
-use crate::support::diagnostic::Result;
+use crate::oci::{Descriptor, Digest, ImageManifest, RawManifest, document::INDEX};
+use crate::support::Result;
 
 impl Repository {
     pub fn referrers(&self, subject: &Digest) -> Result<Vec<Descriptor>> {

@@ -1,9 +1,7 @@
 //! One request to a registry, with all that can come between: a challenge, a redirect, a retry.
 
-use std::error::Error;
-use std::io::Read;
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::{error::Error, io::Read, time::Duration};
 
 use ureq::http::{self, HeaderMap};
 use ureq::{Body, SendBody};
@@ -11,10 +9,8 @@ use url::Url;
 
 use super::auth::{self, Credentials};
 use super::http::agent;
-use crate::oci::document::MAX_DOCUMENT_BYTES;
-use crate::oci::{Reference, is_loopback};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::oci::{Reference, document::MAX_DOCUMENT_BYTES, is_loopback};
+use crate::support::{Code, Diagnostic, Failure, Result, problem};
 
 pub const MAX_RETRIES: u32 = 5;
 const MAX_CHALLENGES: usize = 3;

@@ -6,10 +6,8 @@ use std::collections::BTreeMap;
 
 use treemap::Rectangle;
 
-use super::diff::Diff;
-use super::{Inspection, Origin, Package, text};
-use crate::support::json;
-use crate::support::units::{size, size_change};
+use super::{Inspection, Origin, Package, diff::Diff, text};
+use crate::support::{json, size, units::size_change};
 
 const DATA_OPENING: &str = r#"<script type="application/json" id="inspection">"#;
 

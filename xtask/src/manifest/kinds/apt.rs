@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::apt_source::add_sources;
-use super::{Claim, Definition, claims};
-use crate::manifest::instructions::{Rendered, Rendering, run};
+use super::{Claim, Definition, apt_source::add_sources, claims};
+use crate::manifest::instructions::{Rendering, run};
 use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
 use crate::manifest::requirement::{apt_name, apt_package};
 use crate::manifest::validate::{Rules, is_line, made_of};
-use crate::manifest::{Kind, Manifest};
+use crate::manifest::{Kind, Manifest, Rendered};
 use crate::support::quote::{self, list};
 
 pub const UPDATE: &str = "apt-get update";

@@ -5,13 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::apt::{CLEAN, HAS_AUTHORITIES, INSTALL, UPDATE};
 use super::{Claim, Definition, claims};
-use crate::manifest::Kind;
 use crate::manifest::downloads::{self, FILE, fetch};
-use crate::manifest::instructions::{Rendered, Rendering, run};
-use crate::manifest::locked::Mode;
-use crate::manifest::validate::Rules;
-use crate::support::diagnostic::Code;
-use crate::support::quote;
+use crate::manifest::instructions::{Rendering, run};
+use crate::manifest::{Kind, Rendered, locked::Mode, validate::Rules};
+use crate::support::{Code, quote};
 
 /// A table with `name`, `keyring`, `sha256` and `source`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

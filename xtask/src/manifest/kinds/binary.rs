@@ -7,14 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Claim, Definition, apt, claims};
 use crate::manifest::downloads::{self, FILE, STAGE, fetch, unpacker};
-use crate::manifest::instructions::{Rendered, Rendering, run};
-use crate::manifest::locked::Mode;
+use crate::manifest::instructions::{Rendering, run};
 use crate::manifest::validate::{Rules, is_line, is_relative, quoted};
-use crate::manifest::{Kind, Manifest, is_default};
+use crate::manifest::{Kind, Manifest, Rendered, is_default, locked::Mode};
 use crate::oci::{ARCHITECTURES, Platform};
-use crate::support::diagnostic::Code;
-use crate::support::document::did_you_mean;
-use crate::support::quote;
+use crate::support::{Code, did_you_mean, quote};
 
 /// A table with `name`, `url` and `sha256`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -183,13 +180,8 @@ fn validate(rules: &mut Rules, at: &str, binary: &Binary) {
     binary.sha256.values().into_iter().for_each(|sum| rules.sha256(&format!("{at}/sha256"), sum, &fill));
     for member in binary.member.iter().flat_map(|member| member.values()) {
         let is_inside = is_line(member) && is_relative(member) && !member.starts_with('-');
-        rules.require(
-            is_inside,
-            &format!("{at}/member"),
-            member,
-            "a path in an archive",
-            "write it as `tar -t` lists it",
-        );
+        let hint = "write it as `tar -t` lists it";
+        rules.require(is_inside, &format!("{at}/member"), member, "a path in an archive", hint);
     }
     if let Some(path) = &binary.path {
         let rule = if binary.is_whole_archive() { Rules::folder } else { Rules::absolute };
@@ -211,12 +203,8 @@ fn validate(rules: &mut Rules, at: &str, binary: &Binary) {
         _ => binary.format.is_none() && Format::of(one) != Format::of(other),
     };
     if binary.url.values().windows(2).any(|pair| differ(pair[0], pair[1])) {
-        rules.report(
-            Code::Conflict,
-            &format!("{at}/url"),
-            "the URLs are of different kinds".into(),
-            "take the same kind of download for each architecture",
-        );
+        let hint = "take the same kind of download for each architecture";
+        rules.report(Code::Conflict, &format!("{at}/url"), "the URLs are of different kinds".into(), hint);
     }
     validate_architectures(rules, at, binary);
 }
@@ -234,12 +222,8 @@ fn validate_architectures(rules: &mut Rules, at: &str, binary: &Binary) {
         for name in table.keys().filter(|name| !known.contains(&name.as_str())) {
             let renamed =
                 ARCHITECTURES.iter().find(|(_, uname)| uname == name).map_or(name.as_str(), |(oci, _)| oci);
-            rules.report(
-                Code::UnknownKey,
-                &at,
-                format!("unknown architecture `{name}`"),
-                &did_you_mean(renamed, known),
-            );
+            let message = format!("unknown architecture `{name}`");
+            rules.report(Code::UnknownKey, &at, message, &did_you_mean(renamed, known));
         }
         let lacking = needed.iter().find(|name| !table.contains_key(**name));
         if let Some(name) = lacking.or(table.is_empty().then_some(&"any architecture")) {

@@ -4,10 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Definition, claims};
-use crate::manifest::Kind;
-use crate::manifest::instructions::{Rendered, Rendering, from};
-use crate::manifest::validate::Rules;
-use crate::manifest::{Class, is_default};
+use crate::manifest::instructions::{Rendering, from};
+use crate::manifest::{Class, Kind, Rendered, is_default, validate::Rules};
 use crate::support::quote;
 
 /// A table with `image`, `source` and `path`.

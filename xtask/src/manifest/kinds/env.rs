@@ -6,11 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Definition, Stack};
-use crate::manifest::instructions::{Rendered, Rendering, pairs, run};
-use crate::manifest::is_default;
+use crate::manifest::instructions::{Rendering, pairs, run};
 use crate::manifest::validate::{Rules, made_of};
-use crate::support::diagnostic::Code;
-use crate::support::quote;
+use crate::manifest::{Rendered, is_default};
+use crate::support::{Code, quote};
 
 /// Literal text, or a table with `prepend` or `append` to extend a `:` list.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,12 +66,8 @@ fn validate(rules: &mut Rules, at: &str, name: &str, value: &EnvValue) {
     match value {
         EnvValue::Literal(text) => rules.line(at, text),
         EnvValue::Extend { prepend: None, append: None } => {
-            rules.report(
-                Code::MissingKey,
-                at,
-                format!("`{name}` extends nothing"),
-                "give `prepend` or `append`",
-            );
+            let hint = "give `prepend` or `append`";
+            rules.report(Code::MissingKey, at, format!("`{name}` extends nothing"), hint);
         }
         EnvValue::Extend { prepend, append } => {
             prepend.iter().chain(append).for_each(|text| rules.line(at, text))

@@ -6,11 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Definition, claims};
-use crate::manifest::instructions::{Rendered, Rendering};
 use crate::manifest::validate::{Rules, is_line};
-use crate::manifest::{Class, Kind, User, is_default};
-use crate::support::diagnostic::Code;
-use crate::support::quote;
+use crate::manifest::{Class, Kind, Rendered, User, instructions::Rendering, is_default};
+use crate::support::{Code, quote};
 
 const STAGE: &str = "files";
 
@@ -63,50 +61,26 @@ fn validate(rules: &mut Rules, at: &str, file: &File) {
     rule(rules, &format!("{at}/path"), &file.path);
     let contents = [&file.source, &file.text, &file.link].into_iter().flatten().count();
     if contents > 1 {
-        rules.report(
-            Code::Conflict,
-            at,
-            format!("`{}` has two contents", file.path),
-            "keep one of `source`, `text` and `link`",
-        );
+        let hint = "keep one of `source`, `text` and `link`";
+        rules.report(Code::Conflict, at, format!("`{}` has two contents", file.path), hint);
     }
     if contents == 1 && !is_folder && file.path.ends_with('/') {
-        rules.require(
-            false,
-            &format!("{at}/path"),
-            &file.path,
-            "a file's path",
-            "end it with the file's own name",
-        );
+        let hint = "end it with the file's own name";
+        rules.require(false, &format!("{at}/path"), &file.path, "a file's path", hint);
     }
     file.source.iter().for_each(|source| rules.context_path(&format!("{at}/source"), source));
     file.text.iter().for_each(|text| rules.text(&format!("{at}/text"), text));
     file.owner.iter().for_each(|owner| rules.owner(&format!("{at}/owner"), owner));
     if let Some(link) = &file.link {
-        rules.require(
-            is_line(link) && !link.is_empty(),
-            at,
-            link,
-            "a link's target",
-            "write a path on one line",
-        );
+        let hint = "write a path on one line";
+        rules.require(is_line(link) && !link.is_empty(), at, link, "a link's target", hint);
     }
     if let Some(mode) = &file.mode {
         let at = format!("{at}/mode");
-        rules.require(
-            file.mode_bits().is_some(),
-            &at,
-            mode,
-            "a mode",
-            "write three or four octal digits, such as \"0755\"",
-        );
-        rules.require(
-            file.link.is_none(),
-            &at,
-            mode,
-            "something that a link has",
-            "set the mode on its target",
-        );
+        let hint = "write three or four octal digits, such as \"0755\"";
+        rules.require(file.mode_bits().is_some(), &at, mode, "a mode", hint);
+        let hint = "set the mode on its target";
+        rules.require(file.link.is_none(), &at, mode, "something that a link has", hint);
     }
 }
 

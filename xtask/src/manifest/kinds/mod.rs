@@ -14,10 +14,7 @@ pub mod user;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::instructions::{Rendered, Rendering};
-use super::validate::Rules;
-use super::{Class, Manifest};
-use crate::manifest::Kind;
+use super::{Class, Kind, Manifest, Rendered, instructions::Rendering, validate::Rules};
 use crate::support::json;
 
 /// All that the rest of sandcast knows of a kind.

@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Definition, claims};
-use crate::manifest::instructions::{Rendered, Rendering, run};
-use crate::manifest::lock::{Closure, npm_version};
+use crate::manifest::instructions::{Rendering, run};
+use crate::manifest::lock::npm_version;
 use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
-use crate::manifest::requirement::{Requirement, split_npm};
+use crate::manifest::requirement::split_npm;
 use crate::manifest::validate::{Rules, quoted};
-use crate::manifest::{Kind, Manifest};
-use crate::support::diagnostic::Code;
+use crate::manifest::{Closure, Kind, Manifest, Rendered, Requirement};
+use crate::support::Code;
 use crate::support::quote::{self, list};
 
 /// npm's cache and logs, and Node's compile cache.
@@ -75,12 +75,8 @@ fn validate(rules: &mut Rules, at: &str, spec: &str) {
     {
         let class = &rules.class.name;
         let hint = format!("write `{name}@X.Y.Z`; `sandcast add {class} npm {}` finds it", quoted(spec));
-        rules.report(
-            Code::FloatingNpm,
-            at,
-            format!("`{spec}` is not an exact version from the registry"),
-            &hint,
-        );
+        let message = format!("`{spec}` is not an exact version from the registry");
+        rules.report(Code::FloatingNpm, at, message, &hint);
     }
 }
 

@@ -1,12 +1,12 @@
 //! `pip`: Python packages. They go under `/usr/local`, whose `bin` is on the path that `su` sets too.
 
 use super::{Claim, Definition, apt, claims};
-use crate::manifest::instructions::{Rendered, Rendering, run};
+use crate::manifest::instructions::{Rendering, run};
 use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
-use crate::manifest::requirement::{Requirement, normalize_pip_name, pip_name};
+use crate::manifest::requirement::{normalize_pip_name, pip_name};
 use crate::manifest::validate::{Rules, quoted};
-use crate::manifest::{Kind, Manifest};
-use crate::support::diagnostic::Code;
+use crate::manifest::{Kind, Manifest, Rendered, Requirement};
+use crate::support::Code;
 use crate::support::quote::{self, list};
 
 pub const KIND: Definition = Definition {
@@ -31,12 +31,8 @@ fn validate(rules: &mut Rules, at: &str, spec: &str) {
     if !matches!(requirement, Requirement::Exact { .. }) {
         let (name, class) = (requirement.name().unwrap_or("NAME"), &rules.class.name);
         let hint = format!("write `{name}==VERSION`; `sandcast add {class} pip {}` finds it", quoted(spec));
-        rules.report(
-            Code::FloatingPip,
-            at,
-            format!("`{spec}` is not an exact version from the index"),
-            &hint,
-        );
+        let message = format!("`{spec}` is not an exact version from the index");
+        rules.report(Code::FloatingPip, at, message, &hint);
     }
     rules.line(at, spec);
 }

@@ -1,8 +1,8 @@
 //! `remove`: paths that are deleted from the base.
 
 use super::Definition;
-use crate::manifest::Kind;
-use crate::manifest::instructions::{Rendered, Rendering, run};
+use crate::manifest::instructions::{Rendering, run};
+use crate::manifest::{Kind, Rendered};
 use crate::support::quote::{self, list};
 
 pub const KIND: Definition = Definition {

@@ -4,10 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Definition, claims};
-use crate::manifest::Kind;
-use crate::manifest::instructions::Rendering;
-use crate::manifest::is_default;
 use crate::manifest::validate::{Rules, is_account};
+use crate::manifest::{Kind, instructions::Rendering, is_default};
 use crate::support::quote;
 
 /// A table with `name`, and usually `uid`.

@@ -1,8 +1,8 @@
 //! How a tail is put in place, and the assertions that show it still holds.
 //! What each tail sets, and why, is in `manifest::tail`.
 
-use crate::manifest::Tail;
-use crate::manifest::instructions::{Rendered, pairs, run};
+use crate::manifest::instructions::{pairs, run};
+use crate::manifest::{Rendered, Tail};
 use crate::support::quote;
 
 const CONFIG: &str = Tail::GIT_CONFIG;

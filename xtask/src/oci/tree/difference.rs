@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{File, Hidden, Layer, Node, Tree};
-use crate::oci::paths;
+use super::{File, Node};
+use crate::oci::{Hidden, Layer, Tree, paths};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Difference {

@@ -1,18 +1,14 @@
 //! Files with all that a layer says of them: read from a layer, and written to one.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
 use std::io::{self, Cursor, Read, Write};
-use std::os::unix::ffi::OsStringExt;
-use std::sync::Arc;
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, sync::Arc};
 
 use tar::EntryType;
 
-use super::{Layer, Node, Tree};
-use crate::oci::document::corrupt;
-use crate::oci::layer::damaged;
-use crate::oci::{Digest, Hashing, paths};
-use crate::support::diagnostic::Result;
+use super::Node;
+use crate::oci::{Digest, Hashing, Layer, Tree, document::corrupt, layer::damaged, paths};
+use crate::support::Result;
 
 /// 2020-01-01, the time of everything that sandcast builds. It never changes, so that a file that
 /// is the same in two releases is the same in every byte.

@@ -4,15 +4,13 @@
 mod difference;
 mod file;
 
-use std::collections::BTreeMap;
-use std::io::Read;
-use std::ops::Bound;
+use std::{collections::BTreeMap, io::Read, ops::Bound};
 
 use serde::{Deserialize, Serialize};
 
 use super::layer::{Bounded, for_each_entry};
 use super::paths;
-use crate::support::diagnostic::Result;
+use crate::support::Result;
 
 pub use difference::{Difference, compare, difference};
 pub use file::{Content, EPOCH, Facts, File};

@@ -6,8 +6,7 @@ mod project_file;
 pub use project_file::{Budget, Pair, ProjectFile};
 
 use crate::oci::{is_namespace, is_repository, is_tag};
-use crate::support::diagnostic::{Diagnostic, problem};
-use crate::support::document::Node;
+use crate::support::{Diagnostic, Node, problem};
 
 /// Whether `name` can be a class's name or a project's: both become part of an image's name.
 pub fn is_name(name: &str) -> bool {
@@ -18,9 +17,8 @@ pub fn is_name(name: &str) -> bool {
 fn check_release(tree: &Node, problems: &mut Vec<Diagnostic>) {
     let mut check = |key: &str, holds: fn(&str) -> bool, hint: &str| {
         if let Some(value) = tree.get(key).and_then(Node::as_str).filter(|value| !holds(value)) {
-            problems.push(
-                problem!(InvalidValue, "{value:?} cannot be the `{key}`").at(tree.locate(key)).hint(hint),
-            );
+            let problem = problem!(InvalidValue, "{value:?} cannot be the `{key}`");
+            problems.push(problem.at(tree.locate(key)).hint(hint));
         }
     };
     check("name", is_name, "it is part of an image's name: use lower-case letters, digits and `-`");

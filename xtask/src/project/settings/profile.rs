@@ -1,14 +1,11 @@
 //! A profile: one installation, and where its images come from.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::support::diagnostic::{Exit, Location, Result, problem};
-use crate::support::document::{self, Node};
-use crate::support::source::Source;
+use crate::support::{Exit, Location, Node, Result, Source, document, problem};
 
 /// For help texts and hints.
 pub const EXAMPLE: &str = r#"A profile is a TOML or JSON file that you write:
@@ -109,27 +106,19 @@ impl Profile {
             profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
         {
             let problem = problem!(InvalidValue, "{class:?} cannot be the name of a class");
-            problems.push(
-                problem
-                    .at(tree.locate(&format!("classes/{index}")))
-                    .hint("use lower-case letters, digits and `-`"),
-            );
+            let hint = "use lower-case letters, digits and `-`";
+            problems.push(problem.at(tree.locate(&format!("classes/{index}"))).hint(hint));
         }
         let images = profile.images();
         if images.mode == Mode::Build {
-            let mut refuse =
-                |path: &str, what: &str, why: &str| {
-                    let problem = problem!(Conflict, "build mode cannot have {what}: {why}");
-                    problems.push(problem.at(tree.locate(path)).hint(
-                        "use `mode = \"registry\"`, with `base = \"built\"` to build from the checkout",
-                    ));
-                };
+            let mut refuse = |path: &str, what: &str, why: &str| {
+                let problem = problem!(Conflict, "build mode cannot have {what}: {why}");
+                let hint = "use `mode = \"registry\"`, with `base = \"built\"` to build from the checkout";
+                problems.push(problem.at(tree.locate(path)).hint(hint));
+            };
             if images.overlay.is_some() {
-                refuse(
-                    "images/overlay",
-                    "an overlay",
-                    "the deploy tool builds the committed Dockerfile, which no profile changes",
-                );
+                let hint = "the deploy tool builds the committed Dockerfile, which no profile changes";
+                refuse("images/overlay", "an overlay", hint);
             }
             if profile.targets.as_ref().is_some_and(|targets| targets.contains(&Target::Kubernetes)) {
                 refuse("targets", "the kubernetes target", "a cluster only pulls images");

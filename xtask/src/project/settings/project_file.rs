@@ -1,14 +1,11 @@
 //! `deploy/images.toml`: the project's name and version, and what each class is held to.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::support::diagnostic::{Exit, Location, Result, problem};
-use crate::support::document::{self, Node, did_you_mean};
-use crate::support::source::Source;
+use crate::support::{Exit, Location, Node, Result, Source, did_you_mean, document, problem};
 
 /// A project's name, version, pairs and budgets.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -67,9 +64,8 @@ impl ProjectFile {
         super::check_release(&tree, &mut problems);
         // A misspelt class would lose its pair and its budget in silence.
         for name in file.classes.keys().filter(|name| !known_classes.contains(&name.as_str())) {
-            let problem = problem!(UnknownClass, "there is no class `{name}`");
             problems.push(
-                problem
+                problem!(UnknownClass, "there is no class `{name}`")
                     .at(tree.locate(&format!("classes/{name}")))
                     .hint(did_you_mean(name, known_classes.iter().copied())),
             );

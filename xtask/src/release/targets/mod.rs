@@ -8,10 +8,8 @@ use serde_json::Value;
 use crate::manifest::edit::set;
 use crate::oci::sha256_hex;
 use crate::project::settings::profile::Target;
-use crate::support::diagnostic::{Failure, Result, problem};
 use crate::support::document::{self, JSON_OPTIONS};
-use crate::support::generated::{Generated, header};
-use crate::support::source::Source;
+use crate::support::{Failure, Generated, Result, Source, generated::header, problem};
 
 const WORKER: &str = "worker.js";
 
@@ -101,11 +99,8 @@ impl Workload<'_> {
                 continue;
             };
             if container.get("images").is_some() {
-                return Err(unusable(
-                    template,
-                    "has an `images` map, which sandcast does not fill in",
-                    "use the default scheduling policy, with one `image`",
-                ));
+                let hint = "use the default scheduling policy, with one `image`";
+                return Err(unusable(template, "has an `images` map, which sandcast does not fill in", hint));
             }
             found = true;
             set(
@@ -120,21 +115,15 @@ impl Workload<'_> {
         if found {
             Ok(root.to_string())
         } else {
-            Err(unusable(
-                template,
-                "has no `containers` entry",
-                "add one with a `class_name`; sandcast sets its `image`",
-            ))
+            let hint = "add one with a `class_name`; sandcast sets its `image`";
+            Err(unusable(template, "has no `containers` entry", hint))
         }
     }
 
     fn kubernetes(&self, template: &Source) -> Result<String> {
         if !template.text.contains("{{image}}") {
-            return Err(unusable(
-                template,
-                "does not say where the image goes",
-                "write `image: \"{{image}}\"`",
-            ));
+            let hint = "write `image: \"{{image}}\"`";
+            return Err(unusable(template, "does not say where the image goes", hint));
         }
         let revision = format!("{:.8}", sha256_hex(&self.image));
         Ok(template

@@ -2,12 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::Store;
 use crate::engine::{Ended, Engine, Lease};
 use crate::host;
 use crate::oci::sha256_hex;
-use crate::run::record::{Ending, Record};
-use crate::support::diagnostic::{Result, problem};
+use crate::run::{Record, Store, record::Ending};
+use crate::support::{Result, problem};
 
 impl Store {
     /// Writes the record of a run that is about to start.
@@ -43,9 +42,8 @@ impl Store {
         let file =
             std::fs::File::create(self.home.state(&format!("running/{:.16}.task", sha256_hex(task)))?)?;
         let busy = |_| {
-            problem!(Snapshot, "another run is going to save the task `{task}`")
-                .hint("wait for it to end")
-                .refused()
+            let problem = problem!(Snapshot, "another run is going to save the task `{task}`");
+            problem.hint("wait for it to end").refused()
         };
         file.try_lock().map_err(busy).map(|()| file)
     }

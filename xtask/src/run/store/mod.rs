@@ -9,16 +9,14 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
 
-use super::record::{Ending, Record};
-use crate::host::home::Home;
+use super::{Record, record::Ending};
+use crate::host::Home;
 use crate::image::Context;
 use crate::inventory::Package;
 use crate::manifest::requirement::normalize_pip_name;
 use crate::oci::Digest;
 use crate::project::lookup::RUN_PREFIX;
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Failure, Result};
-use crate::support::json;
+use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
 
 pub use search::Filter;
 pub use snapshots::Purpose;
@@ -58,9 +56,8 @@ impl Store {
         if version > MIGRATIONS.len() {
             let message =
                 format!("the store has version {version}, and this release reads up to {}", MIGRATIONS.len());
-            return Err(Diagnostic::new(Code::Store, message)
-                .hint("a newer sandcast wrote it: upgrade")
-                .invalid());
+            let hint = "a newer sandcast wrote it: upgrade";
+            return Err(Diagnostic::new(Code::Store, message).hint(hint).invalid());
         }
         for (index, migration) in MIGRATIONS.iter().enumerate().skip(version) {
             self.connection.pragma_update(None, "journal_mode", "wal")?;
@@ -188,9 +185,7 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
-        problem!(Store, "the store failed")
-            .because(error)
-            .hint("check the space and permissions of sandcast's state folder")
-            .outside()
+        let problem = problem!(Store, "the store failed");
+        problem.because(error).hint("check the space and permissions of sandcast's state folder").outside()
     }
 }

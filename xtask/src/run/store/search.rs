@@ -3,14 +3,12 @@
 use rusqlite::params;
 use serde::Serialize;
 
-use super::{Store, decode};
+use super::decode;
 use crate::host::terminal;
 use crate::image::Context;
 use crate::manifest::requirement::{normalize_pip_name, split_npm};
-use crate::run::kept;
-use crate::run::record::Record;
-use crate::support::diagnostic::{Result, problem};
-use crate::support::text::printable;
+use crate::run::{Record, Store, kept};
+use crate::support::{Result, printable, problem};
 
 /// Of a digest, so that the name of a class is not taken for one.
 const SHORTEST_PREFIX: usize = 8;

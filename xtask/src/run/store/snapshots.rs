@@ -2,10 +2,8 @@
 
 use rusqlite::params;
 
-use super::Store;
-use crate::run::snapshot::Snapshot;
-use crate::support::diagnostic::Result;
-use crate::support::json;
+use crate::run::{Store, snapshot::Snapshot};
+use crate::support::{Result, json};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {

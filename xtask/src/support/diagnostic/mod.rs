@@ -3,14 +3,13 @@
 mod code;
 pub mod print;
 
-use std::error::Error;
-use std::fmt;
-use std::ops::Range;
+use std::{error::Error, fmt, ops::Range};
 
-pub use code::Code;
 use serde::Serialize;
 
 use super::json;
+
+pub use code::Code;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

@@ -6,8 +6,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
-use super::{Code, Diagnostic, Verdict};
-use crate::support::text::printable;
+use crate::support::{Code, Diagnostic, Verdict, printable};
 
 const MAX_SHOWN: usize = 500;
 

@@ -3,18 +3,16 @@
 mod parse;
 mod shape;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-pub use parse::{JSON_OPTIONS, is_toml, parse};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-pub use shape::{conform, did_you_mean, schema_of};
 
-use super::diagnostic::{Code, Diagnostic, Location, Result};
-use super::source::Source;
+use super::{Code, Diagnostic, Location, Result, Source};
+
+pub use parse::{JSON_OPTIONS, is_toml, parse};
+pub use shape::{conform, did_you_mean, schema_of};
 
 /// Of the files that hold manifests, groups and overlays.
 pub const ENDINGS: [&str; 3] = ["json", "jsonc", "toml"];

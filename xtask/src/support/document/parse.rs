@@ -1,18 +1,14 @@
 //! The two syntaxes, each turned into a [`Node`].
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, ast};
+use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged};
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Data, Node, Span};
-use crate::support::diagnostic::{Diagnostic, Failure, Result, problem};
-use crate::support::source::Source;
+use super::{Data, Span};
+use crate::support::{Diagnostic, Failure, Node, Result, Source, problem};
 
 /// JSON with comments and trailing commas, and none of the parser's other leniencies.
 pub const JSON_OPTIONS: ParseOptions = ParseOptions {
@@ -129,20 +125,15 @@ impl Reader<'_> {
         self.values += 1;
         if self.values > MAX_VALUES {
             let problem = problem!(Limit, "more than {MAX_VALUES} keys and values");
-            return Err(problem
-                .at(span.locate())
-                .hint("check that this is the file that you meant")
-                .invalid());
+            let hint = "check that this is the file that you meant";
+            return Err(problem.at(span.locate()).hint(hint).invalid());
         }
         Ok(span)
     }
 
     fn syntax(&self, format: &str, message: &str, range: Range<usize>) -> Failure {
-        problem!(Syntax, "not valid {format}: {message}")
-            .at(self.source.locate(range))
-            .hint(
-                "a `.toml` file is read as TOML, any other as JSON with comments and trailing commas allowed",
-            )
-            .invalid()
+        let hint =
+            "a `.toml` file is read as TOML, any other as JSON with comments and trailing commas allowed";
+        problem!(Syntax, "not valid {format}: {message}").at(self.source.locate(range)).hint(hint).invalid()
     }
 }

@@ -3,13 +3,11 @@
 //! serde stops at its first error and knows no lines. This walk reports every fault of shape and
 //! cuts it out of the tree, after which serde reads what is left.
 
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::Value;
 
-use super::{Data, Node};
-use crate::support::diagnostic::problem;
-use crate::support::diagnostic::{Code, Diagnostic, Exit, Failure, Result};
+use super::Data;
+use crate::support::{Code, Diagnostic, Exit, Failure, Node, Result, problem};
 
 const WHOLE: &str = "the file";
 

@@ -68,7 +68,7 @@ def registry() -> Iterator[str]:
 def into_empty_registry(script: str) -> Callable[[], tuple[float, float]]:
     def run() -> tuple[float, float]:
         with registry() as host:
-            return measure(script.replace("TARGET", f"{host}/image:1"))
+            return measure(script.replace("TARGET", "HOST/image:1").replace("HOST", host))
 
     return run
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [scale] [delta] [chain] [reproduce] [cold-start]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [scale] [delta] [chain] [reproduce] [cold-start]
 """
 
 import json
@@ -72,9 +72,29 @@ def bench_copy(_work: Path, source: str) -> None:
         compare("nothing to do", 20, {"sandcast images": timed(images), "crane": timed(f"{crane} {host}/bench-workstation:1")})
 
 
-def bench_push(_work: Path, _source: str) -> None:
-    image = built(ROOT, "workstation")["image"]
-    compare("push a built image", 2, {"sandcast": into_empty_registry(f"{SANDCAST} copy {image} TARGET"), "docker push": into_empty_registry(docker_push(image))})
+def bench_push(work: Path, _source: str) -> None:
+    """The workstation as a release. Its base is in a registry, as a real one is."""
+    with registry() as bases:
+        base, digest = f"{bases}/base:1", bare_image(work)["recipe"]["base"]["digest"]
+        sh(f"""docker tag {digest} {base}; docker push -q {base}; mkdir -p {work}/release/deploy {work}/release/manifests; cd {work}/release
+            cp -R {ROOT}/manifests/groups manifests; sed 's|"from": "[^"]*"|"from": "{base}"|' {ROOT}/manifests/workstation.json > manifests/workstation.json
+            printf 'name = "bench"\\nversion = "1"\\n' > deploy/images.toml; {SANDCAST} render; git init -q; git add -A
+            git -c user.name=bench -c user.email=bench@localhost commit -qm 1; git tag v1""")
+        ours = f"SANDCAST_HOME={work}/home {SANDCAST} -C {work}/release"
+        image = json.loads(sh(f"{ours} check-image --json"))["images"][0]["image"]
+        compare("images, from a finished build to a pushed tag", 3, {
+            "after check-image": into_empty_registry(f"{ours} images --registry HOST"),
+            "docker push": into_empty_registry(docker_push(f"{image}-build")),
+            "with sandcast's cache emptied": into_empty_registry(f"rm -r {work}/home/cache; {ours} images --registry HOST"),
+        })
+        sh(f"docker rmi {image} {image}-build {base}")
+
+
+def bench_save(work: Path, _source: str) -> None:
+    for name, image in {"the base": bare_image(work), "the workstation": built(ROOT, "workstation")}.items():
+        run, change = f"SANDCAST_HOME={work}/home {SANDCAST} run {image['image']}", "-- sh -c 'date +%N > /file' < /dev/null"
+        compare(f"a run that changes one file of {name}", 9, {"plain": timed(f"{run} {change}"), "--save": timed(f"{run} --save --ttl 0s --task $$ {change}")})
+    sh(f"SANDCAST_HOME={work}/home {SANDCAST} prune --keep 0s --yes")
 
 
 def bench_cold_start(work: Path, source: str) -> None:
@@ -113,7 +133,7 @@ def bench_run(work: Path, _source: str) -> None:
 
 
 def main() -> None:
-    quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "scale": bench_scale}
+    quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "save": bench_save, "scale": bench_scale}
     jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start}
     chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:

@@ -66,15 +66,9 @@ fn a_document(name: &str, text: &str) {
     let _ = (Profile::parse(&source), ProjectFile::parse(&source, &["demo"]));
     let _ = clean_room::declared(|_| Ok(Some(source.clone())), true);
     let (name, image) = ("demo", "demo:1".to_owned());
-    let workload = targets::Workload {
-        name,
-        version: "1",
-        class: name,
-        image,
-        is_built_by_target: false,
-        origin: name,
-        remake: name,
-    };
+    let (version, class, origin, remake) = ("1", name, name, name);
+    let workload =
+        targets::Workload { name, version, class, image, is_built_by_target: false, origin, remake };
     let _ = [Target::Wrangler, Target::Devcontainer].map(|target| workload.render(target, &source));
 }
 
@@ -106,12 +100,8 @@ fn lines(text: &str) {
     clean_room::missing_modules(text);
     for line in text.lines() {
         assert!(Reference::parse(line).is_none_or(|reference| reference.to_string() == line));
-        let _ = (
-            Platform::parse(line),
-            Requirement::npm(line),
-            Requirement::pip(line),
-            Binary::named_after(line, ""),
-        );
+        let _ = (Platform::parse(line), Requirement::npm(line), Requirement::pip(line));
+        Binary::named_after(line, "");
         let _ = (units::parse_rate(line), crate::image::registry::auth::parse_parameters(line));
         let _ = (crate::project::build_context::as_glob(line), generated::version_of(line));
     }
@@ -141,16 +131,8 @@ fn layers(bytes: &[u8]) {
     let packaged: u64 = inventory.packages.iter().map(|package| package.size_bytes).sum();
     assert_eq!(packaged + inventory.unowned_bytes + inventory.wasted_bytes, inventory.size_bytes);
     let (image, digest, platform) = ("demo".to_owned(), Digest::of(bytes), "linux/amd64".to_owned());
-    let inspection = Inspection {
-        image,
-        image_id: digest.clone(),
-        digest,
-        platform,
-        created: None,
-        class: None,
-        inventory,
-        recipe,
-    };
+    let (image_id, created, class) = (digest.clone(), None, None);
+    let inspection = Inspection { image, image_id, digest, platform, created, class, inventory, recipe };
     let _ = (sbom::cyclonedx(&inspection), sbom::spdx(&inspection), html::page(&inspection, None, ""));
 
     let mut before = Tree::new();

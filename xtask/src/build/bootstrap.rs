@@ -105,11 +105,8 @@ fn make(
 /// The host's release, and its own sources for it without any third party's.
 fn host_sources() -> Result<(String, String)> {
     let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
-    let suite = release
-        .lines()
-        .find_map(|line| line.strip_prefix("VERSION_CODENAME="))
-        .unwrap_or_default()
-        .trim_matches('"');
+    let codename = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    let suite = codename.unwrap_or_default().trim_matches('"');
     let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
     let listing = Command::new(
         "apt-get",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{BuildOptions, raw};
+use super::{Job, raw};
 use crate::dockerfile::render::lock_files;
 use crate::engine::{Engine, EngineImage};
 use crate::host::{Scratch, files};
@@ -58,12 +58,8 @@ pub fn hold_images(class: &Class, engine: &Engine, base: &EngineImage) -> Result
         {
             return Ok(());
         }
-        let message = format!(
-            "the lock holds {} to {}, but this build would use {}",
-            pinned.reference,
-            pinned.digest,
-            image.digest(&pinned.reference)
-        );
+        let (PinnedImage { reference, digest, .. }, other) = (pinned, image.digest(&pinned.reference));
+        let message = format!("the lock holds {reference} to {digest}, but this build would use {other}");
         let hint =
             format!("build on the locked image, or move the lock: `sandcast lock {} --update`", class.name);
         Err(stale(class, message).hint(hint).refused())
@@ -94,32 +90,23 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
             fs_err::write(folder.join(name), text)?;
         }
         for (stored, name) in lock_files::vendored(&class.manifest, closure, &platform.architecture) {
-            fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name)).map_err(
-                |error| {
-                    let problem = problem!(Unreadable, "a vendored file is missing");
-                    problem.because(error).hint(format!("run `sandcast vendor {}`", class.name)).invalid()
-                },
-            )?;
+            let (problem, hint) = (
+                problem!(Unreadable, "a vendored file is missing"),
+                format!("run `sandcast vendor {}`", class.name),
+            );
+            let copied = fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name));
+            copied.map_err(|error| problem.because(error).hint(hint).invalid())?;
         }
     }
     Ok(scratch)
 }
 
 /// Builds a class only for its downloads, and gives what that kept.
-pub fn kept_by(
-    context: &Context,
-    project: &Project,
-    class: &Class,
-    options: &BuildOptions,
-    mode: Mode,
-) -> Result<Scratch> {
-    let (raw, scratch) = (raw::of_class(context, project, class, options, mode)?, Scratch::new()?);
+pub fn kept_by(job: Job, mode: Mode) -> Result<Scratch> {
+    let (context, raw, scratch) = (job.context, raw::of_class(job, mode)?, Scratch::new()?);
     let container = context.engine.create(&["--entrypoint=true", raw.image.id.as_str()])?;
-    context.engine.read(&[
-        "cp",
-        &format!("{}:{}/.", container.id, locked::KEPT),
-        &scratch.path.to_string_lossy(),
-    ])?;
+    let kept = format!("{}:{}/.", container.id, locked::KEPT);
+    context.engine.read(&["cp", &kept, &scratch.path.to_string_lossy()])?;
     Ok(scratch)
 }
 
@@ -138,14 +125,10 @@ pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Cl
         if installed.contains(format!("installed {name} {version}").as_str())
             && !own_downloads.iter().any(|(_, sum)| sum == sha256)
         {
-            closure.apt.insert(
-                name.to_owned(),
-                Deb {
-                    version: version.to_owned(),
-                    sha256: sha256.to_owned(),
-                    automatic: automatic.contains(apt_name(name)),
-                },
-            );
+            let automatic = automatic.contains(apt_name(name));
+            closure
+                .apt
+                .insert(name.into(), Deb { version: version.into(), sha256: sha256.into(), automatic });
         }
     }
     for file in files::names_in(&kept.join("pip"))? {

@@ -4,15 +4,15 @@ use std::{io::Write, path::PathBuf};
 
 use serde::Serialize;
 
-use super::BuildOptions;
+use super::{BuildOptions, Job};
 use crate::host::files;
 use crate::image::Context;
 use crate::inventory::diff::{Diff, diff};
-use crate::inventory::{Inspection, PackageKind, sbom, text};
+use crate::inventory::{Inspection, Package, sbom, text};
 use crate::manifest::{Class, Kind, kinds::Entry};
 use crate::oci::Platform;
 use crate::project::installation::previous_release;
-use crate::project::{Deployment, DeploymentOptions, Gate, ImageOptions, Project, check};
+use crate::project::{Deployment, DeploymentOptions, Gate, ImageOptions, check};
 use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub fn examine(
     let (mut images, mut findings) = (Vec::new(), context.findings_of(check::check(&project, &classes)?));
     if findings.is_empty() {
         for class in &classes {
-            let image = examine_one(context, &project, class, against, options)
+            let image = examine_one(Job { context, project: &project, class, options }, against)
                 .map_err(|failure| findings.drain(..).fold(failure, Failure::and))?;
             findings.extend(Gate::new(&project.settings, class).size(&image.inspection.inventory));
             images.push(image);
@@ -56,13 +56,7 @@ pub fn examine(
     Ok((images, findings))
 }
 
-fn examine_one(
-    context: &Context,
-    project: &Project,
-    class: &Class,
-    against: &Against,
-    options: &BuildOptions,
-) -> Result<Examined> {
+fn examine_one(job @ Job { context, project, class, .. }: Job, against: &Against) -> Result<Examined> {
     let kept = |ending: &str| {
         context.home.state(&format!("builds/{}/{}.{ending}", project.fingerprint(), class.name))
     };
@@ -79,7 +73,7 @@ fn examine_one(
         None => None,
     };
 
-    let built = super::image(context, project, class, options, Some(&tag))?;
+    let built = job.image(Some(&tag))?;
     let inspection = built.inspect(context, &tag)?;
     context.note_all([skipped_scripts(class, &inspection), inspection.inventory.findings()].concat());
     let diff = earlier.map(|earlier| diff(&earlier, &inspection));
@@ -118,18 +112,10 @@ fn skipped_scripts(class: &Class, inspection: &Inspection) -> Vec<Diagnostic> {
     for (index, entry) in class.manifest.npm.iter().enumerate().filter(|(_, entry)| !entry.runs_scripts()) {
         let folder = format!("/usr/local/lib/node_modules/{}", entry.name());
         let is_inside = |path: &String| std::path::Path::new(path).starts_with(&folder);
-        let packages = inspection
-            .inventory
-            .packages
-            .iter()
-            .filter(|package| package.kind == PackageKind::Npm && package.has_install_script);
+        let packages = inspection.inventory.packages.iter().filter(|package| package.has_install_script);
         for package in packages.filter(|package| package.path.as_ref().is_some_and(is_inside)) {
-            let note = problem!(
-                SkippedScript,
-                "the install script of {}@{} was skipped",
-                package.name,
-                package.version
-            );
+            let Package { name, version, .. } = package;
+            let note = problem!(SkippedScript, "the install script of {name}@{version} was skipped");
             notes.push(note.at(class.locate(Entry { kind: Kind::Npm, index })).hint(format!(
                 "if it is needed, write `{{ \"package\": \"{}\", \"scripts\": true }}`",
                 entry.spec()

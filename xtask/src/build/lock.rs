@@ -1,15 +1,15 @@
 //! Making a lock: a real build with the old lock as a preference, and a list of what that installed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::{BuildOptions, base::BaseImage, closure};
+use super::{BuildOptions, Job, base::BaseImage, closure};
 use crate::engine::EngineImage;
 use crate::image::{Context, parse_reference};
 use crate::manifest::lock::{self, Move};
-use crate::manifest::requirement::{apt_name, normalize_pip_name};
-use crate::manifest::{Class, CopiedPath, Lock, PinnedImage, Requirement, locked::Mode};
+use crate::manifest::requirement::{apt_name, normalize_pip_name, pip_name};
+use crate::manifest::{Class, CopiedPath, Lock, PinnedImage, locked::Mode};
 use crate::project::{Project, check, locking};
 use crate::support::{Code, Diagnostic, Exit, Result, problem};
 
@@ -55,13 +55,8 @@ impl Locker<'_> {
             Some(given) => self.confirmed_pin(given, &BaseImage::of(context, class, options)?.image)?,
             None => self.pin(&manifest.from, manifest.platform.as_deref(), old.map(|old| &old.base))?,
         };
-        let mut lock = Lock {
-            version: lock::VERSION,
-            manifest: manifest.digest(),
-            base,
-            images: BTreeMap::new(),
-            platforms: BTreeMap::new(),
-        };
+        let (images, platforms) = Default::default();
+        let mut lock = Lock { version: lock::VERSION, manifest: manifest.digest(), base, images, platforms };
         for CopiedPath { image, platform, .. } in &manifest.copies {
             let (platform, earlier) = (
                 platform.as_deref().or(manifest.platform.as_deref()),
@@ -78,7 +73,7 @@ impl Locker<'_> {
             key.clone(),
             earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name)),
         );
-        let kept = closure::kept_by(context, project, &seeded(&lock), options, Mode::Resolve)?;
+        let kept = closure::kept_by(Job { context, project, class: &seeded(&lock), options }, Mode::Resolve)?;
 
         // Other platforms were resolved on their own machines, and hold while their inputs do.
         if let Some(old) = old
@@ -110,11 +105,8 @@ impl Locker<'_> {
         if pin.is_local || pin.digest != image.id {
             return Ok(pin);
         }
-        let answer = self
-            .context
-            .registries
-            .repository(&parse_reference(reference)?)
-            .find_manifest(pin.digest.as_str());
+        let repository = self.context.registries.repository(&parse_reference(reference)?);
+        let answer = repository.find_manifest(pin.digest.as_str());
         let answer = answer.map_err(|failure| {
             failure.advising(Code::Registry, "so it is locked as an image of this engine's only")
         });
@@ -146,12 +138,8 @@ impl Locker<'_> {
             moved.kind == "apt" && !self.frees(&moved.name) && !is_pinned_by_manifest(class, &moved.name)
         };
         let surprises = moves.iter().filter(is_surprise).filter_map(|moved| {
-            let message = format!(
-                "{} would move from {} to {}, which nothing asked for",
-                moved.name,
-                moved.from.as_ref()?,
-                moved.to.as_ref()?
-            );
+            let (from, to) = moved.from.as_ref().zip(moved.to.as_ref())?;
+            let message = format!("{} would move from {from} to {to}, which nothing asked for", moved.name);
             let hint =
                 format!("the mirror has dropped it: name a `snapshot`, or add `--update {}`", moved.name);
             Some(Diagnostic::new(Code::StaleLock, message).hint(hint))
@@ -162,10 +150,5 @@ impl Locker<'_> {
 
 fn is_pinned_by_manifest(class: &Class, name: &str) -> bool {
     let by_apt = class.manifest.apt.iter().any(|entry| entry.contains('=') && apt_name(entry) == name);
-    by_apt
-        || class
-            .manifest
-            .pip
-            .iter()
-            .any(|spec| Requirement::pip(spec).name().map(normalize_pip_name).as_deref() == Some(name))
+    by_apt || class.manifest.pip.iter().any(|spec| pip_name(spec) == name)
 }

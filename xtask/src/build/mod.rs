@@ -37,25 +37,29 @@ pub struct BuildOptions {
     pub offline: bool,
 }
 
-/// Builds a class under its own tag, unless its committed Dockerfile is not what it renders to.
-pub fn tagged(context: &Context, project: &Project, class: &Class, options: &BuildOptions) -> Result<Proved> {
-    Exit::Refused.unless_empty(check::check_class(project, class)?.findings)?;
-    image(context, project, class, options, Some(&project.tag_of(&class.name)))
+/// A class, and all that building it takes.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub context: &'a Context,
+    pub project: &'a Project,
+    pub class: &'a Class,
+    pub options: &'a BuildOptions,
 }
 
-/// With no tag, the image leaves the engine when the result is dropped.
-pub fn image(
-    context: &Context,
-    project: &Project,
-    class: &Class,
-    options: &BuildOptions,
-    tag: Option<&str>,
-) -> Result<Proved> {
-    let mode = if options.offline { Mode::Offline } else { Mode::Install };
-    let raw = raw::of_class(context, project, class, options, mode)?;
-    if let Some(tag) = tag {
-        // The legacy builder's cache lasts only as long as this image.
-        context.engine.tag(&raw.image.id, &format!("{tag}-build"))?;
+impl Job<'_> {
+    /// Builds the class under its own tag, unless its committed Dockerfile is not what it renders to.
+    pub fn tagged(self) -> Result<Proved> {
+        Exit::Refused.unless_empty(check::check_class(self.project, self.class)?.findings)?;
+        self.image(Some(&self.project.tag_of(&self.class.name)))
     }
-    prove(context, class, raw, tag)
+
+    /// With no tag, the image leaves the engine when the result is dropped.
+    pub fn image(self, tag: Option<&str>) -> Result<Proved> {
+        let raw = raw::of_class(self, if self.options.offline { Mode::Offline } else { Mode::Install })?;
+        if let Some(tag) = tag {
+            // The legacy builder's cache lasts only as long as this image.
+            self.context.engine.tag(&raw.image.id, &format!("{tag}-build"))?;
+        }
+        prove(self.context, self.class, raw, tag)
+    }
 }

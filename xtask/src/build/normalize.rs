@@ -138,11 +138,8 @@ mod tests {
 
     fn tree(files: &[(&str, &[u8])], mtime: u64) -> Tree<File> {
         let file = |(path, bytes): &(&str, &[u8])| {
-            let mut file = File {
-                facts: Facts::new(EntryType::Regular, 0o644, (0, 0)),
-                mtime,
-                content: Content::of(Vec::new()),
-            };
+            let facts = Facts::new(EntryType::Regular, 0o644, (0, 0));
+            let mut file = File { facts, mtime, content: Content::of(Vec::new()) };
             rewrite(&mut file, |content| content.extend(*bytes)).unwrap();
             (path.to_string(), file)
         };

@@ -136,11 +136,8 @@ fn blame(problem: Diagnostic, mentions: &str, lost: &[String]) -> Diagnostic {
         return problem
             .hint("no file was dropped: it may depend on a file's time, or be unable to run twice");
     };
-    let more = suspects
-        .len()
-        .checked_sub(NAMED_LOSSES + 1)
-        .map(|rest| format!(" and {} more", rest + 1))
-        .unwrap_or_default();
+    let rest = suspects.len().saturating_sub(NAMED_LOSSES);
+    let more = if rest > 0 { format!(" and {rest} more") } else { String::new() };
     let named = suspects[..suspects.len().min(NAMED_LOSSES)].join(", ");
     let problem = problem.because(format!("normalising dropped or emptied {named}{more}"));
     problem.hint(format!(

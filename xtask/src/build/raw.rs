@@ -1,12 +1,11 @@
 //! What the builder makes, before it is normalised.
 
-use super::{BuildOptions, base::BaseImage, closure};
+use super::{Job, base::BaseImage, closure};
 use crate::dockerfile::render;
 use crate::engine::{Build, Engine, EngineImage, Network};
 use crate::host::{Undo, terminal};
-use crate::image::{Context, gzip};
-use crate::manifest::{Class, locked::Mode};
-use crate::project::Project;
+use crate::image::gzip;
+use crate::manifest::locked::Mode;
 use crate::support::Result;
 
 pub struct Raw {
@@ -21,23 +20,12 @@ pub struct Raw {
 impl Raw {
     pub fn build(engine: &Engine, base: BaseImage, build: &Build) -> Result<Self> {
         let (image, _remove) = engine.build(build)?;
-        Ok(Self {
-            image,
-            base,
-            network: build.network,
-            level: gzip::level_of(&build.recipe.manifest),
-            _remove,
-        })
+        let level = gzip::level_of(&build.recipe.manifest);
+        Ok(Self { image, base, network: build.network, level, _remove })
     }
 }
 
-pub fn of_class(
-    context: &Context,
-    project: &Project,
-    class: &Class,
-    options: &BuildOptions,
-    mode: Mode,
-) -> Result<Raw> {
+pub fn of_class(Job { context, project, class, options }: Job, mode: Mode) -> Result<Raw> {
     let base = BaseImage::of(context, class, options)?;
     closure::hold_images(class, &context.engine, &base.image)?;
     let own_context = (mode != Mode::Install)

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::BuildOptions;
+use super::{BuildOptions, Job};
 use crate::image::{Context, layers::outline};
 use crate::oci::tree::{self, Difference};
 use crate::oci::{Digest, Tree, config};
@@ -28,8 +28,8 @@ pub fn reproduce(
     Exit::Refused.unless_empty(check::check_class(&project, &class)?.findings)?;
     let published = against.map(|name| context.image(name, &ImageOptions::default())).transpose()?;
     let build = || {
-        let built =
-            super::image(context, &project, &class, &BuildOptions { fresh: true, ..options.clone() }, None)?;
+        let options = &BuildOptions { fresh: true, ..options.clone() };
+        let built = Job { context, project: &project, class: &class, options }.image(None)?;
         let base =
             if options.offline { None } else { context.or_note(built.base.in_registry(context)).flatten() };
         built.packer(&context.engine, base.as_ref())?.artifact(&built.image)?.any_image()
@@ -50,9 +50,6 @@ pub fn reproduce(
         differences = config::compare(&first_settings, &second_settings);
         differences.extend(tree::compare(&Tree::new().with(&first)?, &Tree::new().with(&second)?));
     }
-    Ok(Comparison {
-        reproducible: differences.is_empty(),
-        digests: images.map(|image| image.digest),
-        differences,
-    })
+    let digests = images.map(|image| image.digest);
+    Ok(Comparison { reproducible: differences.is_empty(), digests, differences })
 }

@@ -5,25 +5,23 @@ use serde_json::json;
 use sha2::{Digest, Sha512};
 
 use super::closure::{self, VENDOR_FOLDER};
-use super::{BuildOptions, base::BaseImage};
+use super::{BuildOptions, Job, base::BaseImage};
 use crate::dockerfile::render::lock_files;
 use crate::host::files;
 use crate::image::Context;
-use crate::manifest::{Class, lock::npm_file, locked::Mode};
+use crate::manifest::{lock::npm_file, locked::Mode};
 use crate::oci::sha256_hex;
-use crate::project::{Project, locking, resolve};
+use crate::project::{locking, resolve};
 use crate::support::{Exit, Result, problem};
 
 /// Gives how many files the classes need.
 pub fn vendor(context: &Context, names: &[String], options: &BuildOptions) -> Result<usize> {
     let project = context.project()?;
-    closure::locked_classes(context, &project, names)?
-        .iter()
-        .map(|class| vendor_one(context, &project, class, options))
-        .sum()
+    let classes = closure::locked_classes(context, &project, names)?;
+    classes.iter().map(|class| vendor_one(Job { context, project: &project, class, options })).sum()
 }
 
-fn vendor_one(context: &Context, project: &Project, class: &Class, options: &BuildOptions) -> Result<usize> {
+fn vendor_one(job @ Job { context, project, class, options }: Job) -> Result<usize> {
     locking::current(class)?;
     let (folder, platform) =
         (project.root.join(VENDOR_FOLDER), BaseImage::of(context, class, options)?.image.config.platform);
@@ -43,7 +41,7 @@ fn vendor_one(context: &Context, project: &Project, class: &Class, options: &Bui
         }
     }
     if missing().next().is_some() {
-        let kept = closure::kept_by(context, project, class, options, Mode::Vendor)?;
+        let kept = closure::kept_by(job, Mode::Vendor)?;
         for file in files::walk(&kept.path, |_| false)?.iter().filter(|entry| entry.file_type().is_file()) {
             store(fs_err::read(file.path())?)?;
         }

@@ -24,11 +24,8 @@ pub struct Diff {
 impl Diff {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let new = context.inspect_or_read(&self.b, self.class.as_deref(), &self.options)?;
-        let old = context.inspect_or_read(
-            &self.a,
-            self.class.as_deref().or(new.class.as_deref()),
-            &self.options,
-        )?;
+        let class = self.class.as_deref().or(new.class.as_deref());
+        let old = context.inspect_or_read(&self.a, class, &self.options)?;
         let diff = inventory::diff::diff(&old, &new);
         Ok(Outcome::new(&diff, text::diff(&diff)).resting_on(&old).resting_on(&new))
     }

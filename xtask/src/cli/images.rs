@@ -36,14 +36,8 @@ fn table(steps: &[Step]) -> String {
             (false, None) => "absent".to_owned(),
         };
         let digest = step.digest.as_ref().map(|digest| digest.short().to_owned()).unwrap_or_default();
-        [
-            step.class.clone(),
-            json::word(&step.source),
-            step.target.to_string(),
-            state,
-            digest,
-            step.size_bytes.map(size).unwrap_or_default(),
-        ]
+        let size = step.size_bytes.map(size).unwrap_or_default();
+        [step.class.clone(), json::word(&step.source), step.target.to_string(), state, digest, size]
     });
     match steps {
         [] => "nothing to do: in build mode, the deploy tool builds the committed Dockerfile\n".to_owned(),

@@ -29,11 +29,8 @@ impl LockCommand {
             let rows = moved
                 .iter()
                 .map(|one| [one.kind.into(), one.name.clone(), version(&one.from), version(&one.to)]);
-            format!(
-                "{}wrote {lock}: {} moved\n",
-                Table::new(&["kind", "name", "from", "to"], rows),
-                moved.len()
-            )
+            let table = Table::new(&["kind", "name", "from", "to"], rows);
+            format!("{table}wrote {lock}: {} moved\n", moved.len())
         });
         Ok(Outcome::new(&json!({ "locks": locks }), texts.collect()))
     }

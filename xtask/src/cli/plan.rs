@@ -23,11 +23,8 @@ impl Plan {
             _ => "",
         };
         let rows = steps.iter().map(|step| {
-            [
-                step.class.clone(),
-                step.target.to_string(),
-                if step.present { "present" } else { "absent" }.into(),
-            ]
+            let state = if step.present { "present" } else { "absent" };
+            [step.class.clone(), step.target.to_string(), state.into()]
         });
 
         let text = format!("{}{all_clear}", Table::new(&["class", "target", "state"], rows));

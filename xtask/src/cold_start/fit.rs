@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::sampler::Sampler;
-use crate::build::{self, BuildOptions};
+use crate::build::{BuildOptions, Job};
 use crate::image::Context;
-use crate::manifest::{Class, Edit, Role, edit::edit, load};
+use crate::manifest::{Edit, Role, edit::edit, load};
 use crate::project::{Gate, OnDisk, Project, ProjectFile, Receipt, Series, check, settings::Budget};
 use crate::support::generated::header;
 use crate::support::{Generated, Result, Source, diagnostic, document, json, problem, usage};
@@ -64,7 +64,9 @@ impl Request {
         let mut trials = Vec::new();
         for group in groups {
             let extended = self.including(&source, &group)?;
-            let trial = self.try_out(context, &project, &project.load(class, &extended)?, group)?;
+            let class = &project.load(class, &extended)?;
+            let trial =
+                self.try_out(Job { context, project: &project, class, options: &self.build }, group)?;
             source = if trial.fits { extended } else { source };
             trials.push(trial);
         }
@@ -85,15 +87,8 @@ impl Request {
         edit(source, "include", &Edit::Append(group.into()))
     }
 
-    fn try_out(
-        &self,
-        context: &Context,
-        project: &Project,
-        class: &Class,
-        candidate: String,
-    ) -> Result<Trial> {
-        let (gate, built) =
-            (Gate::new(&project.settings, class), build::image(context, project, class, &self.build, None)?);
+    fn try_out(&self, job @ Job { context, project, class, .. }: Job, candidate: String) -> Result<Trial> {
+        let (gate, built) = (Gate::new(&project.settings, class), job.image(None)?);
         let inspection = built.inspect(context, &class.name)?;
         let (mut findings, mut result, mut receipt) =
             (Vec::from_iter(gate.size(&inspection.inventory)), None, None);
@@ -109,14 +104,8 @@ impl Request {
             result = Some(series);
         }
         let reasons: Vec<String> = findings.into_iter().map(|finding| finding.message).collect();
-        Ok(Trial {
-            candidate,
-            fits: reasons.is_empty(),
-            size_bytes: inspection.inventory.size_bytes,
-            result,
-            reasons,
-            receipt,
-        })
+        let size_bytes = inspection.inventory.size_bytes;
+        Ok(Trial { candidate, fits: reasons.is_empty(), size_bytes, result, reasons, receipt })
     }
 
     fn write_out(
@@ -164,16 +153,11 @@ fn locate(context: &Context, project: &Project, candidate: &str) -> Result<Strin
     let in_groups = document::ENDINGS.map(|ending| manifests.join(format!("groups/{candidate}.{ending}")));
     let places = [&context.cwd.0, &project.root.0, &manifests, &manifests.join("groups")]
         .map(|folder| folder.join(candidate));
-    let found = places
-        .iter()
-        .chain(&in_groups)
-        .find(|path| path.is_file())
-        .map(|path| project.root.show(path))
-        .filter(|path| !path.starts_with('/'));
-    found.map(|path| path.strip_prefix("manifests/").map_or(format!("../{path}"), str::to_owned)).ok_or_else(
-        || {
-            let problem = problem!(Unreadable, "the project has no group `{candidate}`");
-            problem.hint("put it in manifests/groups").invalid()
-        },
-    )
+    let found =
+        places.iter().chain(&in_groups).find(|path| path.is_file()).map(|path| project.root.show(path));
+    let Some(path) = found.filter(|path| !path.starts_with('/')) else {
+        let problem = problem!(Unreadable, "the project has no group `{candidate}`");
+        return Err(problem.hint("put it in manifests/groups").invalid());
+    };
+    Ok(path.strip_prefix("manifests/").map_or(format!("../{path}"), str::to_owned))
 }

@@ -5,7 +5,7 @@ use url::Url;
 
 use super::sampler::{Sampler, Subject};
 use super::worker;
-use crate::build::{self, BuildOptions};
+use crate::build::{BuildOptions, Job};
 use crate::host::{files, terminal};
 use crate::image::Context;
 use crate::inventory::Inspection;
@@ -91,16 +91,13 @@ impl Request {
             }
             let project = context.project()?;
             let class = project.class(name)?;
-            let built = build::tagged(context, &project, &class, &self.build)?;
+            let built = Job { context, project: &project, class: &class, options: &self.build }.tagged()?;
             let (subject, inspection, base) = super::subjects_of_class(context, name, &built)?;
             let known = baselines
                 .iter()
                 .position(|known| self.baseline.is_some() || known.series.image == base.series.image);
-            candidates.push(Candidate {
-                subject,
-                inspection,
-                class: Some((class, known.unwrap_or(baselines.len()))),
-            });
+            let baseline = known.unwrap_or(baselines.len());
+            candidates.push(Candidate { subject, inspection, class: Some((class, baseline)) });
             if known.is_none() {
                 baselines.push(base);
             }

@@ -42,11 +42,8 @@ fn subjects_of_class(
     let mut packer = built.packer(&context.engine, published.as_ref())?;
     packer.fetch()?;
     let (own, inspection) = subject(context, name, packer.artifact(&built.image)?)?;
-    Ok((
-        own,
-        inspection,
-        subject(context, &built.base.name, packer.artifact(&built.base.image)?)?.0.into_baseline(),
-    ))
+    let (base, _) = subject(context, &built.base.name, packer.artifact(&built.base.image)?)?;
+    Ok((own, inspection, base.into_baseline()))
 }
 
 fn subject(context: &Context, name: &str, artifact: Artifact) -> Result<(Subject, Inspection)> {

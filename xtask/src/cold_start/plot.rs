@@ -38,22 +38,13 @@ pub fn terminal(results: &[Series]) -> String {
             2..=4 => '•',
             _ => '●',
         };
-        format!(
-            "  {:>10} │{}  {}\n",
-            known(series.size_bytes, size(series.size_bytes)),
-            (0..PLOT_COLUMNS).map(mark).collect::<String>(),
-            label(series)
-        )
+        let marks: String = (0..PLOT_COLUMNS).map(mark).collect();
+        format!("  {:>10} │{marks}  {}\n", known(series.size_bytes, size(series.size_bytes)), label(series))
     });
-    let axis = format!(
-        "  {:>10} └{}\n  {:>12}{:>width$}   samples: · one  • a few  ● many{}\n",
-        "",
-        "─".repeat(PLOT_COLUMNS),
-        0,
-        format!("{longest:.0} ms"),
-        if results.iter().any(|series| series.budget_ms.is_some()) { "   budget: ┃" } else { "" },
-        width = PLOT_COLUMNS
-    );
+    let budget = if results.iter().any(|series| series.budget_ms.is_some()) { "   budget: ┃" } else { "" };
+    let (rule, end) = ("─".repeat(PLOT_COLUMNS), format!("{longest:.0} ms"));
+    let key = format!("samples: · one  • a few  ● many{budget}");
+    let axis = format!("  {:>10} └{rule}\n  {:>12}{end:>PLOT_COLUMNS$}   {key}\n", "", 0);
     format!("{table}\n{}{axis}", printable(&strips.collect::<String>()))
 }
 
@@ -82,12 +73,9 @@ pub fn html(results: &[Series]) -> String {
             )
         }));
         let (words, down) = (escape(&label(series)), y(series.p50_ms as f64));
-        shapes.push(format!(
-            r#"<text x="{:.0}" y="{down:.0}">{words}: p50 {} ms, p95 {} ms</text>"#,
-            across + 10.0,
-            series.p50_ms,
-            series.p95_ms
-        ));
+        let (left, Series { p50_ms, p95_ms, .. }) = (across + 10.0, series);
+        let words = format!("{words}: p50 {p50_ms} ms, p95 {p95_ms} ms");
+        shapes.push(format!(r#"<text x="{left:.0}" y="{down:.0}">{words}</text>"#));
         shapes.extend(series.budget_ms.map(|ms| {
             let down = y(ms as f64);
             format!(r##"<path d="M60 {down:.0}H1160" stroke="#d1493f" stroke-dasharray="6 4"/><text x="66" y="{:.0}">budget: {ms} ms</text>"##, down - 5.0)
@@ -104,9 +92,6 @@ fn label(series: &Series) -> String {
 }
 
 fn longest_ms(results: &[Series]) -> f64 {
-    results
-        .iter()
-        .flat_map(|series| series.samples_ms.iter().chain(&series.budget_ms))
-        .max()
-        .map_or(1.0, |ms| (*ms).max(1) as f64 * 1.05)
+    let times = results.iter().flat_map(|series| series.samples_ms.iter().chain(&series.budget_ms));
+    times.max().map_or(1.0, |ms| (*ms).max(1) as f64 * 1.05)
 }

@@ -137,12 +137,8 @@ impl Sampler {
         let [pulled, started, answered] =
             [pulled, started, answered].map(|elapsed| elapsed.as_millis() as u64);
         let bytes_served = served.map(|served| served.values().sum());
-        Ok(Sample {
-            pull_ms: pulled,
-            start_ms: started - pulled,
-            first_command_ms: answered - started,
-            bytes_served,
-        })
+        let (start_ms, first_command_ms) = (started - pulled, answered - started);
+        Ok(Sample { pull_ms: pulled, start_ms, first_command_ms, bytes_served })
     }
 
     /// Makes the image pullable under a name of its own, until the guards are dropped.

@@ -92,12 +92,9 @@ fn answer(mut connection: &TcpStream, shared: &Shared) -> io::Result<()> {
     let (Some(artifact), false) = (offered, path == "/v2/") else {
         return reply("200 OK", "Content-Length: 0");
     };
-    let (found, content): (Descriptor, Blob) = match artifact
-        .manifest
-        .parsed
-        .blobs()
-        .find(|blob| path.ends_with(&format!("/blobs/{}", blob.digest)))
-    {
+    let asked =
+        artifact.manifest.parsed.blobs().find(|blob| path.ends_with(&format!("/blobs/{}", blob.digest)));
+    let (found, content): (Descriptor, Blob) = match asked {
         Some(blob) => (blob.clone(), artifact.store.blob(blob)?),
         None if path.contains("/manifests/") => {
             (artifact.manifest.descriptor(), Box::new(io::Cursor::new(artifact.manifest.bytes.clone())))

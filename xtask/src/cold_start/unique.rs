@@ -68,12 +68,7 @@ pub fn unique_copy(artifact: &Artifact, nonce: &str) -> Result<Artifact> {
         }
     }
     let config = store.add(CONFIG, config.to_string().into_bytes());
-    Ok(Artifact {
-        store: Arc::new(store),
-        manifest: ImageManifest::image(config, layers).seal(),
-        neighbour: None,
-        attached: Vec::new(),
-    })
+    Ok(Artifact::new(store, ImageManifest::image(config, layers).seal()))
 }
 
 fn gzip(content: &[u8], comment: &str) -> std::io::Result<Vec<u8>> {

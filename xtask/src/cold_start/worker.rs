@@ -61,12 +61,8 @@ fn call(method: &str, url: &Url, token: &str, body: &Value) -> Result<Value> {
     let mut response = agent(url)
         .run(request.map_err(|error| failed(error.to_string()))?)
         .map_err(|error| failed(error.to_string()))?;
-    let answer: Value = response
-        .body_mut()
-        .read_to_vec()
-        .ok()
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        .unwrap_or_default();
+    let body = response.body_mut().read_to_vec().map_err(|error| failed(error.to_string()))?;
+    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
     match response.status().is_success() {
         true => Ok(answer),
         false => {

@@ -86,11 +86,8 @@ impl Engine {
                 _ => {}
             }
         }
-        let is_running = noted_id(id_file)
-            .map(|id| self.state_of(&id))
-            .transpose()?
-            .flatten()
-            .is_some_and(|state| state.running);
+        let state = noted_id(id_file).map_or(Ok(None), |id| self.state_of(&id))?;
+        let is_running = state.is_some_and(|state| state.running);
         match exit_code {
             _ if is_running => Ok(Ended { exit_code: KILLED, started_at, log: String::new() }),
             CLIENT_FAILED if started_at.is_none() => Err(not_started("see above")),

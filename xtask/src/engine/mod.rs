@@ -188,25 +188,18 @@ struct Inspected {
 
 impl Inspected {
     fn into_image(self) -> Result<EngineImage> {
-        let platform = Platform {
-            architecture: self.architecture,
-            os: self.os,
-            variant: self.variant.filter(|variant| !variant.is_empty()),
-        };
+        let variant = self.variant.filter(|variant| !variant.is_empty());
+        let platform = Platform { architecture: self.architecture, os: self.os, variant };
         // An engine on containerd lists a digest for every tag, pushed or not.
         let repo_digests = self.repo_digests.iter().filter_map(|text| Reference::parse(text));
         // Podman leaves out the `sha256:`.
         let id = format!("sha256:{}", self.id.trim_start_matches("sha256:"));
+        let config = parse_json("the image's config", self.config.to_string().as_bytes())
+            .map(Option::unwrap_or_default)?;
         Ok(EngineImage {
             id: Digest::try_from(id).map_err(corrupt)?,
             repo_digests: repo_digests.filter(|known| known.registry() != OWN_NAMES).collect(),
-            config: ImageConfig {
-                platform,
-                created: self.created,
-                config: null_as_default(&self.config)
-                    .map_err(|error| corrupt("the image's config cannot be read".into()).because(error))?,
-                rootfs: self.root_fs,
-            },
+            config: ImageConfig { platform, created: self.created, config, rootfs: self.root_fs },
             size_bytes: self.size,
             tags: self.repo_tags,
             raw_settings: self.config,

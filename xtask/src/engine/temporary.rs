@@ -25,11 +25,8 @@ impl Engine {
     pub fn stale_temporary_names(&self) -> Result<Vec<String>> {
         let listed = self.read(&["images", "--format={{.Repository}}:{{.Tag}}"])?;
         let oldest = jiff::Timestamp::now().as_second() - STALE_SECONDS;
-        Ok(listed
-            .lines()
-            .filter(|name| made_at(name).is_some_and(|made| made < oldest))
-            .map(str::to_owned)
-            .collect())
+        let stale = listed.lines().filter(|name| made_at(name).is_some_and(|made| made < oldest));
+        Ok(stale.map(str::to_owned).collect())
     }
 }
 

@@ -43,13 +43,7 @@ impl Command {
     }
 
     pub fn output(&self) -> Result<Output> {
-        let running = self
-            .expression
-            .stdin_null()
-            .stdout_capture()
-            .stderr_capture()
-            .start()
-            .map_err(|error| self.unstarted(&error))?;
+        let running = captured(&self.expression).start().map_err(|error| self.unstarted(&error))?;
         let stop = stop_on_exit(running.pids());
         let output = running.wait()?;
         stop.cancel();
@@ -90,12 +84,8 @@ impl Command {
     }
 
     fn each_line(&self, visit: impl Fn(&str)) -> Result<Output> {
-        let reader = self
-            .expression
-            .stdin_null()
-            .stderr_to_stdout()
-            .reader()
-            .map_err(|error| self.unstarted(&error))?;
+        let merged = self.expression.stdin_null().stderr_to_stdout();
+        let reader = merged.reader().map_err(|error| self.unstarted(&error))?;
         let stop = stop_on_exit(reader.pids());
         let mut last = VecDeque::new();
         for line in BufReader::new(&reader).split(b'\n') {
@@ -118,12 +108,8 @@ impl Command {
             self.expression.stdin_null().stderr_capture().reader().map_err(|error| self.unstarted(&error))?,
         );
         let doomed = reader.clone();
-        Ok(Stream {
-            reader,
-            program: self.program.clone(),
-            code,
-            _stop: undo::later(move || drop(doomed.kill())),
-        })
+        let _stop = undo::later(move || drop(doomed.kill()));
+        Ok(Stream { reader, program: self.program.clone(), code, _stop })
     }
 
     /// Its lines as they come, until the guard is dropped.
@@ -175,12 +161,7 @@ impl Command {
     }
 
     fn capture(&self) -> io::Result<Output> {
-        self.in_own_group()
-            .stdin_null()
-            .stdout_capture()
-            .stderr_capture()
-            .run()
-            .map(|output| Output::of(&output))
+        captured(&self.in_own_group()).run().map(|output| Output::of(&output))
     }
 
     fn in_own_group(&self) -> Expression {
@@ -199,21 +180,13 @@ impl Command {
 impl Output {
     fn of(output: &std::process::Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
-        Self {
-            succeeded: output.status.success(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
+        let succeeded = output.status.success();
+        Self { succeeded, stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 
     pub fn last_words(&self) -> &str {
         let is_telling = |line: &&str| !line.trim().is_empty() && !line.contains("--help");
-        self.stderr
-            .lines()
-            .rfind(is_telling)
-            .or(self.stdout.lines().rfind(is_telling))
-            .unwrap_or("it gave no reason")
-            .trim()
+        self.stdout.lines().chain(self.stderr.lines()).rfind(is_telling).unwrap_or("it gave no reason").trim()
     }
 
     fn stdout_or_failure(self, code: Code, program: &str) -> Result<String> {
@@ -262,4 +235,8 @@ fn stop_on_exit(pids: Vec<u32>) -> Undo {
             let _ = kill_process(pid, Signal::TERM);
         }
     })
+}
+
+fn captured(expression: &Expression) -> Expression {
+    expression.stdin_null().stdout_capture().stderr_capture()
 }

@@ -92,11 +92,8 @@ impl Root {
         )?;
         for path in self.leftovers(wanted)? {
             fs_err::remove_file(self.join(&path))?;
-            Path::new(&path)
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| std::fs::remove_dir(self.join(folder)).is_ok())
-                .for_each(drop);
+            let emptied = Path::new(&path).ancestors().skip(1);
+            emptied.take_while(|folder| std::fs::remove_dir(self.join(folder)).is_ok()).for_each(drop);
         }
         Ok(contents.map(|(path, _)| path.clone()).collect())
     }

@@ -22,13 +22,12 @@ pub struct Artifact {
 }
 
 impl Artifact {
+    pub fn new(store: impl Blobs + 'static, manifest: RawManifest) -> Self {
+        Self { store: Arc::new(store), manifest, neighbour: None, attached: Vec::new() }
+    }
+
     pub fn of(repository: &Repository, manifest: RawManifest) -> Self {
-        Self {
-            store: Arc::new(repository.clone()),
-            manifest,
-            neighbour: Some(repository.clone()),
-            attached: Vec::new(),
-        }
+        Self { neighbour: Some(repository.clone()), ..Self::new(repository.clone(), manifest) }
     }
 
     /// An image in a registry, with whatever is attached to it or to one of its platforms.
@@ -53,11 +52,8 @@ impl Artifact {
                 Ok(Vec::from_iter(repository.find_manifest(&tag)?.map(|manifest| (Some(tag), manifest))))
             }
         })?;
-        artifact.attached = answers
-            .into_iter()
-            .flatten()
-            .map(|(tag, manifest)| (tag, Self::of(repository, manifest)))
-            .collect();
+        let attached = answers.into_iter().flatten();
+        artifact.attached = attached.map(|(tag, manifest)| (tag, Self::of(repository, manifest))).collect();
         Ok(artifact)
     }
 

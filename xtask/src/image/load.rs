@@ -65,11 +65,8 @@ pub(super) fn load(engine: &Engine, stored: &Stored, held: usize, tag: Option<&s
 
 /// An engine on containerd reports a failure to unpack after the id, and exits with 0.
 fn loaded_id(said: &str) -> Result<&str> {
-    let id = said
-        .lines()
-        .next_back()
-        .filter(|line| line.starts_with("Loaded image"))
-        .and_then(|line| line.rsplit([' ', '@']).next());
+    let last = said.lines().next_back().filter(|line| line.starts_with("Loaded image"));
+    let id = last.and_then(|line| line.rsplit([' ', '@']).next());
     id.ok_or_else(|| {
         let problem = problem!(Engine, "the engine did not load the image").because(said);
         problem.hint("check the room on the engine's disk").outside()

@@ -112,13 +112,8 @@ impl Image {
     }
 
     pub fn from_engine(engine: &Engine, name: &str, image: EngineImage) -> Self {
-        Self {
-            name: name.to_owned(),
-            digest: image.digest(name),
-            id: image.id,
-            config: image.config,
-            place: Place::Engine(engine.clone()),
-        }
+        let (digest, place) = (image.digest(name), Place::Engine(engine.clone()));
+        Self { name: name.to_owned(), digest, id: image.id, config: image.config, place }
     }
 
     pub fn from_registry(
@@ -159,13 +154,8 @@ impl Image {
             return Err(corrupt(format!("the image has {layers} layers, but its config lists {listed}")));
         }
         let id = Digest::of(&stored.raw_config);
-        Ok(Self {
-            name: id.to_string(),
-            digest: digest.unwrap_or_else(|| id.clone()),
-            id,
-            config,
-            place: Place::Stored(stored),
-        })
+        let digest = digest.unwrap_or_else(|| id.clone());
+        Ok(Self { name: id.to_string(), digest, id, config, place: Place::Stored(stored) })
     }
 }
 

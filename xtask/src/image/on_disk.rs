@@ -118,11 +118,8 @@ fn saved_image(mut files: Files, wanted: Option<&str>) -> Result<Image> {
 
 fn layout_image(files: Files, wanted: Option<&str>, platform: Option<&Platform>) -> Result<Image> {
     if !files.has("index.json") {
-        return Err(not_an_image(
-            &files.path,
-            "has neither `index.json` nor `manifest.json`",
-            "make it with `docker save` or `skopeo copy`",
-        ));
+        let hint = "make it with `docker save` or `skopeo copy`";
+        return Err(not_an_image(&files.path, "has neither `index.json` nor `manifest.json`", hint));
     }
     let index = RawManifest::parse(files.document("index.json")?)?;
     let children = index.parsed.children();
@@ -137,11 +134,9 @@ fn layout_image(files: Files, wanted: Option<&str>, platform: Option<&Platform>)
         false => {
             let named: Vec<(&Descriptor, Vec<String>)> =
                 children.iter().map(|child| (child, names(child))).collect();
-            files.manifest(
-                &pick(&files.path, &named, wanted, |(_, names)| names.iter().map(String::as_str).collect())?
-                    .0
-                    .digest,
-            )?
+            let (child, _) =
+                pick(&files.path, &named, wanted, |(_, names)| names.iter().map(String::as_str).collect())?;
+            files.manifest(&child.digest)?
         }
     };
     Image::from_manifest(Arc::new(files), top, platform)

@@ -199,7 +199,7 @@ impl Packer {
 
     fn seal(mut self, manifest: ImageManifest, documents: &[&[u8]]) -> Artifact {
         self.documents.extend(documents.iter().map(|bytes| (Digest::of(bytes), bytes.to_vec())));
-        Artifact { store: Arc::new(self), manifest: manifest.seal(), neighbour: None, attached: Vec::new() }
+        Artifact::new(self, manifest.seal())
     }
 }
 
@@ -220,13 +220,8 @@ impl Blobs for Packer {
 
 /// A document about `subject`, as an OCI referrer.
 pub fn referrer(subject: &RawManifest, media_type: &str, document: &str) -> Artifact {
-    let manifest = ImageManifest {
-        artifact_type: Some(media_type.to_owned()),
-        subject: Some(subject.descriptor()),
-        ..ImageManifest::image(
-            Descriptor::of(EMPTY, b"{}"),
-            vec![Descriptor::of(media_type, document.as_bytes())],
-        )
-    };
+    let (config, content) = (Descriptor::of(EMPTY, b"{}"), Descriptor::of(media_type, document.as_bytes()));
+    let (artifact_type, subject) = (Some(media_type.to_owned()), Some(subject.descriptor()));
+    let manifest = ImageManifest { artifact_type, subject, ..ImageManifest::image(config, vec![content]) };
     Packer::in_folder(PathBuf::new(), 0).seal(manifest, &[b"{}", document.as_bytes()])
 }

@@ -34,11 +34,8 @@ pub fn push(artifact: &Artifact, to: &Repository) -> Result<Pushed> {
 
 fn push_untagged(artifact: &Artifact, to: &Repository) -> Result<u64> {
     let manifests = artifact.manifests()?;
-    let blobs: BTreeMap<&Digest, &Descriptor> = manifests
-        .iter()
-        .flat_map(|manifest| manifest.parsed.blobs())
-        .map(|blob| (&blob.digest, blob))
-        .collect();
+    let listed = manifests.iter().flat_map(|manifest| manifest.parsed.blobs());
+    let blobs: BTreeMap<&Digest, &Descriptor> = listed.map(|blob| (&blob.digest, blob)).collect();
     let mut blobs: Vec<&Descriptor> = blobs.into_values().collect();
     blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
     let uploads = parallel::map(&blobs, UPLOADS_AT_ONCE, |blob| {

@@ -150,14 +150,11 @@ fn add_binary(survey: &mut Survey, binary: &Binary, base_layers: usize, architec
     survey.tree.get(&path)?;
     placed_at(survey, &path, base_layers).into_iter().for_each(|file| file.claim(index));
     let (url, sum) = (binary.url.get(architecture)?, binary.sha256.get(architecture)?.to_ascii_lowercase());
+    let version = binary.version.clone().or_else(|| version_in(url));
     let package = Package {
         kind: PackageKind::Binary,
         name: binary.name.clone(),
-        version: binary
-            .version
-            .clone()
-            .or_else(|| version_in(url))
-            .unwrap_or_else(|| format!("sha256-{sum:.12}")),
+        version: version.unwrap_or_else(|| format!("sha256-{sum:.12}")),
         arch: architecture.to_owned(),
         path: Some(path),
         download: Some((url.to_owned(), sum)),

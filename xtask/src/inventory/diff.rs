@@ -57,27 +57,12 @@ pub fn diff(old: &Inspection, new: &Inspection) -> Diff {
             _ => &mut changed,
         };
         let (name, arch) = (name.to_string(), arch.to_string());
-        list.push(Change {
-            kind: *kind,
-            name,
-            arch,
-            from,
-            to,
-            origin: newest.origin,
-            size_delta_bytes: bytes(is) - bytes(was),
-        });
+        let size_delta_bytes = bytes(is) - bytes(was);
+        list.push(Change { kind: *kind, name, arch, from, to, origin: newest.origin, size_delta_bytes });
     }
     let size_delta_bytes = (to_size_bytes as i64).saturating_sub(from_size_bytes as i64);
-    Diff {
-        from: old.image.clone(),
-        to: new.image.clone(),
-        from_size_bytes,
-        to_size_bytes,
-        size_delta_bytes,
-        added,
-        removed,
-        changed,
-    }
+    let (from, to) = (old.image.clone(), new.image.clone());
+    Diff { from, to, from_size_bytes, to_size_bytes, size_delta_bytes, added, removed, changed }
 }
 
 impl Diff {

@@ -38,11 +38,8 @@ pub fn licenses(copyright: &str) -> String {
 
 pub(super) fn read(survey: &mut Survey) {
     let Survey { tree, found, unreadable } = survey;
-    let statuses = tree
-        .files
-        .get_key_value(STATUS)
-        .into_iter()
-        .chain(tree.below(STATUS_FOLDER).filter(|(path, _)| !path.ends_with(".md5sums")));
+    let apart = tree.below(STATUS_FOLDER).filter(|(path, _)| !path.ends_with(".md5sums"));
+    let statuses = tree.files.get_key_value(STATUS).into_iter().chain(apart);
     let mut installed: Vec<(Paragraph, &File)> = Vec::new();
     for (path, file) in statuses {
         match file.text().map(paragraphs) {
@@ -83,21 +80,10 @@ pub(super) fn read(survey: &mut Survey) {
             .text(&format!("usr/share/doc/{name}/copyright"))
             .filter(|text| !text.is_empty())
             .map(str::to_owned);
-        found.push(Found {
-            first_layer: list.unwrap_or(status).first_layer,
-            last_layer: list.unwrap_or(status).layer,
-            is_requested: !automatic.contains(name.as_str()),
-            provides: relations(paragraph, "Provides").flatten().map(str::to_owned).collect(),
-            package: Package {
-                kind: PackageKind::Apt,
-                name,
-                version: field("Version"),
-                arch,
-                license,
-                ..Package::default()
-            },
-            added_bytes: 0,
-        });
+        let (is_requested, version) = (!automatic.contains(name.as_str()), field("Version"));
+        let package = Package { kind: PackageKind::Apt, name, version, arch, license, ..Package::default() };
+        let provides = relations(paragraph, "Provides").flatten().map(str::to_owned).collect();
+        found.push(Found { provides, ..Found::new(package, list.unwrap_or(status), is_requested) });
     }
     link(found, &installed);
 }
@@ -149,9 +135,6 @@ fn relations<'a>(
 ) -> impl Iterator<Item = impl Iterator<Item = &'a str>> {
     let name =
         |relation: &'a str| relation.trim().split([' ', '(', ':']).next().filter(|name| !name.is_empty());
-    paragraph
-        .get(field)
-        .unwrap_or_default()
-        .split(',')
-        .map(move |alternatives| alternatives.split('|').filter_map(name))
+    let listed = paragraph.get(field).unwrap_or_default().split(',');
+    listed.map(move |alternatives| alternatives.split('|').filter_map(name))
 }

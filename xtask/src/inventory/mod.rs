@@ -214,6 +214,19 @@ impl Package {
     }
 }
 
+impl Found {
+    /// `file` is the one that describes it.
+    fn new(package: Package, file: &tree::File, is_requested: bool) -> Self {
+        Self {
+            package,
+            first_layer: file.first_layer,
+            last_layer: file.layer,
+            is_requested,
+            ..Self::default()
+        }
+    }
+}
+
 impl Survey {
     fn note_unreadable(&mut self) {
         for (path, file) in &self.tree.files {

@@ -34,16 +34,14 @@ pub fn read_package_json(text: &str) -> Content {
     let string = |value: &Value| value.as_str().map(str::to_owned);
     let sections =
         ["dependencies", "optionalDependencies", "peerDependencies"].map(|section| json[section].as_object());
+    let licenses = [&json["license"], &json["license"]["type"], &json["licenses"][0]["type"]];
+    let hooks = ["preinstall", "install", "postinstall"];
     Content::Npm(PackageJson {
         name: string(&json["name"]).unwrap_or_default(),
         version: string(&json["version"]).unwrap_or_default(),
-        license: [&json["license"], &json["license"]["type"], &json["licenses"][0]["type"]]
-            .into_iter()
-            .find_map(string),
+        license: licenses.into_iter().find_map(string),
         dependencies: sections.into_iter().flatten().flat_map(|section| section.keys().cloned()).collect(),
-        has_install_script: ["preinstall", "install", "postinstall"]
-            .iter()
-            .any(|hook| json["scripts"][hook].is_string()),
+        has_install_script: hooks.iter().any(|hook| json["scripts"][hook].is_string()),
     })
 }
 
@@ -90,13 +88,7 @@ pub(super) fn read(survey: &mut Survey) {
         };
         let is_requested =
             folder.matches("node_modules").count() == 1 && folder.contains("lib/node_modules/");
-        survey.found.push(Found {
-            package,
-            first_layer: file.first_layer,
-            last_layer: file.layer,
-            is_requested,
-            ..Found::default()
-        });
+        survey.found.push(Found::new(package, file, is_requested));
     }
 
     let mut needs: HashMap<usize, BTreeSet<usize>> = HashMap::new();

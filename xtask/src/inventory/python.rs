@@ -85,13 +85,7 @@ fn describe(tree: &Tree, info: &str, headers: &str, file: &File) -> Option<Found
         ..Package::default()
     };
     let is_requested = tree.files.contains_key(&join(info, "REQUESTED"));
-    Some(Found {
-        package,
-        first_layer: file.first_layer,
-        last_layer: file.layer,
-        is_requested,
-        ..Found::default()
-    })
+    Some(Found::new(package, file, is_requested))
 }
 
 fn claim(tree: &Tree, info: &str, package: usize) {
@@ -120,11 +114,8 @@ fn link(found: &mut [Found], first: usize, requirements: &[Vec<&str>]) {
             };
             let beside =
                 candidates.iter().find(|other| found[**other].package.path == found[index].package.path);
-            edges.push((
-                index,
-                *beside.unwrap_or(&candidates[0]),
-                requirement.contains("extra ==") || requirement.contains("extra=="),
-            ));
+            let is_extra = requirement.contains("extra ==") || requirement.contains("extra==");
+            edges.push((index, *beside.unwrap_or(&candidates[0]), is_extra));
         }
     }
     let explained: HashSet<usize> =

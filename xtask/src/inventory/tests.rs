@@ -95,11 +95,8 @@ fn entries_share_what_both_need_and_a_virtual_name_is_satisfied() {
             .unwrap();
     let inventory = take(layers, Some(&recipe));
 
-    let listed: Vec<_> = inventory
-        .packages
-        .iter()
-        .map(|package| (package.name.as_str(), package.origin, package.size_bytes))
-        .collect();
+    let listed =
+        Vec::from_iter(inventory.packages.iter().map(|one| (&*one.name, one.origin, one.size_bytes)));
     assert_eq!(
         listed,
         [
@@ -110,11 +107,8 @@ fn entries_share_what_both_need_and_a_virtual_name_is_satisfied() {
             ("tool", Origin::Declared, 0)
         ]
     );
-    let costs: Vec<_> = inventory
-        .entries
-        .iter()
-        .map(|cost| (cost.entry.as_str(), cost.own_bytes, cost.shared_bytes))
-        .collect();
+    let costs =
+        Vec::from_iter(inventory.entries.iter().map(|one| (&*one.entry, one.own_bytes, one.shared_bytes)));
     assert_eq!(costs, [("apt api", 2, 4), ("apt tool", 8, 4)]);
     assert_eq!(chains(&inventory, 1).into_iter().map(|(_, chain)| chain).collect::<Vec<_>>(), [[4, 1]]);
     assert_eq!(15 + inventory.unowned_bytes + inventory.wasted_bytes, inventory.size_bytes);
@@ -149,11 +143,8 @@ fn python_and_npm_packages_are_found_at_any_depth() {
     let recipe: Recipe =
         serde_json::from_value(json!({ "manifest": manifest, "base": { "layers": 1 } })).unwrap();
     let inventory = take(layers, Some(&recipe));
-    let listed: Vec<_> = inventory
-        .packages
-        .iter()
-        .map(|package| (package.name.as_str(), package.origin, package.needed_by.clone()))
-        .collect();
+    let listed =
+        Vec::from_iter(inventory.packages.iter().map(|one| (&*one.name, one.origin, one.needed_by.clone())));
     assert_eq!(
         listed,
         [

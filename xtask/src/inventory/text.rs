@@ -1,6 +1,7 @@
 //! What is in an image, and what changed, as tables.
 
-use super::{Inspection, Origin, diff::Diff};
+use super::diff::{Change, Diff};
+use super::{Inspection, Origin, Package};
 use crate::support::table::markdown_text;
 use crate::support::text::heading;
 use crate::support::units::size_change;
@@ -12,14 +13,8 @@ pub fn inspection(inspection: &Inspection) -> String {
     let packages = inventory.packages.iter().map(|package| {
         let shipper = package.shipped_by.as_ref().map(|name| format!(", in apt {name}")).unwrap_or_default();
         let origin = format!("{}{shipper}", json::word(&package.origin));
-        [
-            json::word(&package.kind),
-            package.name.clone(),
-            package.version.clone(),
-            package.arch.clone(),
-            size(package.size_bytes),
-            origin,
-        ]
+        let Package { kind, name, version, arch, size_bytes, .. } = package.clone();
+        [json::word(&kind), name, version, arch, size(size_bytes), origin]
     });
     let layers = inventory.layers.iter().map(|layer| {
         let whose = if layer.is_base { "base" } else { "" };
@@ -50,11 +45,8 @@ pub fn diff(diff: &Diff) -> String {
 
 /// For a GitHub job summary.
 pub fn markdown(inspection: &Inspection, diff: Option<&Diff>) -> String {
-    let mut text = format!(
-        "## {}\n\n{}\n",
-        markdown_text(inspection.class.as_ref().unwrap_or(&inspection.image)),
-        totals(inspection, "- ")
-    );
+    let title = markdown_text(inspection.class.as_ref().unwrap_or(&inspection.image));
+    let mut text = format!("## {title}\n\n{}\n", totals(inspection, "- "));
     if let Some(diff) = diff {
         text += &format!("### Changes since {}\n\n{}\n\n", markdown_text(&diff.from), diff_totals(diff));
         text += &diff.changes().next().map(|_| changes(diff).markdown() + "\n").unwrap_or_default();
@@ -66,20 +58,12 @@ fn totals(inspection: &Inspection, bullet: &str) -> String {
     let inventory = &inspection.inventory;
     let of = |origin| inventory.packages.iter().filter(|package| package.origin == origin).count();
     let (base, layers) = (size(inventory.base_bytes()), count(inventory.layers.len(), "layer"));
+    let [declared, needed, inherited] = [Origin::Declared, Origin::Dependency, Origin::Base].map(of);
+    let (packages, unowned) = (count(inventory.packages.len(), "package"), size(inventory.unowned_bytes));
     let lines = [
         format!("{} in {layers}, of which {base} is the base", size(inventory.size_bytes)),
-        format!(
-            "{}: {} declared, {} pulled in, {} from the base",
-            count(inventory.packages.len(), "package"),
-            of(Origin::Declared),
-            of(Origin::Dependency),
-            of(Origin::Base)
-        ),
-        format!(
-            "{} owned by no package, {} wasted under later layers",
-            size(inventory.unowned_bytes),
-            size(inventory.wasted_bytes)
-        ),
+        format!("{packages}: {declared} declared, {needed} pulled in, {inherited} from the base"),
+        format!("{unowned} owned by no package, {} wasted under later layers", size(inventory.wasted_bytes)),
         format!("{}, {}", printable(&inspection.platform), inspection.digest),
     ];
     lines.iter().map(|line| format!("{bullet}{line}\n")).collect()
@@ -100,30 +84,16 @@ fn costs(inspection: &Inspection, with_versions: bool) -> Table {
 
 fn changes(diff: &Diff) -> Table {
     let rows = diff.changes().map(|(what, change)| {
-        [
-            what.into(),
-            json::word(&change.kind),
-            change.name.clone(),
-            change.versions(),
-            change.arch.clone(),
-            size_change(change.size_delta_bytes),
-            json::word(&change.origin),
-        ]
+        let Change { kind, name, arch, origin, size_delta_bytes, .. } = change.clone();
+        let (kind, origin) = (json::word(&kind), json::word(&origin));
+        [what.into(), kind, name, change.versions(), arch, size_change(size_delta_bytes), origin]
     });
     Table::new(&["change", "kind", "name", "version", "arch", ">size", "origin"], rows)
 }
 
 pub fn diff_totals(diff: &Diff) -> String {
-    let sizes = format!(
-        "{} to {} ({})",
-        size(diff.from_size_bytes),
-        size(diff.to_size_bytes),
-        size_change(diff.size_delta_bytes)
-    );
-    format!(
-        "{} added, {} removed, {} changed; {sizes}",
-        diff.added.len(),
-        diff.removed.len(),
-        diff.changed.len()
-    )
+    let [added, removed, changed] = [&diff.added, &diff.removed, &diff.changed].map(Vec::len);
+    let ([from, to], change) =
+        ([diff.from_size_bytes, diff.to_size_bytes].map(size), size_change(diff.size_delta_bytes));
+    format!("{added} added, {removed} removed, {changed} changed; {from} to {to} ({change})")
 }

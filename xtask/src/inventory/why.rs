@@ -45,13 +45,8 @@ fn explain(inspection: &Inspection, index: usize) -> Explained<'_> {
 
 pub fn text(Explained { package, chains }: &Explained) -> String {
     let place = package.path.as_ref().map(|path| format!(", in {path}")).unwrap_or_default();
-    let title = heading(&format!(
-        "{} {} {} ({}{place})",
-        json::word(&package.kind),
-        package.name,
-        package.version,
-        size(package.size_bytes)
-    ));
+    let Package { kind, name, version, size_bytes, .. } = package;
+    let title = heading(&format!("{} {name} {version} ({}{place})", json::word(kind), size(*size_bytes)));
     let remark = match package.origin {
         Origin::Base => "  it came with the base\n",
         _ if chains.is_empty() => "  no entry needs it: a step or the tail installed it\n",

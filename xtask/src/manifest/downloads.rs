@@ -26,31 +26,19 @@ pub fn stage(out: &mut Rendered, Rendering { manifest, from_base, locked, .. }: 
         .comment("Downloads are checked and unpacked here. Only what is copied out reaches the image.")
         .blame_key("from");
     out.line("USER root".into());
-    let keyrings = manifest
-        .apt_sources
-        .iter()
-        .filter(|source| source.keyring_is_url())
-        .map(|source| source.keyring.as_str());
+    let keyrings = manifest.fetched_keyrings().map(|source| source.keyring.as_str());
     let urls = binaries.iter().flat_map(|(_, binary)| binary.url.values()).chain(keyrings);
     let mut tools = tools_for(urls);
-    tools.extend(
-        binaries
-            .iter()
-            .any(|(_, binary)| binary.format() == Format::Zip)
-            .then_some(("unzip", "command -v unzip".into())),
-    );
+    if binaries.iter().any(|(_, binary)| binary.format() == Format::Zip) {
+        tools.insert("unzip", "command -v unzip".into());
+    }
     if is_offline {
         out.line(format!("COPY {VENDOR} /{VENDOR}"));
     } else if !tools.is_empty() {
         let probes: Vec<&str> = tools.values().map(String::as_str).collect();
         let packages: Vec<&str> = tools.keys().copied().collect();
-        out.line(format!(
-            "RUN {} \\\n || {{ {} && {} {}; }}",
-            probes.join(" && "),
-            apt::UPDATE,
-            apt::INSTALL,
-            packages.join(" ")
-        ));
+        let (probes, packages) = (probes.join(" && "), packages.join(" "));
+        out.line(format!("RUN {probes} \\\n || {{ {} && {} {packages}; }}", apt::UPDATE, apt::INSTALL));
     }
     for (at, source) in Kind::AptSources.numbered(&manifest.apt_sources) {
         if !source.keyring_is_url() {

@@ -37,13 +37,8 @@ pub fn edit(source: &Arc<Source>, key: &str, edit: &Edit) -> Result<Arc<Source>>
 pub fn replace_image(source: &Arc<Source>, old: &str, new: &str) -> Result<Arc<Source>> {
     let tree = document::parse(source, &mut Vec::new())?;
     let copied = tree.get("copies").into_iter().flat_map(Node::items).filter_map(|copy| copy.get("image"));
-    let mut places: Vec<_> = tree
-        .get("from")
-        .into_iter()
-        .chain(copied)
-        .filter(|node| node.as_str() == Some(old))
-        .map(|node| node.span.range.clone())
-        .collect();
+    let named = tree.get("from").into_iter().chain(copied).filter(|node| node.as_str() == Some(old));
+    let mut places: Vec<_> = named.map(|node| node.span.range.clone()).collect();
     if places.is_empty() {
         let hint = "write the image as the file has it";
         return Err(usage(format!("{} does not name `{old}`", source.name), hint));
@@ -207,40 +202,23 @@ mod tests {
         check("m.toml", three, Edit::Remove(2), two);
         check("m.toml", three, Edit::Remove(1), "apt = [\n  \"a\", # one\n  \"c\",\n]\n");
         check("m.toml", "apt = [\"a\", \"b\"]\n", Edit::Remove(0), "apt = [\"b\"]\n");
-        check(
-            "m.toml",
-            "apt = [\n  # tools\n  \"a\", \"b\",\n]\n",
-            Edit::Remove(0),
-            "apt = [\n  # tools\n  \"b\",\n]\n",
-        );
-        check(
-            "m.toml",
-            "apt = [\n  # tools\n  \"a\",\n  \"b\",\n]\n",
-            Edit::Remove(0),
-            "apt = [\n  # tools\n  \"b\",\n]\n",
-        );
+        let rest = "apt = [\n  # tools\n  \"b\",\n]\n";
+        check("m.toml", "apt = [\n  # tools\n  \"a\", \"b\",\n]\n", Edit::Remove(0), rest);
+        check("m.toml", "apt = [\n  # tools\n  \"a\",\n  \"b\",\n]\n", Edit::Remove(0), rest);
         check(
             "m.json",
             "{\n  \"apt\": [\n    {\n      \"a\": 1, // one\n      \"b\": 2\n    }\n  ]\n}",
             Edit::Replace(0, serde_json::json!({ "a": 3, "c": 4 })),
             "{\n  \"apt\": [\n    {\n      \"a\": 3, // one\n      \"c\": 4\n    }\n  ]\n}",
         );
-        check(
-            "m.json",
-            "{\n  \"apt\": [\n    \"a\" // one\n  ]\n}",
-            Edit::Append("b".into()),
-            "{\n  \"apt\": [\n    \"a\", // one\n    \"b\"\n  ]\n}",
-        );
+        let appended = "{\n  \"apt\": [\n    \"a\", // one\n    \"b\"\n  ]\n}";
+        check("m.json", "{\n  \"apt\": [\n    \"a\" // one\n  ]\n}", Edit::Append("b".into()), appended);
     }
 
     #[test]
     fn a_windows_file_stays_one() {
         check("m.toml", "# a\r\n# b\napt = [\"a\"]\n", Edit::Remove(0), "# a\n# b\napt = []\n");
-        check(
-            "m.toml",
-            "\u{feff}apt = [\"a\"]\r\n",
-            Edit::Replace(0, "b".into()),
-            "\u{feff}apt = [\"b\"]\r\n",
-        );
+        let marked = |name: &str| format!("\u{feff}apt = [\"{name}\"]\r\n");
+        check("m.toml", &marked("a"), Edit::Replace(0, "b".into()), &marked("b"));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::requirement::normalize_pip_name;
+use super::requirement::{apt_name, normalize_pip_name, split_npm};
 use crate::oci::{Digest, Platform, is_sha256_hex};
 use crate::support::{Result, Source, json, problem};
 
@@ -105,12 +105,8 @@ impl Lock {
             };
             let lines = members.iter().map(|(key, member)| {
                 let is_package = depth >= 3 && member["version"].is_string();
-                format!(
-                    "{}{}: {}",
-                    "  ".repeat(depth + 1),
-                    json::compact(key),
-                    write(member, depth + 1, is_package)
-                )
+                let (indent, member) = ("  ".repeat(depth + 1), write(member, depth + 1, is_package));
+                format!("{indent}{}: {member}", json::compact(key))
             });
             format!("{{\n{}\n{}}}", lines.collect::<Vec<_>>().join(",\n"), "  ".repeat(depth))
         }
@@ -139,25 +135,12 @@ impl Lock {
             .collect();
         for (platform, closure) in &self.platforms {
             versions.extend(closure.apt.iter().map(|(name, deb)| {
-                (
-                    (
-                        "apt",
-                        crate::manifest::requirement::apt_name(name).to_owned(),
-                        format!("{platform}{name}"),
-                    ),
-                    deb.version.clone(),
-                )
+                (("apt", apt_name(name).to_owned(), format!("{platform}{name}")), deb.version.clone())
             }));
-            versions.extend(
-                closure
-                    .pip
-                    .iter()
-                    .map(|(name, wheel)| (("pip", name.clone(), platform.clone()), wheel.version.clone())),
-            );
+            let wheels = closure.pip.iter().map(|(name, wheel)| (name.clone(), wheel.version.clone()));
+            versions.extend(wheels.map(|(name, version)| (("pip", name, platform.clone()), version)));
             for (entry, packages) in &closure.npm {
-                let place = |path: &str| {
-                    format!("{platform}{}{path}", crate::manifest::requirement::split_npm(entry).0)
-                };
+                let place = |path: &str| format!("{platform}{}{path}", split_npm(entry).0);
                 versions.extend(packages.iter().map(|(path, package)| {
                     (
                         ("npm", npm_name(path, package).to_owned(), place(path)),
@@ -183,14 +166,11 @@ impl PinnedImage {
 impl Closure {
     /// What is left once the packages with these names are let go.
     pub fn without(mut self, is_freed: impl Fn(&str) -> bool) -> Self {
-        self.apt.retain(|name, _| !is_freed(crate::manifest::requirement::apt_name(name)));
+        self.apt.retain(|name, _| !is_freed(apt_name(name)));
         self.pip.retain(|name, _| !is_freed(name));
         for packages in self.npm.values_mut() {
-            let freed: Vec<String> = packages
-                .iter()
-                .filter(|(path, package)| is_freed(npm_name(path, package)))
-                .map(|(path, _)| format!("{path}/"))
-                .collect();
+            let freed = packages.iter().filter(|(path, package)| is_freed(npm_name(path, package)));
+            let freed: Vec<String> = freed.map(|(path, _)| format!("{path}/")).collect();
             packages.retain(|path, _| !freed.iter().any(|folder| format!("{path}/").starts_with(folder)));
         }
         self

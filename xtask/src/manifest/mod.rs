@@ -84,13 +84,14 @@ impl Manifest {
         Digest::of(json::compact(self))
     }
 
+    pub fn fetched_keyrings(&self) -> impl Iterator<Item = &AptSource> {
+        self.apt_sources.iter().filter(|source| source.keyring_is_url())
+    }
+
     /// The URL and sum of every keyring and binary.
     pub fn downloads(&self, architecture: &str) -> Vec<(&str, String)> {
-        let keyrings = self
-            .apt_sources
-            .iter()
-            .filter(|source| source.keyring_is_url())
-            .map(|source| (source.keyring.as_str(), source.sha256.as_str()));
+        let keyrings =
+            self.fetched_keyrings().map(|source| (source.keyring.as_str(), source.sha256.as_str()));
         let binaries = self
             .binaries
             .iter()

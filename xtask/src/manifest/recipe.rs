@@ -53,29 +53,19 @@ pub struct Derivation {
 impl Recipe {
     pub fn new(class: &Class, commit: Option<String>, base: Base) -> Self {
         let (manifest, lines) = (class.manifest.clone(), lines_of(class));
-        Self {
-            version: VERSION,
-            class: class.name.clone(),
-            manifest,
-            lines,
-            commit,
-            base,
-            lock: class.lock.as_ref().map(|lock| Digest::of(lock.text())),
-            overlay: None,
-        }
+        let (class, lock) = (class.name.clone(), class.lock.as_ref().map(|lock| Digest::of(lock.text())));
+        Self { version: VERSION, class, manifest, lines, commit, base, lock, overlay: None }
     }
 
     /// The recipe of `base` with an overlay's entries after its own.
     pub fn derive(base: &ImageConfig, class: &str, overlay: &Class, derivation: Derivation) -> Result<Self> {
-        let mut recipe = Self::of(base)?.unwrap_or_else(|| Self {
+        let (digest, layers) = (Some(derivation.base_digest.clone()), base.rootfs.diff_ids.len());
+        let plain = Self {
             class: class.to_owned(),
-            base: Base {
-                digest: Some(derivation.base_digest.clone()),
-                layers: base.rootfs.diff_ids.len(),
-                ..Base::default()
-            },
+            base: Base { digest, layers, ..Base::default() },
             ..Self::default()
-        });
+        };
+        let mut recipe = Self::of(base)?.unwrap_or(plain);
         recipe.manifest.extend(&overlay.manifest);
         recipe.lines.extend(lines_of(overlay));
         Ok(Self { version: VERSION, overlay: Some(derivation), ..recipe })
@@ -109,9 +99,6 @@ pub fn tail_of(config: &ImageConfig) -> Result<Option<Tail>> {
 }
 
 fn lines_of(class: &Class) -> BTreeMap<String, String> {
-    class
-        .manifest
-        .entries()
-        .map(|(entry, name)| (entry.label(name), class.locate(entry).to_string()))
-        .collect()
+    let entries = class.manifest.entries();
+    entries.map(|(entry, name)| (entry.label(name), class.locate(entry).to_string())).collect()
 }

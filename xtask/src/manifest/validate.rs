@@ -82,13 +82,10 @@ impl Rules<'_> {
 
     pub fn image(&mut self, at: &str, text: &str) {
         match Reference::parse(text) {
-            None => self.require(
-                false,
-                at,
-                text,
-                "an image reference",
-                "write `name:tag` or `name@sha256:…`, with the name in lower case",
-            ),
+            None => {
+                let hint = "write `name:tag` or `name@sha256:…`, with the name in lower case";
+                self.require(false, at, text, "an image reference", hint)
+            }
             Some(reference) if reference.floats() => {
                 let hint = &format!(
                     "give a tag other than `latest`; `sandcast add {} digest {text}` pins today's",
@@ -134,13 +131,9 @@ impl Rules<'_> {
                 self.report(Code::Unreadable, at, format!("the build context has no `{path}`"), hint)
             }
             Found::File | Found::Folder => {
-                self.require(
-                    is_line(path) && !path.contains(['\\', '*', '?', '[']),
-                    at,
-                    path,
-                    "a name that every builder can copy",
-                    "rename it, or name the folder that holds it",
-                );
+                let is_plain = is_line(path) && !path.contains(['\\', '*', '?', '[']);
+                let hint = "rename it, or name the folder that holds it";
+                self.require(is_plain, at, path, "a name that every builder can copy", hint);
             }
         }
     }

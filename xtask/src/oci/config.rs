@@ -49,16 +49,11 @@ pub fn compare(first: &Value, second: &Value) -> Vec<Difference> {
 
 fn settings(config: &Value) -> Map<String, Value> {
     let is_unset = |value: &Value| [Value::Null, json!(""), json!([]), json!({})].contains(value);
-    let mut settings: Map<String, Value> = SETTINGS
-        .iter()
-        .map(|key| (key.to_string(), config[key].clone()))
-        .filter(|(_, value)| !is_unset(value))
-        .collect();
+    let all = SETTINGS.iter().map(|key| (key.to_string(), config[key].clone()));
+    let mut settings: Map<String, Value> = all.filter(|(_, value)| !is_unset(value)).collect();
     // The builders differ in where a variable that is set again goes.
-    settings
-        .get_mut("Env")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .for_each(|env| env.sort_by_key(Value::to_string));
+    if let Some(Value::Array(env)) = settings.get_mut("Env") {
+        env.sort_by_key(Value::to_string);
+    }
     settings
 }

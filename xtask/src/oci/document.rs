@@ -103,23 +103,16 @@ impl Descriptor {
 }
 
 impl ImageManifest {
+    fn of_type(media_type: &str) -> Self {
+        Self { schema_version: 2, media_type: media_type.to_owned(), ..Self::default() }
+    }
+
     pub fn image(config: Descriptor, layers: Vec<Descriptor>) -> Self {
-        Self {
-            schema_version: 2,
-            media_type: MANIFEST.to_owned(),
-            config: Some(config),
-            layers,
-            ..Self::default()
-        }
+        Self { config: Some(config), layers, ..Self::of_type(MANIFEST) }
     }
 
     pub fn index(manifests: Vec<Descriptor>) -> Self {
-        Self {
-            schema_version: 2,
-            media_type: INDEX.to_owned(),
-            manifests: Some(manifests),
-            ..Self::default()
-        }
+        Self { manifests: Some(manifests), ..Self::of_type(INDEX) }
     }
 
     pub fn children(&self) -> &[Descriptor] {

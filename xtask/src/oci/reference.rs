@@ -30,11 +30,8 @@ impl Reference {
         let (host, path) = split_host(name);
         let host_is_sound =
             host.is_none_or(|host| host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c)));
-        (host_is_sound && is_repository(path) && tag.is_none_or(is_tag)).then(|| Self {
-            name: name.to_owned(),
-            tag: tag.map(str::to_owned),
-            digest,
-        })
+        let reference = Self { name: name.to_owned(), tag: tag.map(str::to_owned), digest };
+        (host_is_sound && is_repository(path) && tag.is_none_or(is_tag)).then_some(reference)
     }
 
     /// Whether the name alone decides too little: no digest, and no tag but `latest`.

@@ -103,21 +103,14 @@ impl Addition {
                 binaries
                     .into_iter()
                     .map(|binary| {
-                        put(
-                            file,
-                            "binaries",
-                            &binary.name.clone(),
-                            json::value(&options.fill(binary, &download)),
-                        )
+                        let binary = options.fill(binary, &download);
+                        put(file, "binaries", &binary.name, json::value(&binary))
                     })
                     .collect()
             }
             Self::AptSource { name, keyring, source } => {
-                let known = manifest
-                    .apt_sources
-                    .into_iter()
-                    .find(|known| known.name == *name)
-                    .map(|known| (known.keyring, known.source));
+                let known = manifest.apt_sources.into_iter().find(|known| known.name == *name);
+                let known = known.map(|known| (known.keyring, known.source));
                 let (keyring, source) = keyring.clone().zip(source.clone()).or(known).ok_or_else(|| {
                     usage(format!("there is no apt source `{name}` yet"), "give `--keyring` and `--source`")
                 })?;

@@ -84,11 +84,8 @@ fn files_to_copy(
             } else if (from.is_file() || to.is_file())
                 && !(from.is_file() && to.is_file() && fs_err::read(&from)? == fs_err::read(&to)?)
             {
-                let problem = problem!(
-                    NotGenerated,
-                    "{} exists, and is another file than {original}",
-                    project.root.show(&to)
-                );
+                let taken = project.root.show(&to);
+                let problem = problem!(NotGenerated, "{taken} exists, and is another file than {original}");
                 return Err(problem.hint("move it away, or choose another class").invalid());
             }
         }
@@ -104,11 +101,8 @@ fn gaps(manifest: &Manifest) -> Vec<Addition> {
     images.sort();
     images.dedup();
     let sources = manifest.apt_sources.iter().filter(|source| source.sha256.is_empty());
-    let binaries = manifest
-        .binaries
-        .iter()
-        .filter(|binary| binary.sha256 == ByArch::Any(String::new()))
-        .flat_map(|binary| binary.url.values());
+    let unsummed = manifest.binaries.iter().filter(|binary| binary.sha256 == ByArch::Any(String::new()));
+    let binaries = unsummed.flat_map(|binary| binary.url.values());
     (images.into_iter().map(|image| Addition::Digest { image: image.clone() }))
         .chain(sources.map(|source| Addition::AptSource {
             name: source.name.clone(),

@@ -59,14 +59,9 @@ impl<'a> Gate<'a> {
             let too_slow = baseline.filter(|baseline| baseline.p95_ms as f64 > limit).map(|baseline| {
                 format!("; but the baseline alone takes {} ms, so no set of entries fits", baseline.p95_ms)
             });
-            self.over(
-                key,
-                format!(
-                    "`{}` starts cold in {} ms (p95), over its budget of {words}",
-                    self.class.name, result.p95_ms
-                ),
-            )
-            .hint(format!("{hint}{}", too_slow.unwrap_or_default()))
+            let (name, p95_ms) = (&self.class.name, result.p95_ms);
+            self.over(key, format!("`{name}` starts cold in {p95_ms} ms (p95), over its budget of {words}"))
+                .hint(format!("{hint}{}", too_slow.unwrap_or_default()))
         };
         broken.map(finding).collect()
     }
@@ -97,11 +92,8 @@ impl<'a> Gate<'a> {
     fn limits(&self, baseline: Option<&Series>) -> Vec<(&'static str, f64, String)> {
         let absolute = self.budget.cold_start_p95_ms.map(|ms| ("coldStartP95Ms", ms, format!("{ms} ms")));
         let relative = self.budget.cold_start_ratio.zip(baseline).map(|(ratio, baseline)| {
-            (
-                "coldStartRatio",
-                ratio * baseline.p95_ms as f64,
-                format!("{ratio} times the baseline's {} ms", baseline.p95_ms),
-            )
+            let ms = baseline.p95_ms;
+            ("coldStartRatio", ratio * ms as f64, format!("{ratio} times the baseline's {ms} ms"))
         });
         absolute.into_iter().chain(relative).collect()
     }

@@ -53,11 +53,8 @@ impl ContextFolder {
         let entries = files::walk(&self.folder.join(path), |entry| {
             !has_exceptions && self.is_ignored(&inside(entry.path()))
         })?;
-        Ok(entries
-            .into_iter()
-            .map(|entry| (inside(entry.path()), entry))
-            .filter(|(path, _)| !self.is_ignored(path))
-            .collect())
+        let entries = entries.into_iter().map(|entry| (inside(entry.path()), entry));
+        Ok(entries.filter(|(path, _)| !self.is_ignored(path)).collect())
     }
 
     fn is_ignored(&self, path: &Path) -> bool {
@@ -72,25 +69,21 @@ impl ContextFolder {
 impl BuildContext for ContextFolder {
     fn find(&self, pattern: &str) -> Vec<ContextFile> {
         let whole = format!("{}/{}", Pattern::escape(&self.folder.to_string_lossy()), paths::clean(pattern));
-        let found = glob::glob_with(whole.trim_end_matches('/'), AS_DOCKER)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|found| {
-                let (path, metadata) = (found.strip_prefix(&self.folder).ok()?, found.metadata().ok()?);
-                let is_inside = found.canonicalize().is_ok_and(|real| real.starts_with(&self.folder));
-                let name = Some(path.to_string_lossy().into_owned())
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or(".".into());
-                // One that cannot be read fails when it is copied.
-                (is_inside && !self.walk(&name).is_ok_and(|entries| entries.is_empty())).then(|| {
-                    ContextFile {
-                        path: name,
-                        is_folder: metadata.is_dir(),
-                        mode: metadata.permissions().mode(),
-                    }
-                })
-            });
+        let matching =
+            glob::glob_with(whole.trim_end_matches('/'), AS_DOCKER).into_iter().flatten().flatten();
+        let found = matching.filter_map(|found| {
+            let (path, metadata) = (found.strip_prefix(&self.folder).ok()?, found.metadata().ok()?);
+            let is_inside = found.canonicalize().is_ok_and(|real| real.starts_with(&self.folder));
+            let name = Some(path.to_string_lossy().into_owned())
+                .filter(|name| !name.is_empty())
+                .unwrap_or(".".into());
+            // One that cannot be read fails when it is copied.
+            (is_inside && !self.walk(&name).is_ok_and(|entries| entries.is_empty())).then(|| ContextFile {
+                path: name,
+                is_folder: metadata.is_dir(),
+                mode: metadata.permissions().mode(),
+            })
+        });
         found.collect()
     }
 }

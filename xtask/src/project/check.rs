@@ -1,11 +1,12 @@
 //! What a class renders to, and all that can be held against it with no engine and no network.
 
-use super::{Gate, Project, Receipt, locking};
+use super::{Gate, Project, Receipt, locking, pair};
 use crate::dockerfile::pins;
 use crate::dockerfile::render::{self, lock_files};
 use crate::host::Synced;
 use crate::image::Context;
-use crate::manifest::{Class, Manifest, Part, locked::Mode};
+use crate::manifest::locked::Mode;
+use crate::manifest::{Class, Manifest, Part};
 use crate::support::{Diagnostic, Generated, Node, Result, Source, Verdict, document};
 
 /// Given every class, it also looks for what a class that is gone left behind.
@@ -33,7 +34,7 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
     if let Some(pair) = project.settings.pair(&class.name) {
         let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
-        verdict.findings.extend(pins::pair::check(class, pair, &package_json));
+        verdict.findings.extend(pair::check(class, pair, &package_json));
     }
     Ok(verdict)
 }
@@ -56,11 +57,8 @@ pub fn generated(class: &Class) -> Result<Vec<Generated>> {
     let of_lock = locking::current(class)?
         .map(|lock| lock_files::generated(&class.name, &class.manifest, lock, Mode::Install));
     let text = render::dockerfile(class, &class.manifest.from).text();
-    let dockerfile = Generated {
-        path: format!("deploy/{}/Dockerfile", class.name),
-        text,
-        remake: format!("render {}", class.name),
-    };
+    let path = format!("deploy/{}/Dockerfile", class.name);
+    let dockerfile = Generated { path, text, remake: format!("render {}", class.name) };
     Ok(std::iter::once(dockerfile).chain(of_lock.into_iter().flatten()).collect())
 }
 
@@ -90,12 +88,6 @@ pub fn pins_of(class: &Class) -> Result<Verdict> {
 pub fn pins_of_steps(name: &str, tree: &Node, manifest: &Manifest) -> Result<Vec<Diagnostic>> {
     let manifest =
         Manifest { env: manifest.env.clone(), steps: manifest.steps.clone(), ..Manifest::default() };
-    Ok(pins_of(&Class {
-        name: name.to_owned(),
-        manifest,
-        tree: tree.clone(),
-        folders: Default::default(),
-        lock: None,
-    })?
-    .findings)
+    let (name, tree) = (name.to_owned(), tree.clone());
+    Ok(pins_of(&Class { name, manifest, tree, folders: Default::default(), lock: None })?.findings)
 }

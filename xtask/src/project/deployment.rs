@@ -48,17 +48,10 @@ impl Deployment {
             .as_ref()
             .and_then(|path| Some(here.join(path).parent()?.to_owned()))
             .unwrap_or(here.0.clone());
-        let mut deployment = Self {
-            root: project.as_ref().map_or(Root(profile_folder.clone()), |project| project.root.clone()),
-            destination: Destination::new(&context.registries, &installation.registry),
-            origin: path
-                .as_deref()
-                .and_then(|path| path.rsplit('/').next())
-                .unwrap_or(ProjectFile::PATH)
-                .to_owned(),
-            installation,
-            project,
-        };
+        let origin = path.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or(ProjectFile::PATH);
+        let root = project.as_ref().map_or(Root(profile_folder.clone()), |project| project.root.clone());
+        let destination = Destination::new(&context.registries, &installation.registry);
+        let mut deployment = Self { root, destination, origin: origin.to_owned(), installation, project };
         if deployment.installation.builds() {
             let project = deployment.checkout()?;
             diagnostic::all(

@@ -69,11 +69,8 @@ impl Editable {
 
     /// The entry under `key` that is called `name`, whatever its version.
     pub fn position(&self, key: &str, name: &str) -> Result<Option<(usize, Value)>> {
-        let entries = self
-            .tree()?
-            .get(key)
-            .map(|list| list.items().iter().map(Node::to_value).collect::<Vec<_>>())
-            .unwrap_or_default();
+        let entries =
+            Vec::from_iter(self.tree()?.get(key).into_iter().flat_map(Node::items).map(Node::to_value));
         let wanted = identity(key, &name.into());
         let is_meant =
             |entry: &Value| identity(key, entry) == wanted || entry["url"] == name || entry["name"] == name;
@@ -137,14 +134,8 @@ impl Editable {
 
 /// Whether `add` can mend a problem by asking the network.
 fn is_gap(problem: &Diagnostic) -> bool {
-    matches!(
-        problem.code,
-        Code::FloatingBase
-            | Code::FloatingNpm
-            | Code::FloatingPip
-            | Code::UncheckedDownload
-            | Code::StaleLock
-    )
+    matches!(problem.code, Code::FloatingBase | Code::FloatingNpm | Code::FloatingPip)
+        || matches!(problem.code, Code::UncheckedDownload | Code::StaleLock)
 }
 
 /// What an entry is called, without its version.

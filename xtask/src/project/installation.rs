@@ -73,7 +73,7 @@ impl Installation {
             classes: profile
                 .classes
                 .clone()
-                .or(own_classes.clone())
+                .or(own_classes)
                 .unwrap_or_else(|| vec![needed("classes", None, true)]),
             targets: profile.targets.clone().unwrap_or_else(|| {
                 Target::ALL

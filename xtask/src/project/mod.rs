@@ -13,6 +13,7 @@ pub mod locking;
 pub mod lookup;
 pub mod new;
 pub mod overlay;
+pub mod pair;
 pub mod receipt;
 pub mod resolve;
 pub mod settings;
@@ -91,11 +92,8 @@ impl Project {
                     "it becomes part of an image's name: use lower-case letters, digits and `-`",
                 ));
             } else if let Some(other) = manifests.insert(name.to_owned(), path.clone()) {
-                problems.push(problem(
-                    Code::Conflict,
-                    format!("{other} and {path} are both the class `{name}`"),
-                    "keep one",
-                ));
+                let message = format!("{other} and {path} are both the class `{name}`");
+                problems.push(problem(Code::Conflict, message, "keep one"));
             }
         }
         Exit::Invalid.unless_empty(problems)?;
@@ -124,11 +122,8 @@ impl Project {
     /// The class as it would be if `edited`, its manifest or a group, were on disk.
     pub fn class_after_edit(&self, name: &str, edited: &Arc<Source>) -> Result<Class> {
         let path = self.manifest_path(name)?;
-        self.load_among(
-            name,
-            &if path == edited.name { edited.clone() } else { self.root.read(path)? },
-            Some(edited),
-        )
+        let source = if path == edited.name { edited.clone() } else { self.root.read(path)? };
+        self.load_among(name, &source, Some(edited))
     }
 
     /// Loads a manifest's text, which need not be on disk yet.

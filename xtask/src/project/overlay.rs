@@ -12,12 +12,8 @@ use crate::support::{Result, Source};
 /// `source` is named relative to `root`.
 pub fn load(root: &Root, source: &Arc<Source>) -> Result<Overlay> {
     let folder = root.join(&source.name).parent().unwrap_or(&root.0).to_owned();
-    let (entries, written) = load::load(
-        &source.name,
-        Role::Overlay,
-        source,
-        &OnDisk { root, context: folder.clone(), edited: None },
-    )?;
+    let around = OnDisk { root, context: folder.clone(), edited: None };
+    let (entries, written) = load::load(&source.name, Role::Overlay, source, &around)?;
     let sources = entries.manifest.files.iter().filter_map(|file| file.source.as_ref());
     let contents =
         sources.map(|source| Ok((source.clone(), content(&folder.join(source))?))).collect::<Result<_>>()?;

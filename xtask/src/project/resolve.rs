@@ -68,11 +68,8 @@ pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
     let output = with_mirrors(Command::new("python3", arguments), manifest).output()?;
     let listed =
         output.stdout.lines().find_map(|line| line.strip_prefix("Available versions: ")).unwrap_or_default();
-    let newest = listed
-        .split(", ")
-        .filter_map(|version| Version::from_str(version).ok())
-        .filter(|version| range.contains(version))
-        .max();
+    let releases = listed.split(", ").filter_map(|version| Version::from_str(version).ok());
+    let newest = releases.filter(|version| range.contains(version)).max();
     let why = if output.succeeded { "no release matches" } else { output.last_words() };
     newest.map(|version| format!("{}=={version}{marker}", head.trim())).ok_or_else(|| unresolved(spec, why))
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::inventory::sbom::TOOL_VERSION;
-use crate::manifest::Recipe;
+use crate::manifest::{Base, Recipe};
 use crate::oci::{Digest, Reference};
 use crate::support::json::without_nulls;
 
@@ -28,11 +28,9 @@ pub fn provenance(
         "uri": builder.repository.as_ref().map(|repository| format!("git+{repository}@refs/tags/v{tag}")),
         "digest": { "gitCommit": recipe.commit },
     }));
-    let base = recipe
-        .base
-        .digest
-        .as_ref()
-        .map(|digest| json!({ "name": recipe.base.reference, "digest": { "sha256": digest.hex() } }));
+    let Base { reference, digest: of_base, .. } = &recipe.base;
+    let base =
+        of_base.iter().map(|digest| json!({ "name": reference, "digest": { "sha256": digest.hex() } }));
     let parent = parent.map(|parent| json!({ "name": "parent", "uri": format!("docker://{parent}"), "digest": { "sha256": parent.digest.as_ref().map(Digest::hex) } }));
     let dependencies: Vec<Value> = std::iter::once(source).chain(base).chain(parent).collect();
     json!({

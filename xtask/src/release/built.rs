@@ -2,7 +2,7 @@
 
 use super::attest::{self, Builder};
 use super::{delta, plan::Step};
-use crate::build::{self, BuildOptions, bootstrap};
+use crate::build::{BuildOptions, Job, bootstrap};
 use crate::host::git;
 use crate::image::{Artifact, Context, pack};
 use crate::inventory::sbom;
@@ -81,8 +81,8 @@ impl Release {
         let commit = deployment.release_commit()?;
         let fresh =
             self.options.fresh || proved.is_none_or(|recipe| recipe.commit != commit || recipe.base.stand_in);
-        let built =
-            build::image(context, project, &class, &BuildOptions { fresh, ..self.options.clone() }, None)?;
+        let options = &BuildOptions { fresh, ..self.options.clone() };
+        let built = Job { context, project, class: &class, options }.image(None)?;
 
         let base = if self.recompresses_base { None } else { built.base.in_registry(context)? };
         let packer = built.packer(&context.engine, base.as_ref())?;
@@ -100,13 +100,8 @@ impl Release {
         if deployment.installation.is_release
             && let Some(recipe) = &inspection.recipe
         {
-            let provenance = attest::provenance(
-                &step.target,
-                &artifact.manifest.digest,
-                recipe,
-                step.parent.as_ref(),
-                &builder(),
-            );
+            let (digest, parent) = (&artifact.manifest.digest, step.parent.as_ref());
+            let provenance = attest::provenance(&step.target, digest, recipe, parent, &builder());
             for (media_type, document) in [
                 ("application/vnd.cyclonedx+json", sbom::cyclonedx(&inspection)),
                 ("application/vnd.in-toto+json", provenance),

@@ -39,21 +39,15 @@ pub fn refusal(image: &Inspection, instance_type: &serde_json::Value) -> Option<
     if needed <= disk {
         return None;
     }
-    let message = format!(
-        "{} needs {} of disk, and the instance type `{name}` has {}",
-        image.image,
-        size(needed),
-        size(disk)
-    );
+    let [needed, disk] = [needed, disk].map(size);
+    let message =
+        format!("{} needs {needed} of disk, and the instance type `{name}` has {disk}", image.image);
     refuse(message, "set a larger `instance_type` in the class's wrangler.template.jsonc, or install less")
 }
 
 pub fn storage_warning(stored_bytes: u64) -> Option<Diagnostic> {
-    let message = format!(
-        "the account stores {} of images, and its limit is {}",
-        size(stored_bytes),
-        size(ACCOUNT_BYTES)
-    );
+    let [stored, limit] = [stored_bytes, ACCOUNT_BYTES].map(size);
+    let message = format!("the account stores {stored} of images, and its limit is {limit}");
     let note = Diagnostic::new(Code::CloudflareLimit, message)
         .hint("`wrangler containers images delete NAME:TAG` frees what no run needs");
     (stored_bytes >= ACCOUNT_BYTES / 10 * 8).then_some(note)

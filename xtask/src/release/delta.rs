@@ -70,12 +70,9 @@ pub fn pack(
         return full_image(context, step, &why);
     }
     if let Some(first) = change.hidden.first() {
-        let message = format!(
-            "{} deletes {}, such as /{}, but its earlier layers still hold them",
-            step.target,
-            count(change.hidden.len(), "path"),
-            first.path
-        );
+        let (target, paths, first) = (&step.target, count(change.hidden.len(), "path"), &first.path);
+        let message =
+            format!("{target} deletes {paths}, such as /{first}, but its earlier layers still hold them");
         let hint = "if one must really be gone, release without `--delta`";
         context.note(Diagnostic::new(Code::StillReadable, message).hint(hint));
     }

@@ -30,12 +30,9 @@ pub fn build(
     let base = artifact.image(&deployment.installation.base_image(&step.class).to_string(), None)?;
     let platforms = artifact.manifest.parsed.children().iter().flat_map(|child| &child.platform);
     if platforms.filter(|platform| platform.os == "linux").count() > 1 {
-        let note = problem!(
-            OverlaySkipped,
-            "{} is for {} only, though its base has more platforms",
-            step.target,
-            base.config.platform
-        );
+        let (target, platform) = (&step.target, &base.config.platform);
+        let note =
+            problem!(OverlaySkipped, "{target} is for {platform} only, though its base has more platforms");
         context.note(note.hint("run `images` on a machine of the platform that you deploy to"));
     }
     let inherited = Inherited {
@@ -51,14 +48,8 @@ pub fn build(
     terminal::progress("Building", format!("{} on {}", step.target, base.digest));
     let (class, gathered) =
         (&overlay.entries, files::gather(&overlay.folder, overlay.entries.manifest.context_paths())?);
-    let build = Build {
-        class,
-        rendered: &render::overlay_dockerfile(class, &name, &inherited),
-        context: &gathered.path,
-        recipe: &recipe,
-        network,
-        no_cache: true,
-    };
+    let rendered = &render::overlay_dockerfile(class, &name, &inherited);
+    let build = Build { class, rendered, context: &gathered.path, recipe: &recipe, network, no_cache: true };
     let raw = Raw::build(engine, BaseImage { image: engine.image(&name)?, name, stand_in: None }, &build)?;
     let built = prove(context, class, raw, None)?;
     step.size_bytes = Some(built.image.size_bytes);

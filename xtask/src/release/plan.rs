@@ -61,17 +61,8 @@ fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'
     });
     let step = |(class, source, target): (&String, Source, Reference)| {
         let (present, digest) = (held(&target).is_some(), held(&target).and_then(|held| held.digest.clone()));
-        Step {
-            class: class.clone(),
-            source,
-            target,
-            present,
-            digest,
-            pushed_bytes: 0,
-            size_bytes: None,
-            parent: None,
-            is_done: false,
-        }
+        let (class, (pushed_bytes, size_bytes, parent, is_done)) = (class.clone(), Default::default());
+        Step { class, source, target, present, digest, pushed_bytes, size_bytes, parent, is_done }
     };
     wanted.map(step).collect()
 }
@@ -90,26 +81,19 @@ fn mismatch(
     let comparisons = match step.source {
         Source::Pull => Vec::new(),
         Source::Built => vec![("commit", recipe.and_then(|recipe| recipe.commit.as_deref()), release_commit)],
-        Source::Derive => vec![
-            (
-                "overlay hash",
-                derivation.map(|made| made.hash.as_str()),
-                installation.overlays.get(&step.class).map(|overlay| overlay.hash.as_str()),
-            ),
-            (
-                "base digest",
-                derivation.map(|made| made.base_digest.as_str()),
-                base.and_then(|base| base.digest.as_ref()).map(Digest::as_str),
-            ),
-        ],
+        Source::Derive => {
+            let hash = installation.overlays.get(&step.class).map(|overlay| overlay.hash.as_str());
+            let base = base.and_then(|base| base.digest.as_ref()).map(Digest::as_str);
+            let (made_hash, made_on) =
+                derivation.map(|made| (&*made.hash, made.base_digest.as_str())).unzip();
+            vec![("overlay hash", made_hash, hash), ("base digest", made_on, base)]
+        }
     };
     comparisons.into_iter().find_map(|(what, recorded, expected)| {
         let expected = expected.filter(|expected| recorded != Some(expected))?;
-        let message = format!(
-            "{} records the {what} {}, but the plan expects {expected}",
-            step.target,
-            recorded.unwrap_or("(none)")
-        );
+        let recorded = recorded.unwrap_or("(none)");
+        let message =
+            format!("{} records the {what} {recorded}, but the plan expects {expected}", step.target);
         let hint = "sandcast never moves a tag: delete it in the registry, or use a new version";
         Some(Diagnostic::new(Code::TagMismatch, message).hint(hint))
     })

@@ -7,7 +7,10 @@ use crate::engine::Network;
 use crate::host::terminal;
 use crate::image::{Artifact, Context};
 use crate::oci::Platform;
-use crate::project::{Deployment, DeploymentOptions, deployment::unpublished, settings::profile::Target};
+use crate::project::deployment::unpublished;
+use crate::project::installation::Installation;
+use crate::project::settings::profile::Target;
+use crate::project::{Deployment, DeploymentOptions};
 use crate::support::{Code, Diagnostic, Exit, Result, count, problem};
 
 #[derive(clap::Args)]
@@ -63,12 +66,8 @@ impl Request {
             let mut artifacts: Vec<Artifact> = Vec::new();
             for index in 0..absent.len() {
                 let follows_base = index > 0 && absent[index - 1].class == absent[index].class;
-                artifacts.push(self.prepare(
-                    context,
-                    &deployment,
-                    absent[index],
-                    if follows_base { artifacts.last() } else { None },
-                )?);
+                let base = if follows_base { artifacts.last() } else { None };
+                artifacts.push(self.prepare(context, &deployment, absent[index], base)?);
             }
             push_all(context, &deployment, &mut absent, &artifacts)?;
         }
@@ -77,12 +76,8 @@ impl Request {
 
     fn confirm(&self, deployment: &Deployment, images: usize) -> Result<()> {
         let installation = &deployment.installation;
-        let question = format!(
-            "Publish {} of version {} to {}?",
-            count(images, "image"),
-            installation.version,
-            installation.registry
-        );
+        let Installation { version, registry, .. } = installation;
+        let question = format!("Publish {} of version {version} to {registry}?", count(images, "image"));
         match installation.is_release && images > 0 && !self.yes && !terminal::agrees(&question)? {
             true => Err(problem!(NotReleasable, "cancelled; nothing was published")
                 .hint("with no `--profile`, `images` means the project's own release")
@@ -105,27 +100,17 @@ impl Request {
                 Artifact::with_attachments(&published).map_err(|failure| unpublished(&published, failure))?
             }
             Source::Built => {
-                let options = BuildOptions {
-                    base: None,
-                    network: self.network,
-                    fresh: self.fresh,
-                    offline: self.offline,
-                };
-                built::Release {
-                    options,
-                    as_delta: self.delta,
-                    recompresses_base: self.recompress_base || self.offline,
-                }
-                .build(context, deployment, step)?
+                let Self { network, fresh, offline, delta: as_delta, .. } = *self;
+                let options = BuildOptions { base: None, network, fresh, offline };
+                built::Release { options, as_delta, recompresses_base: self.recompress_base || offline }
+                    .build(context, deployment, step)?
             }
             Source::Derive => derive::build(context, deployment, step, base, self.network)?,
         };
         if step.source != Source::Pull && !deployment.installation.is_release {
-            let note = problem!(
-                NoAttestation,
-                "{} gets no release attestation: the project did not build it",
-                step.target
-            );
+            let target = &step.target;
+            let note =
+                problem!(NoAttestation, "{target} gets no release attestation: the project did not build it");
             context.note(note.hint("`sandcast sbom` lists what it holds"));
         }
         if deployment.destination.cloudflare.is_some() {

@@ -49,12 +49,8 @@ pub fn declared(
             "dependency-groups/test",
             "dependency-groups/dev",
         ];
-        for (spec, node) in lists
-            .into_iter()
-            .filter_map(at)
-            .flat_map(Node::items)
-            .filter_map(|node| Some((node.as_str()?, node)))
-        {
+        let nodes = lists.into_iter().filter_map(at).flat_map(Node::items);
+        for (spec, node) in nodes.filter_map(|node| Some((node.as_str()?, node))) {
             arguments.push(quote::shell(spec));
             declared.pip(spec, node.span.locate());
         }

@@ -41,11 +41,9 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
                 gaps.extend(own);
             }
             Err(failure) => {
-                let note = problem!(
-                    NoSuchImage,
-                    "{} ({digest}) cannot be read, so its packages are not known",
-                    record.image
-                );
+                let image = &record.image;
+                let note =
+                    problem!(NoSuchImage, "{image} ({digest}) cannot be read, so its packages are not known");
                 let hint = format!("`sandcast records show {}` is one of its runs", record.id);
                 gaps.push(note.because(failure).hint(hint));
             }
@@ -75,12 +73,8 @@ fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnos
     let gone =
         problem!(NoSuchImage, "neither the engine nor a registry gave the image of the run `{}`", record.id)
             .hint(format!("`sandcast records show {}` says where it was", record.id));
-    let image = diagnostic::first(
-        in_engine
-            .filter(|found| !found.as_ref().is_err_and(|failure| failure.is(Code::NoSuchImage)))
-            .chain(in_registries),
-        gone,
-    )?;
+    let in_engine = in_engine.filter(|found| !found.as_ref().is_err_and(|why| why.is(Code::NoSuchImage)));
+    let image = diagnostic::first(in_engine.chain(in_registries), gone)?;
     let lost = record.snapshot.as_ref().filter(|snapshot| **snapshot != image.id).map(|snapshot| {
         let message = format!(
             "the run `{}` started from the snapshot {}, which is not here, so only its image was read",

@@ -92,11 +92,8 @@ impl Request {
         let (root, are_usual) =
             (folder.clone().map_or(context.cwd.clone(), Root), self.lockfile.is_empty() && folder.is_some());
         // One file gives one key, however its path is spelt.
-        let given = self
-            .lockfile
-            .iter()
-            .map(|path| context.cwd.join(path))
-            .map(|path| Ok((root.show(&path), files::sha256_of(&path)?)));
+        let given = self.lockfile.iter().map(|path| context.cwd.join(path));
+        let given = given.map(|path| Ok((root.show(&path), files::sha256_of(&path)?)));
         let lockfiles = if are_usual { sums(&root, LOCKFILES)? } else { given.collect::<Result<_>>()? };
         // The image comes first: dependencies that were built on one are never adopted on another.
         let key = sha256_hex(json!([image.id, self.command, lockfiles]).to_string());
@@ -118,18 +115,10 @@ impl Request {
                     let problem = problem!(CheckFailed, "the set-up command exited with {code}");
                     return Err(problem.hint("if it downloads, it needs `--network bridge`").refused());
                 }
-                let save = Save {
-                    start: &image,
-                    image: &image,
-                    secrets: &spec.secrets,
-                    has_workspace: folder.is_some(),
-                };
+                let save = Save { spec: &spec, image: &image };
                 save.save(&context.engine, container, |id, layer| {
-                    let inputs = Inputs {
-                        lockfiles: lockfiles.clone(),
-                        are_usual,
-                        copied: folder.as_ref().map(|folder| untouched(folder, layer)),
-                    };
+                    let copied = folder.as_ref().map(|folder| untouched(folder, layer));
+                    let inputs = Inputs { lockfiles: lockfiles.clone(), are_usual, copied };
                     store.put_snapshot(
                         Purpose::Prepared,
                         &Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) },
@@ -183,12 +172,8 @@ pub fn start(
         !fs_err::symlink_metadata(root.join(files::os_path(path.trim_end_matches('/'))))
             .is_ok_and(|about| about.is_dir() == path.ends_with('/'))
     };
-    let gone: BTreeSet<String> = copied
-        .iter()
-        .flatten()
-        .filter(is_gone)
-        .map(|path| paths::clean(&format!("workspace/{path}")))
-        .collect();
+    let gone = copied.iter().flatten().filter(is_gone);
+    let gone: BTreeSet<String> = gone.map(|path| paths::clean(&format!("workspace/{path}"))).collect();
     if gone.is_empty() || workspace.is_some_and(|workspace| workspace.copied.is_none()) {
         return Ok(start);
     }

@@ -58,11 +58,8 @@ impl Checkout {
     pub fn of(context: &Context, folder: &Path) -> Self {
         let state = git::commit(folder, "HEAD").and_then(|commit| Ok((commit, git::changes(folder)?)));
         let (commit, changes) = context.or_note(state).unwrap_or_default();
-        Self {
-            path: folder.to_string_lossy().into_owned(),
-            commit,
-            dirty: changes.map(|changes| !changes.is_empty()),
-        }
+        let dirty = changes.map(|changes| !changes.is_empty());
+        Self { path: folder.to_string_lossy().into_owned(), commit, dirty }
     }
 }
 

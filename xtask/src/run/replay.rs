@@ -72,11 +72,8 @@ impl Request {
         terminal::progress("Booting", format!("{}{origin}", past.digest.as_ref().unwrap_or(&image.id)));
         let record = Record::new(&past.image, &image, asked_at)?;
         kept::keep(engine, &image)?;
-        spec.record(
-            context,
-            &store,
-            Record { digest: past.digest, agent: past.agent, replay_of: Some(past.id), ..record },
-        )
+        let record = Record { digest: past.digest, agent: past.agent, replay_of: Some(past.id), ..record };
+        spec.record(context, &store, record)
     }
 
     fn conditions(

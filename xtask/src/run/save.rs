@@ -1,7 +1,6 @@
 //! Making an image of a stopped container's files.
 
-use super::secrets::{self, Secret};
-use super::{kept, upper};
+use super::{kept, secrets, spec::RunSpec, upper};
 use crate::engine::{Container, Engine, EngineImage};
 use crate::image::{Image, Packer, layers::spool};
 use crate::oci::tree::{self, File};
@@ -11,12 +10,10 @@ use crate::support::Result;
 /// Past this many layers of saves, the next one folds them into one.
 const MAX_STACKED_LAYERS: usize = 32;
 
-/// What the container was started from, the image under that, and what the result must not hold.
+/// How a container was started, and the image under whatever it started from.
 pub struct Save<'a> {
-    pub start: &'a EngineImage,
+    pub spec: &'a RunSpec,
     pub image: &'a EngineImage,
-    pub secrets: &'a [Secret],
-    pub has_workspace: bool,
 }
 
 impl Save<'_> {
@@ -28,8 +25,8 @@ impl Save<'_> {
         list: impl FnOnce(Digest, &Layer<File>) -> Result<T>,
     ) -> Result<T> {
         let saved = self.changes(engine, &container).and_then(|(below, mut layer)| {
-            secrets::screen(&mut layer, self.secrets)?;
-            list(stack(engine, below, &layer, self.has_workspace)?.id, &layer)
+            secrets::screen(&mut layer, &self.spec.secrets)?;
+            list(stack(engine, below, &layer, self.spec.workspace.is_some())?.id, &layer)
         });
         saved.map_err(|mut failure| {
             let hint = format!("the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`", container.id);
@@ -42,15 +39,15 @@ impl Save<'_> {
     /// A layer, and the image that it goes on.
     fn changes(&self, engine: &Engine, container: &Container) -> Result<(&EngineImage, Layer<File>)> {
         let own_layers = self.image.diff_ids().len();
-        if self.start.diff_ids().len() < own_layers + MAX_STACKED_LAYERS
+        if self.spec.start.diff_ids().len() < own_layers + MAX_STACKED_LAYERS
             && engine.is_classic()
             && let Some(upper) = container.upper_folder()?
             && let Some(layer) = upper::read(&upper)?
         {
-            return Ok((self.start, layer));
+            return Ok((&self.spec.start, layer));
         }
         let blanks: Vec<String> =
-            self.secrets.iter().map(|secret| format!("ENV {}=\"\"", secret.name)).collect();
+            self.spec.secrets.iter().map(|secret| format!("ENV {}=\"\"", secret.name)).collect();
         let (committed, _remove) = container.commit(&blanks)?;
         let (layers, _) = Image::from_engine(engine, "the container", committed).unpack(0, spool)?;
         let (of_image, of_runs) = layers.split_at(own_layers);

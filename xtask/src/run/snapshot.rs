@@ -28,15 +28,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(name: &str, id: Digest, image: &EngineImage) -> Self {
-        Self {
-            name: name.to_owned(),
-            owner: None,
-            id,
-            image_id: image.id.clone(),
-            created_at: host::now(),
-            expires_at: None,
-            inputs: None,
-        }
+        let (name, image_id) = (name.to_owned(), image.id.clone());
+        Self { name, owner: None, id, image_id, created_at: host::now(), expires_at: None, inputs: None }
     }
 }
 

@@ -105,29 +105,15 @@ impl Request {
         }
 
         let record = self.describe(Record::new(&name, &image, asked_at)?);
-        let spec = RunSpec {
-            start,
-            command: self.command.clone(),
-            conditions: self.conditions.clone(),
-            secrets,
-            workspace,
-            streams: own_streams(context),
-        };
+        let (command, conditions) = (self.command.clone(), self.conditions.clone());
+        let spec = RunSpec { start, command, conditions, secrets, workspace, streams: own_streams(context) };
         let Some(task) = saved_task else { return spec.record(context, &store, record) };
         spec.record_then(context, &store, record, |container, _| {
             terminal::progress("Saving", task);
-            let save = Save {
-                start: &spec.start,
-                image: &image,
-                secrets: &spec.secrets,
-                has_workspace: spec.workspace.is_some(),
-            };
+            let save = Save { spec: &spec, image: &image };
             let saved = save.save(engine, container, |id, _| {
-                let saved = Snapshot {
-                    owner: self.owner.clone(),
-                    expires_at: Some(host::time_from_now(self.ttl, true)),
-                    ..Snapshot::new(task, id, &image)
-                };
+                let (owner, expires_at) = (self.owner.clone(), Some(host::time_from_now(self.ttl, true)));
+                let saved = Snapshot { owner, expires_at, ..Snapshot::new(task, id, &image) };
                 store.put_snapshot(Purpose::Task, &saved).map(|()| saved)
             })?;
             if snapshot.is_none() {
@@ -144,11 +130,7 @@ impl Request {
                 *list = given.iter().cloned().map(AgentItem::Plain).collect();
             }
         }
-        Record {
-            id: self.id.clone().unwrap_or(record.id),
-            task: self.task.clone(),
-            owner: self.owner.clone(),
-            ..record
-        }
+        let id = self.id.clone().unwrap_or(record.id);
+        Record { id, task: self.task.clone(), owner: self.owner.clone(), ..record }
     }
 }

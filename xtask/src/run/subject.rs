@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::build::{self, BuildOptions};
+use crate::build::{BuildOptions, Job};
 use crate::engine::{EngineImage, Network};
 use crate::image::{Context, has_transport};
 use crate::project::lookup::{RUN_PREFIX, names_class};
@@ -41,12 +41,10 @@ impl Subject {
                 .map_err(|failure| failure.advising(Code::Registry, &hint));
         } else if names_class(name) {
             let project = context.project()?;
-            let options = BuildOptions {
-                base: self.base.clone(),
-                network: if network == "host" { Network::Host } else { Network::Default },
-                ..BuildOptions::default()
-            };
-            let built = build::tagged(context, &project, &project.class(name)?, &options)?;
+            let network = if network == "host" { Network::Host } else { Network::Default };
+            let options = BuildOptions { base: self.base.clone(), network, ..BuildOptions::default() };
+            let built = Job { context, project: &project, class: &project.class(name)?, options: &options }
+                .tagged()?;
             return Ok((project.tag_of(name), engine.image(built.image.id.as_str())?));
         }
         let image = match name.strip_prefix("docker://") {

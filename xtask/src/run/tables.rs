@@ -27,13 +27,8 @@ pub fn table(records: &[Record]) -> Table {
 pub fn snapshots(snapshots: &[Snapshot]) -> Table {
     let rows = snapshots.iter().map(|one| {
         let expires = one.expires_at.as_deref().map(to_the_second).unwrap_or_default();
-        [
-            one.name.clone(),
-            one.owner.clone().unwrap_or_default(),
-            one.id.short().into(),
-            to_the_second(&one.created_at),
-            expires,
-        ]
+        let owner = one.owner.clone().unwrap_or_default();
+        [one.name.clone(), owner, one.id.short().into(), to_the_second(&one.created_at), expires]
     });
     Table::new(&["task", "owner", "id", "saved", "expires"], rows)
 }

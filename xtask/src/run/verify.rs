@@ -97,13 +97,8 @@ impl Request {
             findings
                 .push(problem!(CheckFailed, "no test was found").hint("declare pytest, or give `--test`"));
         }
-        Ok(Verified {
-            declared: declared.names.len(),
-            installed,
-            passed: findings.is_empty(),
-            undeclared,
-            findings: [declared.floating, findings].concat(),
-        })
+        let (passed, findings) = (findings.is_empty(), [declared.floating, findings].concat());
+        Ok(Verified { declared: declared.names.len(), installed, passed, undeclared, findings })
     }
 
     fn image_name(&self, context: &Context) -> Result<String> {

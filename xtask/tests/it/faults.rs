@@ -28,9 +28,7 @@ fn containers(world: &World) -> String {
 fn with_faulty_engine(world: &mut World, fault: &str) {
     let counting =
         r#"test "$1" = events || { echo "$@" >> ../calls; test $(wc -l < ../calls) -lt $(cat ../from) ||"#;
-    world.write("../bin/engine", format!("#!/bin/sh\n{counting} {{ {fault}; }}; }}\nexec docker \"$@\"\n"));
-    world.add_to_path("../bin");
-    world.set("SANDCAST_ENGINE", "engine");
+    world.before_engine(&format!("{counting} {{ {fault}; }}; }}"));
 }
 
 /// Runs the command with the fault at its first call of the engine, then at its second, until it gets through.

@@ -12,10 +12,12 @@ mod limits;
 mod locks;
 mod manifests;
 mod mirrors;
+mod one_image;
 mod publish;
 mod records;
 mod released;
 mod runs;
+mod saves;
 mod support;
 mod tidy;
 mod transcripts;
@@ -46,6 +48,8 @@ fn main() {
         build::TESTS,
         adopt::TESTS,
         publish::TESTS,
+        one_image::TESTS,
+        saves::TESTS,
         engines::TESTS,
         faults::TESTS,
         runs::TESTS,

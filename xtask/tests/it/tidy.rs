@@ -4,6 +4,7 @@ use crate::support::{SANDCAST, World, repository};
 
 crate::tests! {
     imports_point_one_way "",
+    effects_stay_in_their_place "",
     every_code_is_documented "",
     every_command_shows_an_example "",
     the_repository_passes_its_own_checks "",
@@ -14,51 +15,60 @@ fn read(path: &str) -> String {
     fs_err::read_to_string(repository().join(path)).unwrap()
 }
 
-fn imports_point_one_way() {
-    let lib = read("xtask/src/lib.rs");
-    let order: Vec<&str> =
-        lib.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
-    let rank = |module: &str| order.iter().position(|name| *name == module);
+/// Each source file's path and text, and the place of its folder in `lib.rs`.
+fn sources() -> (Vec<String>, Vec<(String, String, usize)>) {
+    let order: Vec<String> = read("xtask/src/lib.rs")
+        .lines()
+        .filter_map(|line| Some(line.strip_prefix("mod ")?.strip_suffix(';')?.to_owned()))
+        .collect();
     let root = repository().join("xtask/src");
-    for entry in walkdir::WalkDir::new(&root)
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.path().extension().is_some_and(|ending| ending == "rs"))
-    {
-        let path = entry.path().strip_prefix(&root).unwrap().to_string_lossy();
-        let Some(own) = rank(path.split(['/', '.']).next().unwrap()) else { continue };
-        let source = fs_err::read_to_string(entry.path()).unwrap();
-        for rest in source.split("crate::").skip(1) {
-            let end = if rest.starts_with('{') {
-                rest.find('}')
-            } else {
-                rest.find(|c: char| !c.is_alphanumeric() && c != '_')
-            };
-            for module in rest[..end.unwrap()].split(['{', ',', ' ']) {
-                assert!(
-                    rank(module).is_none_or(|used| used <= own),
-                    "{path} imports {module}, which stands after it"
-                );
-            }
-        }
-        let effects = [
-            "std::fs",
-            "fs_err",
-            "std::process",
-            "std::env::var",
-            "std::net::Tcp",
-            "ureq",
-            "duct",
-            "xshell",
-            "::now()",
-        ];
-        for effect in effects.iter().filter(|_| Some(own) < rank("host")) {
+    let files = glob::glob(&format!("{}/*/**/*.rs", root.display())).unwrap().map(|file| {
+        let path = file.unwrap().strip_prefix(&root).unwrap().to_string_lossy().into_owned();
+        let place = order.iter().position(|folder| path.starts_with(&format!("{folder}/"))).expect(&path);
+        (path.clone(), read(&format!("xtask/src/{path}")), place)
+    });
+    (order.clone(), files.collect())
+}
+
+fn imports_point_one_way() {
+    let (order, files) = sources();
+    let drawn = read("docs/architecture.md");
+    let drawn: Vec<&str> = drawn
+        .lines()
+        .filter_map(|line| line.strip_prefix("  ")?.split_once("/ "))
+        .map(|(folder, _)| folder)
+        .collect();
+    assert_eq!(order, drawn);
+    assert_eq!(order.len(), 14);
+    for (path, source, place) in files {
+        for later in &order[place + 1..] {
             assert!(
-                !source.contains(&format!("{effect}{}", if effect.len() == 4 { "::" } else { "" })),
-                "{path} is pure, but uses {effect}"
+                !source.contains(&format!("crate::{later}")),
+                "{path} imports {later}, which stands after it"
             );
         }
-        assert!(!source.contains("println!") || path == "host/terminal.rs", "{path} prints");
+        assert!(
+            !source.contains("crate::{") && !source.contains("super::super"),
+            "{path} hides where an import is from"
+        );
+    }
+}
+
+fn effects_stay_in_their_place() {
+    let (order, files) = sources();
+    let first_impure = order.iter().position(|folder| folder == "host").unwrap();
+    for (path, source, place) in files {
+        let effects =
+            ["fs::", "fs_err", "process::", "env::var", "Tcp", "ureq", "duct::", "xshell", "::now()"];
+        let effect = effects.iter().find(|effect| source.contains(*effect));
+        assert!(place >= first_impure || effect.is_none(), "{path} is pure, but uses {effect:?}");
+        assert!(!source.contains("println!"), "{path} prints");
+        for maker in ["Engine::new(", "Home::find(", "Registries::default("] {
+            assert!(
+                !source.contains(maker) || path == "cli/mod.rs",
+                "{path} calls {maker}), which is for `main`"
+            );
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path};
 
 use super::{draft::Draft, lift::Lift};
 use crate::manifest::requirement::{apt_name, apt_package, pip_name};
-use crate::manifest::{Binary, File, Kind};
+use crate::manifest::{File, Kind};
 
 impl Lift {
     /// Adds the entry, unless that would move it ahead of a step that it depends on.
@@ -82,12 +82,8 @@ fn can_change(draft: &Draft, path: &str, is_recursive: bool) -> bool {
     let is_shallow = inside
         .clone()
         .all(|file| file.path == path || Path::new(&file.path).parent() == Some(Path::new(path)));
-    let holds_others = manifest
-        .binaries
-        .iter()
-        .map(Binary::path)
-        .chain(manifest.copies.iter().map(|copy| copy.path.clone()))
-        .any(|other| Path::new(&other).starts_with(path));
+    let holds_others = manifest.binaries.iter().any(|binary| Path::new(&binary.path()).starts_with(path))
+        || manifest.copies.iter().any(|copy| Path::new(&copy.path).starts_with(path));
     // Packages fill these, and `chown -R` of an entry's folder would not reach what they put there.
     let is_shared = is_recursive
         && (path.starts_with("/usr")

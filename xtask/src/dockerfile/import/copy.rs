@@ -47,17 +47,12 @@ impl Importer<'_> {
                 return;
             }
             if let Some(from) = &from {
-                self.copy_from_image(
-                    instruction,
-                    from,
-                    source,
-                    if is_into_folder {
-                        format!("{}/", folder.trim_end_matches('/'))
-                    } else {
-                        folder.clone()
-                    },
-                    &template,
-                );
+                let path = if is_into_folder {
+                    format!("{}/", folder.trim_end_matches('/'))
+                } else {
+                    folder.clone()
+                };
+                self.copy_from_image(instruction, from, source, path, &template);
             } else if let Some(heredoc) = source.starts_with("<<").then(|| heredocs.next()).flatten() {
                 let text = if heredoc.is_quoted {
                     heredoc.body.to_string()
@@ -86,12 +81,8 @@ impl Importer<'_> {
                 }
                 for file in found.into_iter().take(MAX_ENTRIES + 1) {
                     let unpacks = instruction.keyword == "ADD" && Format::of(&file.path) == Format::Tar;
-                    self.copy_from_context(
-                        &file,
-                        if file.is_folder || unpacks { folder.clone() } else { place(&file.path) },
-                        &template,
-                        unpacks,
-                    );
+                    let path = if file.is_folder || unpacks { folder.clone() } else { place(&file.path) };
+                    self.copy_from_context(&file, path, &template, unpacks);
                 }
             }
         }
@@ -119,12 +110,8 @@ impl Importer<'_> {
         if self.draft.is_touched(Kind::Copies, path.trim_end_matches('/')) {
             self.move_up(instruction, "`copies` come before steps that name this path");
         }
-        self.draft.manifest.copies.push(CopiedPath {
-            image,
-            source: absolute("/", source),
-            path: path.clone(),
-            platform: None,
-        });
+        let copy = CopiedPath { image, source: absolute("/", source), path: path.clone(), platform: None };
+        self.draft.manifest.copies.push(copy);
         self.draft.reach(Kind::Copies);
         self.adjust(
             &if path.ends_with('/') { absolute(&path, url_file_name(source)) } else { path },
@@ -168,11 +155,8 @@ impl Importer<'_> {
             return self.draft.add_file(file);
         }
         let (staged, path) = (self.stage(File { owner: None, ..file.clone() }), quote::shell(&file.path));
-        let chown = file
-            .owner
-            .iter()
-            .map(|owner| format!("chown -R {} {staged} && ", quote::owner(owner)))
-            .collect::<String>();
+        let chown = file.owner.as_ref().map(|owner| format!("chown -R {} {staged} && ", quote::owner(owner)));
+        let chown = chown.unwrap_or_default();
         self.draft.add_root_step(match is_folder {
             true => format!("{chown}mkdir -p {path} && cp -a {staged}/. {path} && rm -r {staged}"),
             false => format!("{chown}mkdir -p \"$(dirname {path})\" && mv {staged} {path}"),

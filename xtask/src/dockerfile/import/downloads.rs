@@ -144,19 +144,12 @@ pub fn apt_source(free: &[&[Command]]) -> Option<(usize, Lift)> {
     let fetch = if free.get(key)?[1..].iter().all(stores_key) { one_fetch(free[key])? } else { return None };
     let line = after_chores(key + 1);
     let (echo, last) = (free.get(line)?.first()?, free[line].last()?);
-    let list = last
-        .words
-        .iter()
-        .chain(last.output().map(|output| &output.target))
-        .find_map(|word| word.text.strip_prefix("/etc/apt/sources.list.d/"))?;
+    let mut named = last.words.iter().chain(last.output().map(|output| &output.target));
+    let list = named.find_map(|word| word.text.strip_prefix("/etc/apt/sources.list.d/"))?;
     let text = echo.words.iter().skip(1).map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
 
-    let mut source = AptSource {
-        name: list.strip_suffix(".list")?.to_owned(),
-        keyring: fetch.url.text,
-        sha256: String::new(),
-        source: text,
-    };
+    let name = list.strip_suffix(".list")?.to_owned();
+    let mut source = AptSource { name, keyring: fetch.url.text, sha256: String::new(), source: text };
     let (kind, options, rest) =
         source.parts().filter(|(_, _, rest)| program_of(&echo.words) == "echo" && !rest.contains('$'))?;
     // apt's default is the architecture that `$(dpkg --print-architecture)` prints.
@@ -220,12 +213,8 @@ fn unpacked(command: &Command, archive: &str, binary: Binary, folder: &str) -> O
         [] => Some(Binary { path: Some(into), strip: strip as u32, format, ..binary }),
         [member] if !member.text.contains('*') && !member.text.ends_with('/') => {
             let path = absolute(&into, &member.text.split('/').skip(strip).collect::<Vec<_>>().join("/"));
-            Some(Binary {
-                path: Some(path),
-                member: Some(ByArch::Any(member.text.clone())),
-                format,
-                ..binary
-            })
+            let member = Some(ByArch::Any(member.text.clone()));
+            Some(Binary { path: Some(path), member, format, ..binary })
         }
         _ => None,
     }

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::{absolute, downloads, draft::Draft};
+use crate::dockerfile::parse::Word;
 use crate::dockerfile::parse::arguments::{Arguments, is_among};
 use crate::dockerfile::parse::calls::{self, program_of};
 use crate::dockerfile::parse::install::{self, Ecosystem};
-use crate::dockerfile::{parse::Word, parse::shell::Command};
+use crate::dockerfile::parse::shell::{Command, Redirect};
 use crate::manifest::{AptSource, Binary, File, Kind, Npm, Requirement, User, requirement::apt_name};
 
 const CACHES: [&str; 6] =
@@ -100,12 +101,8 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
         ("rm", _) if draft.is_untouched() => paths(0).map(Lift::Remove),
         ("mkdir", _) if arguments.has_only("-p -m") => {
             let mode = arguments.value("-m").map_or(Some(None), |mode| octal(&mode.text).map(Some))?;
-            Some(Lift::Files(
-                paths(0)?
-                    .into_iter()
-                    .map(|path| File { path, mode: mode.clone(), ..File::default() })
-                    .collect(),
-            ))
+            let folder = |path| File { path, mode: mode.clone(), ..File::default() };
+            Some(Lift::Files(paths(0)?.into_iter().map(folder).collect()))
         }
         ("ln", target)
             if arguments.has("-s")
@@ -182,12 +179,7 @@ fn packages(words: &[Word], draft: &Draft) -> Option<Lift> {
 }
 
 /// `echo text > file`. With a backslash in the text, shells disagree on what `echo` prints.
-fn text_file(
-    program: &str,
-    rest: &[Word],
-    output: &crate::dockerfile::parse::shell::Redirect,
-    folder: &str,
-) -> Option<Lift> {
+fn text_file(program: &str, rest: &[Word], output: &Redirect, folder: &str) -> Option<Lift> {
     let text = rest.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
     let target = &output.target;
     let is_plain = program == "echo"
@@ -198,11 +190,8 @@ fn text_file(
         && !target.text.starts_with('~')
         && !target.text.starts_with("/dev/");
     is_plain.then(|| {
-        Lift::Files(vec![File {
-            path: absolute(folder, &target.text),
-            text: Some(text + "\n"),
-            ..File::default()
-        }])
+        let path = absolute(folder, &target.text);
+        Lift::Files(vec![File { path, text: Some(text + "\n"), ..File::default() }])
     })
 }
 
@@ -223,17 +212,13 @@ fn user(free: &[&[Command]]) -> Option<(usize, Lift)> {
         }
     };
     let is_plain = add.has("-m --create-home") && add.has_only("-m --create-home -u --uid -g --gid -s --shell -G --groups -d --home-dir -l --no-log-init -U --user-group");
+    let (shell, groups) = (value(&add, "-s --shell").unwrap_or("/bin/sh".into()), value(&add, "-G --groups"));
     let user = User {
         uid: value(&add, "-u --uid").map(|uid| uid.parse()).transpose().ok()?,
         gid: gid.map(|gid| gid.parse()).transpose().ok()?,
-        shell: Some(value(&add, "-s --shell").unwrap_or("/bin/sh".into()))
-            .filter(|shell| shell != "/bin/bash"),
+        shell: (shell != "/bin/bash").then_some(shell),
         home: value(&add, "-d --home-dir"),
-        groups: value(&add, "-G --groups")
-            .iter()
-            .flat_map(|groups| groups.split(','))
-            .map(str::to_owned)
-            .collect(),
+        groups: groups.iter().flat_map(|groups| groups.split(',')).map(str::to_owned).collect(),
         name,
     };
     (is_plain && has_own_group).then(|| (1 + usize::from(group.is_some()), Lift::User(user)))

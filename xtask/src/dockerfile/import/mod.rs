@@ -86,11 +86,8 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
     for (index, instruction) in file.instructions.iter().enumerate() {
         if instruction.keyword == "FROM" {
             stage = Some(stage.map_or(0, |stage| stage + 1));
-            importer.note_stage(
-                instruction,
-                stage.unwrap_or(0),
-                file.instructions.get(index + 1).is_none_or(|next| next.keyword == "FROM"),
-            );
+            let is_empty = file.instructions.get(index + 1).is_none_or(|next| next.keyword == "FROM");
+            importer.note_stage(instruction, stage.unwrap_or(0), is_empty);
         }
         match stage {
             Some(stage) if !kept.contains(&stage) => importer.draft.record("another stage"),
@@ -107,11 +104,8 @@ pub fn import(source: &Source, context: &dyn BuildContext) -> Result<Imported> {
         }
         let words = format!("{} {}", instruction.keyword, instruction.arguments);
         let words = units::shortened(&words.split_whitespace().collect::<Vec<_>>().join(" "), 60);
-        fates.push(Fate {
-            line: source.line_of(instruction.span.start),
-            instruction: words,
-            became: importer.draft.take_record(),
-        });
+        let line = source.line_of(instruction.span.start);
+        fates.push(Fate { line, instruction: words, became: importer.draft.take_record() });
     }
     let Importer { draft, files, verdict, .. } = importer;
     Ok(Imported { manifest: draft.finish(), files, fates, verdict })

@@ -133,11 +133,8 @@ impl Importer<'_> {
             let sudo = if self.draft.is_root() { "" } else { "sudo " };
             text = format!("trap '{sudo}rm -rf /var/lib/apt/lists/*' EXIT; {sudo}apt-get update; {text}");
         }
-        let allow = run
-            .comments
-            .iter()
-            .filter_map(split_exemption)
-            .map(|(code, reason)| (code.to_owned(), reason.to_owned()));
+        let exemptions = run.comments.iter().filter_map(split_exemption);
+        let allow = exemptions.map(|(code, reason)| (code.to_owned(), reason.to_owned()));
         let seen = self.variables_seen_by(run, &text);
         self.draft.add_step(&text, allow.collect(), seen);
     }
@@ -194,11 +191,8 @@ fn unconditional(pipelines: &[&[Command]], script: &Text) -> Vec<bool> {
         let last_or =
             list.iter().rposition(|pipeline| joint(pipeline) == Some(Joint::Or) && !pipeline[0].is_nested);
         list.iter().enumerate().map(move |(index, pipeline)| {
-            let before = script.0[..pipeline[0].range.start]
-                .iter()
-                .rev()
-                .map(|(c, _)| *c)
-                .find(|c| !c.is_whitespace());
+            let before =
+                script.0[..pipeline[0].range.start].iter().map(|(c, _)| *c).rfind(|c| !c.is_whitespace());
             let has_heredoc = pipeline
                 .iter()
                 .any(|command| command.redirects.iter().any(|redirect| redirect.operator.starts_with("<<")));
@@ -216,17 +210,11 @@ fn unconditional(pipelines: &[&[Command]], script: &Text) -> Vec<bool> {
 /// Without the `&&` or `;` that joined it to what was lifted, and without a continuation's indent.
 fn trim_joints(text: &str) -> String {
     let loose = |c: char| c.is_whitespace() || c == '\\';
-    let text = text
-        .trim_start_matches(loose)
-        .trim_start_matches("&&")
-        .trim_start_matches(';')
-        .trim_start_matches(loose);
+    let text = text.trim_start_matches(loose).trim_start_matches("&&");
+    let text = text.trim_start_matches(';').trim_start_matches(loose);
     let text = text.trim_end().trim_end_matches('\\').trim_end();
-    let text = text
-        .strip_suffix("&&")
-        .or_else(|| text.strip_suffix(';').filter(|rest| !rest.ends_with(['\\', ';'])))
-        .unwrap_or(text)
-        .trim_end();
+    let without_semicolon = text.strip_suffix(';').filter(|rest| !rest.ends_with(['\\', ';']));
+    let text = text.strip_suffix("&&").or(without_semicolon).unwrap_or(text).trim_end();
     if text.contains(['\n', '#', '`']) || text.contains("\"$(") {
         return text.to_owned();
     }

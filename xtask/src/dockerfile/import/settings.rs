@@ -18,11 +18,8 @@ impl Importer<'_> {
                 return self.draft.record("env");
             }
             "LABEL" => {
-                let pairs = self
-                    .scope
-                    .pairs(instruction)
-                    .into_iter()
-                    .filter(|(name, _)| !name.starts_with("sandcast."));
+                let pairs = self.scope.pairs(instruction).into_iter();
+                let pairs = pairs.filter(|(name, _)| !name.starts_with("sandcast."));
                 let labels: Vec<_> = pairs
                     .map(|(name, value)| (name, self.without_unset(&value.unwrap_or_default())))
                     .collect();

@@ -119,11 +119,9 @@ impl List {
     }
 
     fn turn(&mut self, from: Block, to: Block) {
-        self.blocks
-            .last_mut()
-            .filter(|(block, _)| *block == from)
-            .into_iter()
-            .for_each(|(block, _)| *block = to);
+        if let Some((block, _)) = self.blocks.last_mut().filter(|(block, _)| *block == from) {
+            *block = to;
+        }
     }
 
     fn close(&mut self) {
@@ -253,11 +251,8 @@ impl Lexer<'_> {
         let is_quoted = self.peek(0).is_some_and(|c| "'\"\\".contains(c));
         let target = self.word(false, ends_word).pop().unwrap_or_default();
         if matches!(operator, "<<" | "<<-") {
-            list.heredocs.push(Pending {
-                command: list.done.len(),
-                redirect: list.current.redirects.len(),
-                is_quoted,
-            });
+            let (command, redirect) = (list.done.len(), list.current.redirects.len());
+            list.heredocs.push(Pending { command, redirect, is_quoted });
         }
         list.current.redirects.push(Redirect { operator: format!("{descriptor}{operator}"), target });
         true

@@ -111,17 +111,18 @@ impl Fields {
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a Text, outer: &'a Variables, depth: usize) -> Self {
         let (assigned, substitutions, comments) = Default::default();
+        let (position, is_too_deep, escape, is_shell) = (0, false, '\\', true);
         Self {
             text,
-            position: 0,
+            position,
             depth,
             assigned,
             substitutions,
-            is_too_deep: false,
+            is_too_deep,
             comments,
             outer,
-            escape: '\\',
-            is_shell: true,
+            escape,
+            is_shell,
         }
     }
 
@@ -298,11 +299,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn lookup(&self, name: &str) -> Value {
-        self.assigned
-            .get(name)
-            .or(self.outer.get(name))
-            .filter(|value| self.outer.afford(value.bytes()))
-            .cloned()
-            .unwrap_or(Value::Unknown)
+        let value = self.assigned.get(name).or(self.outer.get(name));
+        value.filter(|value| self.outer.afford(value.bytes())).cloned().unwrap_or(Value::Unknown)
     }
 }

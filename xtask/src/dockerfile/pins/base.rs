@@ -50,13 +50,8 @@ impl Images {
     fn judge(&self, image: &Word) -> Option<Observation> {
         let text = image.text.as_str();
         let floats = |why: &str, hint: &str| {
-            Observation::new(
-                Code::FloatingBase,
-                Certainty::Finding,
-                image.span(),
-                format!("`{text}` {why}"),
-                hint,
-            )
+            let message = format!("`{text}` {why}");
+            Observation::new(Code::FloatingBase, Certainty::Finding, image.span(), message, hint)
         };
         // A registry that is not known does not hide the tag after it.
         let visible = if image.is_partial { text.rsplit('/').next().unwrap_or(text) } else { text };

@@ -223,13 +223,9 @@ impl Downloads {
 
     fn report(&mut self, download: Download, what: &str) {
         download.alternative.into_iter().for_each(|earlier| self.report(*earlier, what));
-        self.seen.push(Observation::new(
-            Code::UncheckedDownload,
-            Certainty::Finding,
-            download.span,
-            format!("the download of `{}` {what}", download.url),
-            "save it to a file and run `echo \"SUM  FILE\" | sha256sum -c` first; a manifest's `binaries` does that",
-        ));
+        let (rule, message) = (Code::UncheckedDownload, format!("the download of `{}` {what}", download.url));
+        let hint = "save it to a file and run `echo \"SUM  FILE\" | sha256sum -c` first; a manifest's `binaries` does that";
+        self.seen.push(Observation::new(rule, Certainty::Finding, download.span, message, hint));
     }
 }
 

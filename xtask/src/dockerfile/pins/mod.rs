@@ -6,7 +6,6 @@ mod download;
 mod exemption;
 pub mod literal;
 mod packages;
-pub mod pair;
 
 use std::ops::Range;
 
@@ -37,24 +36,14 @@ enum Certainty {
 }
 
 impl Observation {
-    fn new(
-        rule: Code,
-        certainty: Certainty,
-        span: Range<usize>,
-        message: String,
-        hint: impl Into<String>,
-    ) -> Self {
+    fn new(rule: Code, certainty: Certainty, span: Range<usize>, message: String, hint: &str) -> Self {
         Self { rule, certainty, span, message, hint: hint.into() }
     }
 
     fn unknown(rule: Code, word: &parse::Word) -> Self {
-        Self::new(
-            rule,
-            Certainty::Unknown,
-            word.span(),
-            format!("whether `{}` is pinned depends on a value from outside the file", word.text),
-            "give the variable a default, or write the version out",
-        )
+        let message = format!("whether `{}` is pinned depends on a value from outside the file", word.text);
+        let hint = "give the variable a default, or write the version out";
+        Self::new(rule, Certainty::Unknown, word.span(), message, hint)
     }
 }
 

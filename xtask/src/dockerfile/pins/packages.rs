@@ -50,7 +50,7 @@ pub fn observe(call: &Call, variables: &Variables) -> Vec<Observation> {
             }
             _ => return None,
         };
-        Some(Observation::new(rule, certainty, spec.span(), message, hint))
+        Some(Observation::new(rule, certainty, spec.span(), message, &hint))
     });
     observations.collect()
 }

@@ -16,19 +16,12 @@ pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> V
     for (platform, closure) in &lock.platforms {
         let machine = Platform::parse(platform).unwrap_or_default().machine();
         let mut add = |name: String, text: String| {
-            files.push(Generated {
-                path: format!("deploy/{class}/{FOLDER}/{machine}/{name}"),
-                text,
-                remake: remake.clone(),
-            })
+            let path = format!("deploy/{class}/{FOLDER}/{machine}/{name}");
+            files.push(Generated { path, text, remake: remake.clone() })
         };
         let debs = closure.apt.iter().map(|(name, deb)| {
-            format!(
-                "{} {name} {} {}\n",
-                deb.sha256,
-                deb.version,
-                if deb.automatic { "auto" } else { "manual" }
-            )
+            let mark = if deb.automatic { "auto" } else { "manual" };
+            format!("{} {name} {} {mark}\n", deb.sha256, deb.version)
         });
         add("apt.txt".into(), mark.clone() + &debs.collect::<String>());
 

@@ -85,11 +85,8 @@ impl Read for Resuming {
                     return Ok(count);
                 }
                 Err(error) if self.breaks == MAX_RETRIES => {
-                    return Err(self
-                        .repository
-                        .session
-                        .trouble(format!("the blob {} keeps breaking off: {error}", self.digest))
-                        .into());
+                    let why = format!("the blob {} keeps breaking off: {error}", self.digest);
+                    return Err(self.repository.session.trouble(why).into());
                 }
                 Err(_) => {
                     self.breaks += 1;

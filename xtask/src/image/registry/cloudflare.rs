@@ -111,13 +111,8 @@ impl Cloudflare {
                     .find_manifest(tag)?
                     .map_or(Ok(Vec::new()), |top| Artifact::of(&repository, top).manifests())
             })?;
-            sizes.extend(
-                manifests
-                    .iter()
-                    .flatten()
-                    .flat_map(|manifest| manifest.parsed.blobs())
-                    .map(|blob| (blob.digest.clone(), blob.size)),
-            );
+            let blobs = manifests.iter().flatten().flat_map(|manifest| manifest.parsed.blobs());
+            sizes.extend(blobs.map(|blob| (blob.digest.clone(), blob.size)));
         }
         Ok(sizes.values().fold(0, |sum, size| size.saturating_add(sum)))
     }

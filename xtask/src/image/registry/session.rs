@@ -137,12 +137,8 @@ impl Session {
         authorization: Option<&str>,
     ) -> Result<Answer<Body>, Fault> {
         let mut head = http::Request::builder().method(request.method).uri(url.as_str());
-        for (name, value) in request
-            .headers
-            .iter()
-            .map(|(name, value)| (*name, value.as_str()))
-            .chain(authorization.map(|value| ("Authorization", value)))
-        {
+        let own = request.headers.iter().map(|(name, value)| (*name, value.as_str()));
+        for (name, value) in own.chain(authorization.map(|value| ("Authorization", value))) {
             head = head.header(name, value);
         }
         let sent = match request.payload {
@@ -166,13 +162,8 @@ impl Session {
             error => Fault::Transient(self.trouble(error), None),
         })?;
         let (parts, body) = response.into_parts();
-        Ok(Answer {
-            status: parts.status.as_u16(),
-            url: url.clone(),
-            body,
-            method: request.method,
-            headers: parts.headers,
-        })
+        let (status, method) = (parts.status.as_u16(), request.method);
+        Ok(Answer { status, url: url.clone(), body, method, headers: parts.headers })
     }
 
     /// A loopback registry is asked in plain HTTP first; one that speaks TLS makes no sense of that.

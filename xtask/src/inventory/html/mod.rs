@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use treemap::Rectangle;
 
-use super::{Inspection, Origin, Package, diff::Diff, text};
+use super::diff::{Change, Diff};
+use super::{Inspection, Origin, Package, text};
 use crate::support::{json, size, units::size_change};
 
 const DATA_OPENING: &str = r#"<script type="application/json" id="inspection">"#;
@@ -120,23 +121,14 @@ fn packages(inspection: &Inspection) -> String {
             (json::word(&package.kind), json::word(&package.origin), group_of(package, inspection).into());
         vec![name, size(package.size_bytes), version, kind, arch, origin, group, license.unwrap_or_default()]
     });
-    table(
-        "packages",
-        &["Name", "Size", "Version", "Kind", "Architecture", "Origin", "Entry", "Licence"],
-        rows,
-    )
+    let headings = ["Name", "Size", "Version", "Kind", "Architecture", "Origin", "Entry", "Licence"];
+    table("packages", &headings, rows)
 }
 
 fn changes(diff: &Diff) -> String {
     let rows = diff.changes().map(|(what, change)| {
-        vec![
-            change.name.clone(),
-            size_change(change.size_delta_bytes),
-            what.into(),
-            change.versions(),
-            json::word(&change.kind),
-            change.arch.clone(),
-        ]
+        let Change { name, kind, arch, size_delta_bytes, .. } = change.clone();
+        vec![name, size_change(size_delta_bytes), what.into(), change.versions(), json::word(&kind), arch]
     });
     let table = table("changes", &["Name", "Size", "Change", "Version", "Kind", "Architecture"], rows);
     format!("<h2>Changes since {}</h2>\n<p>{}</p>\n{table}", escape(&diff.from), text::diff_totals(diff))

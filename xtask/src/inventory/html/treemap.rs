@@ -12,11 +12,8 @@ impl Rectangle {
     pub fn style_within(self, outer: Rectangle) -> String {
         let (across, down) = (100.0 / outer.width, 100.0 / outer.height);
         let (left, top) = ((self.x - outer.x) * across, (self.y - outer.y) * down);
-        format!(
-            "left:{left:.2}%;top:{top:.2}%;width:{:.2}%;height:{:.2}%",
-            self.width * across,
-            self.height * down
-        )
+        let (width, height) = (self.width * across, self.height * down);
+        format!("left:{left:.2}%;top:{top:.2}%;width:{width:.2}%;height:{height:.2}%")
     }
 }
 

@@ -11,11 +11,8 @@ pub fn cyclonedx(inspection: &Inspection) -> Value {
     let id = |index: &usize| identifier(*index, &packages[*index]);
     let agent = agent_items(inspection);
 
-    let mut components: Vec<Value> = packages
-        .iter()
-        .enumerate()
-        .map(|(index, package)| component(id(&index), package, inspection))
-        .collect();
+    let described = (0..).zip(packages).map(|(index, package)| component(id(&index), package, inspection));
+    let mut components: Vec<Value> = described.collect();
     components.extend(agent.iter().map(|(list, name, version, id)| {
         let kind = if *list == "models" { "machine-learning-model" } else { "application" };
         let properties = [property("agent", list)];

@@ -7,7 +7,7 @@ use crate::manifest::instructions::{Rendering, run};
 use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
 use crate::manifest::requirement::{apt_name, apt_package};
 use crate::manifest::validate::{Rules, is_line, made_of};
-use crate::manifest::{Kind, Manifest, Rendered};
+use crate::manifest::{AptSource, Kind, Manifest, Rendered};
 use crate::support::quote::{self, list};
 
 pub const UPDATE: &str = "apt-get update";
@@ -102,11 +102,10 @@ pub fn update(manifest: &Manifest) -> Vec<String> {
     let settings = "Dir::Etc::SourceList \"/tmp/sandcast-apt.list\";\nDir::Etc::SourceParts \"-\";\nAcquire::Check-Valid-Until \"false\";\n";
     let mut commands =
         vec![format!("{} > /tmp/sandcast-apt.list", quote::printf(&(manifest.snapshot.join("\n") + "\n")))];
-    commands.extend(
-        manifest.apt_sources.iter().map(|source| {
-            format!("cat /etc/apt/sources.list.d/{}.list >> /tmp/sandcast-apt.list", source.name)
-        }),
-    );
+    let own = |source: &AptSource| {
+        format!("cat /etc/apt/sources.list.d/{}.list >> /tmp/sandcast-apt.list", source.name)
+    };
+    commands.extend(manifest.apt_sources.iter().map(own));
     commands.push(format!("{} > /tmp/sandcast-apt.conf", quote::printf(settings)));
     commands.extend(manifest.snapshot.iter().any(|line| line.contains("https://")).then(borrow_authorities));
     commands.extend(["export APT_CONFIG=/tmp/sandcast-apt.conf".to_owned(), UPDATE.to_owned()]);

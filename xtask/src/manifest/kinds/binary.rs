@@ -66,18 +66,12 @@ impl Binary {
                 || ["linux", "x86", "x64", "amd64", "arm64", "aarch64", "current"]
                     .contains(&word.to_lowercase().as_str())
         };
-        let words = url_file_name(url)
-            .split('.')
-            .next()
-            .unwrap_or_default()
-            .split(|c: char| !c.is_ascii_alphanumeric());
+        let stem = url_file_name(url).split('.').next().unwrap_or_default();
+        let words = stem.split(|c: char| !c.is_ascii_alphanumeric());
         let name =
             words.take_while(|word| !word.is_empty() && !is_detail(word)).collect::<Vec<_>>().join("-");
-        let (name, url, sha256) = (
-            if name.is_empty() { "download".into() } else { name },
-            ByArch::Any(url.into()),
-            ByArch::Any(sha256.into()),
-        );
+        let name = if name.is_empty() { "download".into() } else { name };
+        let (url, sha256) = (ByArch::Any(url.into()), ByArch::Any(sha256.into()));
         Self { name, version: None, url, sha256, member: None, strip: 0, path: None, format: None }
     }
 
@@ -241,15 +235,8 @@ fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
             Format::Deb if locked.is_some() => {
                 out.paragraph(format!("COPY --from={STAGE} /binaries/{} {FILE}.deb", binary.name));
                 let update = if *locked == Some(Mode::Resolve) { apt::update(manifest) } else { Vec::new() };
-                out.line(run(&[
-                    update,
-                    vec![
-                        format!("{} {FILE}.deb", apt::INSTALL),
-                        format!("rm {FILE}.deb"),
-                        apt::clean(manifest),
-                    ],
-                ]
-                .concat()))
+                let install = vec![format!("{} {FILE}.deb", apt::INSTALL), format!("rm {FILE}.deb")];
+                out.line(run(&[update, install, vec![apt::clean(manifest)]].concat()))
             }
             Format::Deb => out
                 .paragraph(run(&deb(binary, manifest)))

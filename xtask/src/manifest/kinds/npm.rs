@@ -40,7 +40,7 @@ impl Npm {
     }
 
     pub fn name(&self) -> &str {
-        crate::manifest::requirement::split_npm(self.spec()).0
+        split_npm(self.spec()).0
     }
 
     pub fn runs_scripts(&self) -> bool {
@@ -90,11 +90,8 @@ fn install(out: &mut Rendered, entries: &[Npm]) {
         (false, format!("{install} --ignore-scripts")),
         (true, format!("{ALLOW_SCRIPTS} \\\n    {install} --ignore-scripts=false")),
     ] {
-        let specs: Vec<String> = entries
-            .iter()
-            .filter(|entry| entry.runs_scripts() == scripts)
-            .map(|entry| quote::shell(entry.spec()))
-            .collect();
+        let wanted = entries.iter().filter(|entry| entry.runs_scripts() == scripts);
+        let specs: Vec<String> = wanted.map(|entry| quote::shell(entry.spec())).collect();
         commands.extend((!specs.is_empty()).then(|| list(&command, specs)));
     }
     commands.push(format!("rm -rf {SCRATCH}"));

@@ -82,10 +82,7 @@ fn add_user(user: &User) -> Vec<String> {
         user.home.as_deref().map(|home| format!("--home-dir {}", quote::shell(home))),
         (!user.groups.is_empty()).then(|| format!("--groups {}", user.groups.join(","))),
     ];
-    commands.push(format!(
-        "useradd {} {}",
-        options.into_iter().flatten().collect::<Vec<_>>().join(" "),
-        user.name
-    ));
+    let options: Vec<String> = options.into_iter().flatten().collect();
+    commands.push(format!("useradd {} {}", options.join(" "), user.name));
     commands
 }

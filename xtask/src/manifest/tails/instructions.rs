@@ -81,10 +81,6 @@ fn assertion(holds: &str, otherwise: &str) -> String {
 fn git_config(tail: &Tail) -> String {
     let quoted = |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""));
     let helper = tail.credential_helper.map(|helper| format!("[credential]\n  helper = {helper}\n"));
-    format!(
-        "[user]\n  name = {}\n  email = {}\n{}",
-        quoted(&tail.git_name),
-        quoted(&tail.git_email),
-        helper.unwrap_or_default()
-    )
+    let (name, email) = (quoted(&tail.git_name), quoted(&tail.git_email));
+    format!("[user]\n  name = {name}\n  email = {email}\n{}", helper.unwrap_or_default())
 }

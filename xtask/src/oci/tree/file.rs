@@ -67,18 +67,8 @@ impl Content {
 
 impl Facts {
     pub fn new(kind: EntryType, mode: u32, owner: (u64, u64)) -> Self {
-        let (link, device, attributes) = Default::default();
-        Self {
-            kind,
-            mode: mode & 0o7777,
-            owner,
-            link,
-            device,
-            attributes,
-            size: 0,
-            digest: None,
-            names: None,
-        }
+        let (link, device, attributes, size, digest, names) = Default::default();
+        Self { kind, mode: mode & 0o7777, owner, link, device, attributes, size, digest, names }
     }
 
     fn of(entry: &mut tar::Entry<impl Read>) -> io::Result<Self> {

@@ -25,10 +25,7 @@ fn check_release(tree: &Node, problems: &mut Vec<Diagnostic>) {
     let is_version = |version: &str| is_tag(version) && version != "latest" && version.len() <= 120;
     check("version", is_version, "it is an image's tag: use letters, digits, `.` and `-`, and not `latest`");
     for key in ["published", "registry"] {
-        check(
-            key,
-            is_namespace,
-            "write a host and a path in lower case, with no `https://`: `registry.example.com/team`",
-        );
+        let hint = "write a host and a path in lower case, with no `https://`: `registry.example.com/team`";
+        check(key, is_namespace, hint);
     }
 }

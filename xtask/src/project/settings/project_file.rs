@@ -64,11 +64,9 @@ impl ProjectFile {
         super::check_release(&tree, &mut problems);
         // A misspelt class would lose its pair and its budget in silence.
         for name in file.classes.keys().filter(|name| !known_classes.contains(&name.as_str())) {
-            problems.push(
-                problem!(UnknownClass, "there is no class `{name}`")
-                    .at(tree.locate(&format!("classes/{name}")))
-                    .hint(did_you_mean(name, known_classes.iter().copied())),
-            );
+            let problem = problem!(UnknownClass, "there is no class `{name}`")
+                .at(tree.locate(&format!("classes/{name}")));
+            problems.push(problem.hint(did_you_mean(name, known_classes.iter().copied())));
         }
         Exit::Invalid.unless_empty(problems).map(|()| Self { tree: Some(tree), ..file })
     }

@@ -84,12 +84,8 @@ impl Workload<'_> {
         if config.get("name").is_none() {
             config.insert(0, "name", self.label().into());
         }
-        let environments = config
-            .object_value("env")
-            .iter()
-            .flat_map(CstObject::properties)
-            .filter_map(|env| env.object_value())
-            .collect::<Vec<_>>();
+        let environments = config.object_value("env").map(|env| env.properties()).unwrap_or_default();
+        let environments: Vec<_> = environments.iter().filter_map(|env| env.object_value()).collect();
         let mut found = false;
         // wrangler passes neither containers nor variables down to an environment.
         for scope in std::iter::once(&config).chain(&environments) {
@@ -103,11 +99,8 @@ impl Workload<'_> {
                 return Err(unusable(template, "has an `images` map, which sandcast does not fill in", hint));
             }
             found = true;
-            set(
-                &container,
-                "image",
-                if self.is_built_by_target { "./Dockerfile" } else { &self.image }.into(),
-            );
+            let image = if self.is_built_by_target { "./Dockerfile" } else { &self.image };
+            set(&container, "image", image.into());
             let variables = scope.object_value_or_set("vars");
             set(&variables, "IMAGE_TAG", self.image.as_str().into());
             set(&variables, "BUILD", self.version.into());
@@ -126,11 +119,8 @@ impl Workload<'_> {
             return Err(unusable(template, "does not say where the image goes", hint));
         }
         let revision = format!("{:.8}", sha256_hex(&self.image));
-        Ok(template
-            .text
-            .replace("{{name}}", &self.label())
-            .replace("{{revision}}", &revision)
-            .replace("{{image}}", &self.image))
+        let named = template.text.replace("{{name}}", &self.label());
+        Ok(named.replace("{{revision}}", &revision).replace("{{image}}", &self.image))
     }
 
     fn devcontainer(&self, template: &Arc<Source>) -> Result<String> {

@@ -162,19 +162,13 @@ impl Store {
     }
 
     fn find<T: DeserializeOwned>(&self, query: &str, values: impl rusqlite::Params) -> Result<Option<T>> {
-        self.connection
-            .query_row(query, values, |row| row.get::<_, String>(0))
-            .optional()?
-            .map(|text| decode(&text))
-            .transpose()
+        let found = self.connection.query_row(query, values, |row| row.get::<_, String>(0)).optional()?;
+        found.map(|text| decode(&text)).transpose()
     }
 
     fn all<T: DeserializeOwned>(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<T>> {
-        self.connection
-            .prepare(query)?
-            .query_map(values, |row| row.get::<_, String>(0))?
-            .map(|text| decode(&text?))
-            .collect()
+        let mut query = self.connection.prepare(query)?;
+        query.query_map(values, |row| row.get::<_, String>(0))?.map(|text| decode(&text?)).collect()
     }
 }
 

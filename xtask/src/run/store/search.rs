@@ -95,16 +95,8 @@ impl Store {
         let mut query = self.connection.prepare(&format!(
             "SELECT record FROM runs WHERE true{tests} ORDER BY started_at DESC LIMIT ?8"
         ))?;
-        let mut rows = query.query(params![
-            owner,
-            task,
-            image,
-            digest,
-            name,
-            version.flatten(),
-            since,
-            limit.map_or(-1, i64::from)
-        ])?;
+        let (version, limit) = (version.flatten(), limit.map_or(-1, i64::from));
+        let mut rows = query.query(params![owner, task, image, digest, name, version, since, limit])?;
         while let Some(row) = rows.next()? {
             visit(&row.get::<_, String>(0)?)?;
         }

@@ -60,12 +60,8 @@ pub fn github(verdict: &Verdict) -> String {
         let place = diagnostic.location.iter().map(|at| {
             format!("file={},line={},", data(&at.file).replace(':', "%3A").replace(',', "%2C"), at.line)
         });
-        format!(
-            "::{level} {}title={}::{}\n",
-            place.collect::<String>(),
-            diagnostic.code,
-            data(&with_hint(diagnostic))
-        )
+        let place: String = place.collect();
+        format!("::{level} {place}title={}::{}\n", diagnostic.code, data(&with_hint(diagnostic)))
     });
     lines.collect()
 }
@@ -97,11 +93,8 @@ fn levelled<'a>(
     verdict: &'a Verdict,
     note_level: &'static str,
 ) -> impl Iterator<Item = (&'static str, &'a Diagnostic)> {
-    verdict
-        .findings
-        .iter()
-        .map(|finding| ("error", finding))
-        .chain(verdict.notes.iter().map(move |note| (note_level, note)))
+    let findings = verdict.findings.iter().map(|finding| ("error", finding));
+    findings.chain(verdict.notes.iter().map(move |note| (note_level, note)))
 }
 
 fn with_hint(diagnostic: &Diagnostic) -> String {

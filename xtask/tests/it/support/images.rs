@@ -62,11 +62,10 @@ pub fn busybox() -> &'static str {
         world.sh("mkdir -p bin etc root && mkdir -m 1777 tmp && cp \"$(command -v busybox)\" bin/ && for name in $(busybox --list | grep -vx busybox); do ln -s busybox bin/$name; done");
         world.write("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/tmp:/bin/sh\n");
         world.write("etc/group", "root:x:0:\napp:x:1000:\n");
-        build(
-            "sandcast-test/busybox:1",
-            "FROM scratch\nCOPY . /\nRUN chmod 1777 /tmp\n",
-            &world.path("").to_string_lossy(),
-        )
+        // Imported, since the builders disagree on how many layers a Dockerfile makes.
+        let name = "sandcast-test/busybox:2";
+        world.sh(&format!("docker inspect {name} || tar c --owner=0 --group=0 . | docker import -c 'ENV PATH=/usr/bin:/bin' - {name}"));
+        name
     });
     &NAME
 }

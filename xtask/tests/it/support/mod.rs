@@ -112,6 +112,13 @@ impl World {
         self.set("PATH", &format!("{}:{}", self.path(folder).display(), std::env::var("PATH").unwrap()));
     }
 
+    /// Has a script stand between sandcast and the engine's client. It runs first, and may change `"$@"`.
+    pub fn before_engine(&mut self, script: &str) {
+        self.write("../bin/engine", format!("#!/bin/sh\n{script}\nexec docker \"$@\"\n"));
+        self.add_to_path("../bin");
+        self.set("SANDCAST_ENGINE", "engine");
+    }
+
     /// Builds otherwise go through buildx, where there is one.
     pub fn use_legacy_builder(&mut self) {
         self.set("DOCKER_BUILDKIT", "0");
@@ -187,10 +194,10 @@ impl World {
 impl Drop for World {
     /// Removes the tags that sandcast gave this folder's classes.
     fn drop(&mut self) {
-        if self.outside("home/state/builds").exists() {
+        if self.outside("home/cache/normalized").exists() {
             let tag = sha256(self.path("").canonicalize().unwrap().as_os_str().as_encoded_bytes());
             let script = format!(
-                "docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' 'sandcast.local/*:{tag:.8}' | xargs -r docker rmi"
+                "docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' 'sandcast.local/*:{tag:.8}*' | xargs -r docker rmi"
             );
             Run::of(&duct::cmd!("sh", "-c", script).unchecked());
         }

@@ -30,6 +30,10 @@ pub fn start(registry: &str, decide: impl Fn(&str) -> Fault + Send + Sync + 'sta
 
 fn relay(mut client: TcpStream, registry: &str, decide: impl Fn(&str) -> Fault) -> std::io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
+    // An engine tries TLS first, and would wait for an answer.
+    if reader.fill_buf()?.first() == Some(&0x16) {
+        return Ok(());
+    }
     let head: Vec<String> =
         reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let length =

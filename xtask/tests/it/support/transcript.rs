@@ -4,7 +4,7 @@
 use super::World;
 
 /// What differs from one call to the next.
-const PASSING: &[(&str, &str)] = &[
+const VARYING: &[(&str, &str)] = &[
     (r"/\S*/\.tmp\w{6}", "[TMP]"),
     (r"127\.0\.0\.1:\d+", "[REGISTRY]"),
     (r"20(2[1-9]|[3-9]\d)-\d\d-\d\dT[\d:.]+Z", "[TIME]"),
@@ -55,12 +55,12 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn matches(self, name: &str) {
-        self.assert(name, PASSING.to_vec());
+        self.assert(name, VARYING.to_vec());
     }
 
     /// For commands that use the engine.
     pub fn matches_but_for_the_build(self, name: &str) {
-        self.assert(name, [PASSING, BUILT].concat());
+        self.assert(name, [VARYING, BUILT].concat());
     }
 
     fn assert(self, name: &str, filters: Vec<(&str, &str)>) {

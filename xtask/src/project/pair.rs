@@ -11,11 +11,9 @@ pub fn check(class: &Class, pair: &Pair, package_json: &Node) -> Option<Diagnost
     let Pair { file, package } = pair;
     let mismatch = |message: String| Diagnostic::new(Code::PairMismatch, message);
     let Some(dependency) = SECTIONS.iter().find_map(|section| package_json.get(section)?.get(package)) else {
-        return Some(
-            mismatch(format!("{file} does not depend on `{package}`"))
-                .at(package_json.span.locate())
-                .hint(format!("add it, or drop the pair of `{}`", class.name)),
-        );
+        let hint = format!("add it, or drop the pair of `{}`", class.name);
+        let problem = mismatch(format!("{file} does not depend on `{package}`"));
+        return Some(problem.at(package_json.span.locate()).hint(hint));
     };
     let version = dependency.as_str().unwrap_or_default();
     let tag = Reference::parse(&class.manifest.from).and_then(|base| base.tag).unwrap_or_default();

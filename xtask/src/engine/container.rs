@@ -7,7 +7,7 @@ use serde_json::Value;
 use tar::EntryType;
 
 use super::{Engine, EngineImage, Lease};
-use crate::host::{Command, Undo, files, undo};
+use crate::host::{Command, Undo, files, process::Stream, undo};
 use crate::oci::{Facts, document::parse_json};
 use crate::support::{Code, Result};
 
@@ -118,13 +118,16 @@ impl Container {
         self.engine.command(["exec", &self.id].into_iter().chain(arguments.iter().map(AsRef::as_ref)))
     }
 
-    /// An image of it with these Dockerfile instructions applied, until the guard is dropped.
-    pub fn commit(&self, changes: &[String]) -> Result<(EngineImage, Undo)> {
+    /// An image of it, until the guard is dropped.
+    pub fn commit(&self) -> Result<(EngineImage, Undo)> {
         let (tag, remove) = self.engine.temporary_name();
-        let changes = changes.iter().flat_map(|change| ["--change", change]);
-        self.engine
-            .read(&["commit"].into_iter().chain(changes).chain([&*self.id, &tag]).collect::<Vec<_>>())?;
+        self.engine.read(&["commit", &self.id, &tag])?;
         Ok((self.engine.image(&tag)?, remove))
+    }
+
+    /// All its files, as a tar.
+    pub fn export(&self) -> Result<Stream> {
+        self.engine.command(["export", &self.id]).stream(Code::Engine)
     }
 
     /// Leaves the container in the engine, for the user to get their work out of.

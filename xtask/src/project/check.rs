@@ -5,8 +5,7 @@ use crate::dockerfile::pins;
 use crate::dockerfile::render::{self, lock_files};
 use crate::host::Synced;
 use crate::image::Context;
-use crate::manifest::locked::Mode;
-use crate::manifest::{Class, Manifest, Part};
+use crate::manifest::{Class, Manifest, Part, locked::Mode};
 use crate::support::{Diagnostic, Generated, Node, Result, Source, Verdict, document};
 
 /// Given every class, it also looks for what a class that is gone left behind.

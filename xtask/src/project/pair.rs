@@ -1,8 +1,8 @@
 //! `pair-mismatch`: a base image and the library that talks to it must be the same release.
 
+use super::settings::Pair;
 use crate::manifest::{Class, requirement::is_exact_semver};
 use crate::oci::Reference;
-use crate::project::settings::Pair;
 use crate::support::{Code, Diagnostic, Node};
 
 const SECTIONS: [&str; 4] = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];

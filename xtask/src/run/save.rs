@@ -1,14 +1,21 @@
 //! Making an image of a stopped container's files.
 
+use std::path::Path;
+
 use super::{kept, secrets, spec::RunSpec, upper};
 use crate::engine::{Container, Engine, EngineImage};
-use crate::image::{Image, Packer, layers::spool};
+use crate::host::parallel;
+use crate::image::layers::{outline, spool};
+use crate::image::{Image, Packer};
 use crate::oci::tree::{self, File};
 use crate::oci::{Digest, Layer, Tree};
 use crate::support::Result;
 
 /// Past this many layers of saves, the next one folds them into one.
 const MAX_STACKED_LAYERS: usize = 32;
+/// What an engine puts into every container.
+const MOUNTED: [&str; 8] =
+    [".dockerenv", "dev", "proc", "sys", "etc/hostname", "etc/hosts", "etc/mtab", "etc/resolv.conf"];
 
 /// How a container was started, and the image under whatever it started from.
 pub struct Save<'a> {
@@ -38,21 +45,21 @@ impl Save<'_> {
 
     /// A layer, and the image that it goes on.
     fn changes(&self, engine: &Engine, container: &Container) -> Result<(&EngineImage, Layer<File>)> {
-        let own_layers = self.image.diff_ids().len();
-        if self.spec.start.diff_ids().len() < own_layers + MAX_STACKED_LAYERS
+        if self.spec.start.diff_ids().len() < self.image.diff_ids().len() + MAX_STACKED_LAYERS
             && engine.is_classic()
             && let Some(upper) = container.upper_folder()?
             && let Some(layer) = upper::read(&upper)?
         {
             return Ok((&self.spec.start, layer));
         }
-        let blanks: Vec<String> =
-            self.spec.secrets.iter().map(|secret| format!("ENV {}=\"\"", secret.name)).collect();
-        let (committed, _remove) = container.commit(&blanks)?;
-        let (layers, _) = Image::from_engine(engine, "the container", committed).unpack(0, spool)?;
-        let (of_image, of_runs) = layers.split_at(own_layers);
-        let before = Tree::new().with(of_image)?;
-        Ok((self.image, tree::difference(&before, &before.with(of_runs)?)))
+        // Not `commit`: on fuse-overlayfs it misses some deletions, and its image would hold the secrets.
+        let (of_image, _) = Image::from_engine(engine, "the image", self.image.clone()).unpack(0, outline)?;
+        let exported = spool(&mut parallel::read_ahead(container.export()?))?;
+        let (mut before, mut after) = (Tree::new().with(&of_image)?, Tree::new().with(&[exported])?);
+        for tree in [&mut before, &mut after] {
+            tree.files.retain(|path, _| !MOUNTED.iter().any(|mounted| Path::new(path).starts_with(mounted)));
+        }
+        Ok((self.image, tree::difference(&before, &after)))
     }
 }
 

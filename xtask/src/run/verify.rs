@@ -77,7 +77,7 @@ impl Request {
         let (0, Some(installed)) = (ended.exit_code, installed) else {
             return Err(failed(Code::BuildFailed, "the install", &ended).outside());
         };
-        let (ready, _remove) = installer.commit(&[])?;
+        let (ready, _remove) = installer.commit()?;
 
         terminal::progress("Testing", "with no network");
         let (tested, _) = run(ready, "none", clean_room::with_environment(&tests), &[])?;

@@ -26,7 +26,7 @@ fn a_save_gives_the_same_files_either_way() {
             world.run(&format!("run {} --task t {flags} -- sh -c '{script}'", busybox())).exits(0).stdout
         };
         changes.iter().for_each(|script| drop(run("--save", script)));
-        (run("", listing), world.sh("grep -cx 'commit\\|save' ../calls || true"))
+        (run("", listing), world.sh("grep -cx 'export\\|save' ../calls || true"))
     };
     let ((direct, direct_calls), (committed, committed_calls)) = (saved(false), saved(true));
     assert_eq!(direct, committed);

@@ -91,12 +91,10 @@ impl BaseImage {
     pub fn notes(&self, class: &Class) -> Vec<Diagnostic> {
         let (name, user, mut notes) = (&class.name, &self.image.config.config.user, Vec::new());
         if let Some(stand_in) = &self.stand_in {
-            let message = format!(
-                "`{name}` was built on the stand-in base `{stand_in}`, not on {}",
-                class.manifest.from
-            );
-            let hint = "sizes and versions will differ on the real base";
-            notes.push(Diagnostic::new(Code::StandInBase, message).hint(hint));
+            let from = &class.manifest.from;
+            let note =
+                problem!(StandInBase, "`{name}` was built on the stand-in base `{stand_in}`, not on {from}");
+            notes.push(note.hint("sizes and versions will differ on the real base"));
         }
         if class.manifest.config.user.is_none() && !matches!(user.split(':').next(), Some("" | "root" | "0"))
         {

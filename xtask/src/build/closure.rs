@@ -77,10 +77,8 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
     for file in
         class.lock.iter().flat_map(|lock| lock_files::generated(&class.name, &class.manifest, lock, mode))
     {
-        files::write(
-            &scratch.path.join(Path::new(&file.path).iter().skip(2).collect::<PathBuf>()),
-            file.text,
-        )?;
+        let inside: PathBuf = Path::new(&file.path).iter().skip(2).collect();
+        files::write(&scratch.path.join(inside), file.text)?;
     }
     if mode == Mode::Offline {
         let folder = scratch.path.join(locked::VENDOR);
@@ -90,10 +88,8 @@ pub fn context_for(project: &Project, class: &Class, mode: Mode, platform: &Plat
             fs_err::write(folder.join(name), text)?;
         }
         for (stored, name) in lock_files::vendored(&class.manifest, closure, &platform.architecture) {
-            let (problem, hint) = (
-                problem!(Unreadable, "a vendored file is missing"),
-                format!("run `sandcast vendor {}`", class.name),
-            );
+            let problem = problem!(Unreadable, "a vendored file is missing");
+            let hint = format!("run `sandcast vendor {}`", class.name);
             let copied = fs_err::copy(project.root.join(VENDOR_FOLDER).join(stored), folder.join(&name));
             copied.map_err(|error| problem.because(error).hint(hint).invalid())?;
         }
@@ -134,10 +130,8 @@ pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Cl
     for file in files::names_in(&kept.join("pip"))? {
         let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
         let sha256 = files::sha256_of(&kept.join("pip").join(&file))?;
-        closure.pip.insert(
-            normalize_pip_name(name),
-            Wheel { version: version.to_owned(), file: file.clone(), sha256 },
-        );
+        let wheel = Wheel { version: version.to_owned(), file: file.clone(), sha256 };
+        closure.pip.insert(normalize_pip_name(name), wheel);
     }
     for (index, entry) in class.manifest.npm.iter().enumerate() {
         let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json"))?.as_bytes())?;

@@ -58,10 +58,8 @@ impl Locker<'_> {
         let (images, platforms) = Default::default();
         let mut lock = Lock { version: lock::VERSION, manifest: manifest.digest(), base, images, platforms };
         for CopiedPath { image, platform, .. } in &manifest.copies {
-            let (platform, earlier) = (
-                platform.as_deref().or(manifest.platform.as_deref()),
-                old.and_then(|old| old.images.get(image)),
-            );
+            let platform = platform.as_deref().or(manifest.platform.as_deref());
+            let earlier = old.and_then(|old| old.images.get(image));
             lock.images.insert(image.clone(), self.pin(image, platform, earlier)?);
         }
 
@@ -69,10 +67,8 @@ impl Locker<'_> {
         let platform = BaseImage::of(context, &seeded(&lock), options)?.image.config.platform;
         let key = closure::platform_key(&platform);
         let earlier = old.and_then(|old| old.platforms.get(&key)).cloned().unwrap_or_default();
-        lock.platforms.insert(
-            key.clone(),
-            earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name)),
-        );
+        let held = earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name));
+        lock.platforms.insert(key.clone(), held);
         let kept = closure::kept_by(Job { context, project, class: &seeded(&lock), options }, Mode::Resolve)?;
 
         // Other platforms were resolved on their own machines, and hold while their inputs do.

@@ -65,10 +65,8 @@ impl Packer {
     pub fn fetch(&mut self) -> Result<()> {
         let local = Arc::new(Self::temporary(0)?);
         for (layer, store) in self.borrowed.values_mut() {
-            io::copy(
-                &mut store.blob(layer)?,
-                &mut fs_err::File::create(local.folder.join(layer.digest.hex()))?,
-            )?;
+            let mut file = fs_err::File::create(local.folder.join(layer.digest.hex()))?;
+            io::copy(&mut store.blob(layer)?, &mut file)?;
             *store = local.clone();
         }
         Ok(())

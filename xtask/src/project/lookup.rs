@@ -35,11 +35,8 @@ impl Context {
         } else if !names_class(name) {
             return open(name);
         } else if options.profile.is_some() {
-            let deployment = Deployment::load(
-                self,
-                &DeploymentOptions { profile: options.profile.clone(), registry: None },
-            )?;
-            return open(&format!("docker://{}", deployment.pullable(name)?));
+            let options = DeploymentOptions { profile: options.profile.clone(), registry: None };
+            return open(&format!("docker://{}", Deployment::load(self, &options)?.pullable(name)?));
         }
         let Some(project) = Project::with_class(&self.cwd.0, name)? else {
             let problem =

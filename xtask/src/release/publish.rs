@@ -119,10 +119,8 @@ impl Request {
                 .or_else(|_| artifact.any_image())?;
             let instance_type =
                 targets::instance_type(&configs::template(&deployment.root, &step.class, Target::Wrangler)?)?;
-            Exit::Refused.unless_empty(Vec::from_iter(cloudflare::refusal(
-                &image.inspect(&context.home)?,
-                &instance_type,
-            )))?;
+            let refusal = cloudflare::refusal(&image.inspect(&context.home)?, &instance_type);
+            Exit::Refused.unless_empty(Vec::from_iter(refusal))?;
         }
         Ok(artifact)
     }

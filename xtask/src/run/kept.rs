@@ -76,12 +76,8 @@ fn image_of(context: &Context, record: &Record) -> Result<(Image, Option<Diagnos
     let in_engine = in_engine.filter(|found| !found.as_ref().is_err_and(|why| why.is(Code::NoSuchImage)));
     let image = diagnostic::first(in_engine.chain(in_registries), gone)?;
     let lost = record.snapshot.as_ref().filter(|snapshot| **snapshot != image.id).map(|snapshot| {
-        let message = format!(
-            "the run `{}` started from the snapshot {}, which is not here, so only its image was read",
-            record.id,
-            snapshot.short()
-        );
-        Diagnostic::new(Code::NotRestored, message).hint("a snapshot stays on the machine that saved it")
+        let (id, snapshot) = (&record.id, snapshot.short());
+problem!(NotRestored, "the run `{id}` started from the snapshot {snapshot}, which is not here, so only its image was read").hint("a snapshot stays on the machine that saved it")
     });
     Ok((Image { name: format!("{RUN_PREFIX}{}", record.id), ..image }, lost))
 }

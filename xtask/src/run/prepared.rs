@@ -119,10 +119,8 @@ impl Request {
                 save.save(&context.engine, container, |id, layer| {
                     let copied = folder.as_ref().map(|folder| untouched(folder, layer));
                     let inputs = Inputs { lockfiles: lockfiles.clone(), are_usual, copied };
-                    store.put_snapshot(
-                        Purpose::Prepared,
-                        &Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) },
-                    )
+                    let prepared = Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) };
+                    store.put_snapshot(Purpose::Prepared, &prepared)
                 })
             })?;
         }

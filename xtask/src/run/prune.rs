@@ -99,10 +99,9 @@ impl Request {
         registry: &str,
         needed: &HashSet<Digest>,
     ) -> Result<Vec<Unneeded>> {
-        let deployment = Deployment::load(
-            context,
-            &DeploymentOptions { profile: self.profile.clone(), registry: Some(registry.to_owned()) },
-        )?;
+        let options =
+            DeploymentOptions { profile: self.profile.clone(), registry: Some(registry.to_owned()) };
+        let deployment = Deployment::load(context, &options)?;
         let (installation, mut unneeded) = (&deployment.installation, Vec::new());
         if installation.registry == installation.published {
             let hint = "others depend on those images; prune never touches them";
@@ -112,10 +111,8 @@ impl Request {
             let current = [installation.base_image(class), installation.deployed_image(class)];
             let repository = deployment.destination.direct(&current[0])?;
             let read = |tag: &String| {
-                Ok(Tagged {
-                    tag: tag.clone(),
-                    manifests: Artifact::of(&repository, repository.manifest(tag)?).manifests()?,
-                })
+                let manifests = Artifact::of(&repository, repository.manifest(tag)?).manifests()?;
+                Ok(Tagged { tag: tag.clone(), manifests })
             };
             let tagged = parallel::map(&repository.tags()?, 8, read)?;
             let sweep = retention::sweep(&tagged, &current.each_ref().map(Reference::selector), needed);

@@ -49,10 +49,8 @@ impl Request {
         if let (Some(id), None) = (&past.snapshot, &snapshot) {
             lost.push(format!("the snapshot {} that it started from", id.short()));
         }
-        let origin = snapshot
-            .as_ref()
-            .map(|snapshot| format!(", from the snapshot {}", snapshot.id.short()))
-            .unwrap_or_default();
+        let origin =
+            snapshot.iter().map(|one| format!(", from the snapshot {}", one.id.short())).collect::<String>();
         let command =
             [&self.command, &past.command].into_iter().find(|words| !words.is_empty() && !self.shell);
         let spec = RunSpec {
@@ -153,10 +151,8 @@ fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>)
         Diagnostic::new(Code::NoSuchImage, why)
             .hint("`--from REPOSITORY` names another place; no other image will be used")
     };
-    let digest = record
-        .digest
-        .as_ref()
-        .ok_or_else(|| gone(format!("the record of {} has no digest", record.image)).outside())?;
+    let unknown = gone(format!("the record of {} has no digest", record.image));
+    let digest = record.digest.as_ref().ok_or(unknown.outside())?;
     // The id is not compared: one engine's is the digest of the config, and another's that of the manifest.
     let places = record.places(other_repository).into_iter();
     let pulls = places.map(|reference| engine.obtain(&reference, record.platform.as_deref()));

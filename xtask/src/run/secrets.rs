@@ -44,14 +44,12 @@ pub struct Secret {
 
 /// The caller's variables with these names.
 pub fn read(names: &[String]) -> Result<Vec<Secret>> {
+    let hint = "export it, and pass only its name";
     let read_one = |given: &String| {
         let name = given.split('=').next().unwrap_or(given).to_owned();
         match std::env::var(&name) {
             Ok(value) if !value.is_empty() && name == *given => Ok(Secret { name, value }),
-            _ => Err(usage(
-                format!("the secret `{name}` is not in the environment"),
-                "export it, and pass only its name",
-            )),
+            _ => Err(usage(format!("the secret `{name}` is not in the environment"), hint)),
         }
     };
     names.iter().map(read_one).collect()

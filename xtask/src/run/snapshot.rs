@@ -35,11 +35,8 @@ impl Snapshot {
 
 pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Snapshot>> {
     let snapshot = owned(store, task, owner)?;
-    match snapshot
-        .as_ref()
-        .and_then(|snapshot| snapshot.expires_at.as_ref())
-        .filter(|time| **time <= host::now())
-    {
+    let expiry = snapshot.as_ref().and_then(|snapshot| snapshot.expires_at.as_ref());
+    match expiry.filter(|time| **time <= host::now()) {
         Some(time) => {
             let flag = owner.map(|owner| format!(" --owner {owner}")).unwrap_or_default();
             let problem = problem!(Snapshot, "the snapshot of `{task}` expired at {time}");
@@ -52,13 +49,11 @@ pub fn resumable(store: &Store, task: &str, owner: Option<&str>) -> Result<Optio
 pub fn owned(store: &Store, task: &str, owner: Option<&str>) -> Result<Option<Snapshot>> {
     match store.snapshot(Purpose::Task, task)? {
         Some(snapshot) if snapshot.owner.as_deref() != owner => {
-            Err(problem!(Snapshot, "the snapshot of `{task}` belongs to another owner")
-                .hint(if snapshot.owner.is_some() {
-                    "use another task, or the right `--owner`"
-                } else {
-                    "it was saved with no `--owner`, and no USER"
-                })
-                .refused())
+            let hint = match snapshot.owner {
+                Some(_) => "use another task, or the right `--owner`",
+                None => "it was saved with no `--owner`, and no USER",
+            };
+            Err(problem!(Snapshot, "the snapshot of `{task}` belongs to another owner").hint(hint).refused())
         }
         snapshot => Ok(snapshot),
     }

@@ -67,10 +67,8 @@ impl Request {
         let (asked_at, store, engine) = (host::now(), Store::open(context)?, &context.engine);
         let saved_task = if self.save { self.task.as_deref() } else { None };
         let _claim = saved_task.map(|task| store.claim_task(task)).transpose()?;
-        let snapshot = self
-            .task
-            .as_ref()
-            .map_or(Ok(None), |task| snapshot::resumable(&store, task, self.owner.as_deref()))?;
+        let resume = |task| snapshot::resumable(&store, task, self.owner.as_deref());
+        let snapshot = self.task.as_deref().map_or(Ok(None), resume)?;
         let workspace =
             match self.workspace.as_ref().map(|given| workspace::find(context, given)).transpose()? {
                 Some(folder) if self.mount => Some(Workspace { folder, copied: None }),

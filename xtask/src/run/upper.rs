@@ -61,10 +61,8 @@ pub fn read(upper: &Path) -> Result<Option<Layer<File>>> {
             entries.push((path, File { facts, mtime: about.mtime().max(0) as u64, content }));
         }
     }
-    Ok(Some(Layer::new(
-        entries,
-        hidden.into_iter().map(|(path, with_itself)| Hidden { path, with_itself }).collect(),
-    )))
+    let hidden = hidden.into_iter().map(|(path, with_itself)| Hidden { path, with_itself });
+    Ok(Some(Layer::new(entries, hidden.collect())))
 }
 
 /// Named as a tar names them.

@@ -51,10 +51,8 @@ impl Cloudflare {
             let credentials = |_: &str| {
                 grant().map(|grant| Some(Credential::UsernamePassword(grant.username, grant.password)))
             };
-            registries.with_credentials(
-                &Reference { name: format!("{namespace}/{}", image.name), ..image.clone() },
-                Arc::new(credentials),
-            )
+            let reference = Reference { name: format!("{namespace}/{}", image.name), ..image.clone() };
+            registries.with_credentials(&reference, Arc::new(credentials))
         };
         let reachable =
             || namespace().ok().filter(|namespace| under(namespace).find_manifest(image.selector()).is_ok());

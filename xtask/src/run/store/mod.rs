@@ -111,10 +111,7 @@ impl Store {
     }
 
     pub fn complete(&self, record: &Record) -> Result<()> {
-        Ok(self
-            .connection
-            .execute("UPDATE runs SET record = ? WHERE id = ?", params![json::compact(record), record.id])
-            .map(drop)?)
+        self.change("UPDATE runs SET record = ? WHERE id = ?", [&json::compact(record), &record.id])
     }
 
     pub fn find_run(&self, id: &str) -> Result<Option<Record>> {
@@ -143,10 +140,7 @@ impl Store {
             packages.iter().map(|package| (normalize_pip_name(&package.name), &package.version)).collect();
         let insert = "INSERT OR IGNORE INTO packages SELECT value ->> 0, value ->> 1, ? FROM json_each(?)";
         self.connection.execute(insert, params![digest.as_str(), json::compact(&rows)])?;
-        Ok(self
-            .connection
-            .execute("UPDATE images SET is_listed = ? WHERE digest = ?", params![is_whole, digest.as_str()])
-            .map(drop)?)
+        self.change("UPDATE images SET is_listed = ? WHERE digest = ?", params![is_whole, digest.as_str()])
     }
 
     /// The digests and ids that runs since then need.
@@ -159,6 +153,10 @@ impl Store {
     /// Every image that a run or a snapshot of this store has had.
     pub fn ever_needed(&self) -> Result<Vec<Digest>> {
         Ok([self.needed_since("")?, self.all("SELECT json_quote(id) FROM made", [])?].concat())
+    }
+
+    fn change(&self, statement: &str, values: impl rusqlite::Params) -> Result<()> {
+        Ok(self.connection.execute(statement, values).map(drop)?)
     }
 
     fn find<T: DeserializeOwned>(&self, query: &str, values: impl rusqlite::Params) -> Result<Option<T>> {

@@ -1,7 +1,5 @@
 //! The store's list of snapshots and prepared starts. Their content is in the engine.
 
-use rusqlite::params;
-
 use crate::run::{Store, snapshot::Snapshot};
 use crate::support::{Result, json};
 
@@ -31,19 +29,13 @@ impl Store {
 
     pub fn put_snapshot(&self, purpose: Purpose, entry: &Snapshot) -> Result<()> {
         self.connection.execute("INSERT OR IGNORE INTO made VALUES (?)", [entry.id.as_str()])?;
-        Ok(self
-            .connection
-            .execute(
-                "REPLACE INTO frozen VALUES (?, ?, ?)",
-                params![purpose.name(), entry.name, json::compact(entry)],
-            )
-            .map(drop)?)
+        self.change(
+            "REPLACE INTO frozen VALUES (?, ?, ?)",
+            [purpose.name(), &entry.name, &json::compact(entry)],
+        )
     }
 
     pub fn remove_snapshot(&self, purpose: Purpose, name: &str) -> Result<()> {
-        Ok(self
-            .connection
-            .execute("DELETE FROM frozen WHERE shelf = ? AND name = ?", [purpose.name(), name])
-            .map(drop)?)
+        self.change("DELETE FROM frozen WHERE shelf = ? AND name = ?", [purpose.name(), name])
     }
 }

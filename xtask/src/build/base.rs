@@ -71,7 +71,7 @@ impl BaseImage {
         else {
             return Ok(None);
         };
-        let repository = context.registries.repository(&reference);
+        let repository = context.source(&reference);
         let problem =
             problem!(BaseRecompressed, "the layers of {} cannot be had from its registry", self.name);
         match Image::from_registry(&repository, digest.as_str(), Some(&self.image.config.platform)) {

@@ -97,12 +97,22 @@ impl Locker<'_> {
 
     /// An engine on containerd gives every image its id as a digest, so only the registry can say that it has one.
     fn confirmed_pin(&self, reference: &str, image: &EngineImage) -> Result<PinnedImage> {
-        let pin = closure::pin(reference, image);
+        let (pin, known) = (closure::pin(reference, image), image.digests_in(reference));
+        let named = parse_reference(reference)?;
+        if known.len() > 1 && named.digest.is_none() {
+            // The index's digest holds on every platform, and is the one that Docker locks.
+            for digest in known {
+                let manifest =
+                    self.context.source(&named.with_digest(&digest)).find_manifest(digest.as_str())?;
+                if manifest.is_some_and(|manifest| !manifest.parsed.children().is_empty()) {
+                    return Ok(PinnedImage { digest, ..pin });
+                }
+            }
+        }
         if pin.is_local || pin.digest != image.id {
             return Ok(pin);
         }
-        let repository = self.context.registries.repository(&parse_reference(reference)?);
-        let answer = repository.find_manifest(pin.digest.as_str());
+        let answer = self.context.source(&named).find_manifest(pin.digest.as_str());
         let answer = answer.map_err(|failure| {
             failure.advising(Code::Registry, "so it is locked as an image of this engine's only")
         });

@@ -28,6 +28,12 @@ impl Raw {
 pub fn of_class(Job { context, project, class, options }: Job, mode: Mode) -> Result<Raw> {
     let base = BaseImage::of(context, class, options)?;
     closure::hold_images(class, &context.engine, &base.image)?;
+    for copy in &class.manifest.copies {
+        // A builder only warns of an image that is for another platform.
+        if let Some(platform) = copy.platform.as_deref().or(class.manifest.platform.as_deref()) {
+            context.engine.obtain(&copy.pinned(class), Some(platform))?;
+        }
+    }
     let own_context = (mode != Mode::Install)
         .then(|| closure::context_for(project, class, mode, &base.image.config.platform))
         .transpose()?;

@@ -22,7 +22,7 @@ pub struct Add {
 impl Add {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let mut file = Editable::open(context, &self.target)?;
-        let changes = self.entry.apply(&context.registries, &mut file)?;
+        let changes = self.entry.apply(context, &mut file)?;
         file.save(changes).map(Outcome::from)
     }
 }

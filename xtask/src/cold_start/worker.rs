@@ -58,7 +58,7 @@ fn call(method: &str, url: &Url, token: &str, body: &Value) -> Result<Value> {
         .header("Authorization", format!("Bearer {token}"))
         .header("Content-Type", "application/json")
         .body(body.to_string());
-    let mut response = agent(url)
+    let mut response = agent(url)?
         .run(request.map_err(|error| failed(error.to_string()))?)
         .map_err(|error| failed(error.to_string()))?;
     let body = response.body_mut().read_to_vec().map_err(|error| failed(error.to_string()))?;

@@ -8,9 +8,6 @@ use crate::manifest::kinds::{Definition, Entry};
 use crate::manifest::{Class, Instruction, Part, Recipe, Rendered, Step, recipe::RECIPE_LABEL};
 use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
 
-/// One argument of a process holds 128 KiB.
-const MAX_RECIPE_BYTES: usize = 130_000;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Network {
     /// The engine's own network
@@ -35,11 +32,7 @@ impl Engine {
     /// The image lasts until the guard is dropped, unless it is given a tag.
     pub fn build(&self, build: &Build) -> Result<(EngineImage, Undo)> {
         let label = format!("--label={RECIPE_LABEL}={}", json::compact(build.recipe));
-        if label.len() > MAX_RECIPE_BYTES {
-            let problem = problem!(Limit, "the manifest needs more than {MAX_RECIPE_BYTES} bytes as a label");
-            let hint = "move long `text` and `steps` into files";
-            return Err(problem.at(build.class.locate("")).hint(hint).invalid());
-        }
+        build.recipe.refuse_if_too_long(build.class, 0)?;
         let scratch = Scratch::new()?;
         // Not --iidfile: on containerd, buildx before 0.36 writes an id there that the engine does not know.
         let (dockerfile, (tag, remove)) = (scratch.path.join("Dockerfile"), self.temporary_name());
@@ -56,13 +49,24 @@ impl Engine {
         arguments.push(context.to_string_lossy().into_owned());
 
         // buildx's own attestations would make every build a different index.
-        let output = self
-            .command(arguments)
-            .with(|docker| docker.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1"))
-            .show_briefly()?;
-        if !output.succeeded {
-            return Err(explain(build, &output));
+        let run = |arguments: &[String]| {
+            let command =
+                self.command(arguments).with(|docker| docker.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1"));
+            // A builder in a container cannot see a base that only the engine has.
+            let is_local = build.recipe.base.stand_in || build.recipe.overlay.is_some();
+            let output = command
+                .with(|docker| if is_local { docker.env_remove("BUILDX_BUILDER") } else { docker.clone() })
+                .show_briefly()?;
+            if output.succeeded { Ok(()) } else { Err(explain(build, &output)) }
+        };
+        run(&arguments)?;
+        if let Some(image) = self.find_image(&tag)? {
+            return Ok((image, remove));
         }
+        // buildx's container driver keeps the result in its cache. The legacy builder refuses the flag that fetches it.
+        arguments.retain(|argument| argument != "--no-cache");
+        arguments.insert(1, "--load".into());
+        run(&arguments)?;
         Ok((self.image(&tag)?, remove))
     }
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::host::{Command, Home, Undo, process, terminal};
 use crate::oci::document::{RootFs, corrupt, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference, config};
-use crate::support::{Code, Result, problem};
+use crate::support::{Code, Failure, Result, problem};
 
 pub use attach::{Ended, Streams};
 pub use build::{Build, Network, failed_check};
@@ -26,7 +26,7 @@ pub use lease::Lease;
 pub struct Engine {
     program: String,
     home: Home,
-    is_classic: Arc<OnceLock<bool>>,
+    about: Arc<OnceLock<Result<Value>>>,
 }
 
 #[derive(Debug, Clone)]
@@ -39,6 +39,8 @@ pub struct EngineImage {
     /// The whole of `config.config`, of which sandcast reads only a part.
     pub raw_settings: serde_json::Value,
     pub size_bytes: u64,
+    /// Whether `id` is of an index, of which this is not the engine's own platform.
+    pub is_one_of_several: bool,
 }
 
 impl Engine {
@@ -47,7 +49,7 @@ impl Engine {
         let installed = || ["docker", "podman"].into_iter().find(|program| process::find(program).is_some());
         let program = std::env::var("SANDCAST_ENGINE").ok().filter(|name| !name.is_empty());
         let program = program.unwrap_or_else(|| installed().unwrap_or("docker").to_owned());
-        Self { program, home: home.clone(), is_classic: Arc::default() }
+        Self { program, home: home.clone(), about: Arc::default() }
     }
 
     pub fn command(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
@@ -60,6 +62,25 @@ impl Engine {
 
     /// `None` if the engine answers and has no such image.
     pub fn find_image(&self, name: &str) -> Result<Option<EngineImage>> {
+        self.inspect(name, None)
+    }
+
+    /// On containerd one name can stand for several platforms, and the engine speaks of its own unless it is told.
+    pub fn find_image_for(&self, name: &str, platform: Option<&Platform>) -> Result<Option<EngineImage>> {
+        let Some(wanted) = platform else { return self.find_image(name) };
+        Ok(self.find_image(name)?.map(|image| {
+            if wanted.accepts(&image.config.platform) || self.is_classic() {
+                return image;
+            }
+            // Before Docker 28.1 it cannot be told, and the caller refuses the image as one of another platform.
+            match self.inspect(name, Some(wanted)) {
+                Ok(Some(chosen)) => EngineImage { id: image.id, is_one_of_several: true, ..chosen },
+                _ => image,
+            }
+        }))
+    }
+
+    fn inspect(&self, name: &str, platform: Option<&Platform>) -> Result<Option<EngineImage>> {
         // With a digest, the tag beside it is only a comment.
         let by_digest = Reference::parse(name)
             .and_then(|reference| Some(reference.with_digest(reference.digest.as_ref()?)));
@@ -68,8 +89,9 @@ impl Engine {
             let problem = problem!(Engine, "no container engine").because(cause);
             problem.hint("install or start Docker, or name another client in SANDCAST_ENGINE").outside()
         };
+        let platform = platform.map(|platform| format!("--platform={platform}"));
         let output = self
-            .command(["image", "inspect", "--", &name])
+            .command(["image", "inspect"].into_iter().chain(platform.as_deref()).chain(["--", &name]))
             .output()
             .map_err(|failure| unreachable(&failure.to_string()))?;
         if !output.succeeded {
@@ -92,17 +114,21 @@ impl Engine {
 
     /// The image, pulled only if the engine lacks it for this platform.
     pub fn obtain(&self, name: &str, platform: Option<&str>) -> Result<EngineImage> {
-        let fits = |image: &EngineImage| {
-            platform.and_then(Platform::parse).is_none_or(|wanted| wanted.accepts(&image.config.platform))
+        let wanted = platform.and_then(Platform::parse);
+        let Some(held) = self.find_image_for(name, wanted.as_ref())? else {
+            return self.pull(name, platform);
         };
-        match self.find_image(name)?.filter(fits) {
-            Some(image) => Ok(image),
-            None => self.pull(name, platform),
-        }
+        held.for_platform(name, wanted.as_ref()).or_else(|mismatch| {
+            self.pull(name, platform).map_err(|failure| Failure {
+                exit: mismatch.exit,
+                findings: [mismatch.findings, failure.findings].concat(),
+            })
+        })
     }
 
     pub fn pull(&self, name: &str, platform: Option<&str>) -> Result<EngineImage> {
         terminal::progress("Pulling", name);
+        let wanted = platform.and_then(Platform::parse);
         let platform = platform.map(|platform| format!("--platform={platform}"));
         let output = self
             .command(["pull"].into_iter().chain(platform.as_deref()).chain(["--", name]))
@@ -111,7 +137,10 @@ impl Engine {
             let hint = "check the name, and `docker login`";
             return Err(output.failure(Code::Registry, &format!("pulling {name}")).hint(hint).outside());
         }
-        self.image(name)
+        // Of an image with one platform, an engine pulls that one whichever was asked for.
+        self.find_image_for(name, wanted.as_ref())?
+            .map_or_else(|| self.image(name), Ok)?
+            .for_platform(name, wanted.as_ref())
     }
 
     /// For an image that was made only to be read. The engine keeps one that has another tag or is in use.
@@ -123,17 +152,33 @@ impl Engine {
         Ok(self.read(&["images", "--format={{.Tag}}", repository])?.lines().map(str::to_owned).collect())
     }
 
+    /// Its `info`, asked once.
+    pub fn about(&self) -> Result<&Value> {
+        let ask =
+            || parse_json("the engine's answer", self.read(&["info", "--format={{json .}}"])?.as_bytes());
+        self.about.get_or_init(ask).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn is_podman(&self) -> bool {
+        self.program.ends_with("podman")
+    }
+
     /// Podman lists none, and so is left to refuse one itself.
     pub fn lacks_runtime(&self, name: &str) -> Result<bool> {
-        let about: Value =
-            parse_json("the engine's answer", self.read(&["info", "--format={{json .}}"])?.as_bytes())?;
-        Ok(about["Runtimes"].as_object().is_some_and(|runtimes| !runtimes.contains_key(name)))
+        Ok(self.about()?["Runtimes"].as_object().is_some_and(|runtimes| !runtimes.contains_key(name)))
+    }
+
+    pub fn has_selinux(&self) -> Result<bool> {
+        let about = self.about()?;
+        Ok(about["SecurityOptions"].to_string().contains("selinux")
+            || about["host"]["security"]["selinuxEnabled"] == true)
     }
 
     /// Whether it is Docker on its own image store, which loads an image without the layers that it has.
     pub fn is_classic(&self) -> bool {
-        let status = || self.read(&["info", "--format={{json .DriverStatus}}"]);
-        *self.is_classic.get_or_init(|| status().is_ok_and(|status| !status.contains("containerd")))
+        self.about().is_ok_and(|about| {
+            about.get("DriverStatus").is_some_and(|status| !status.to_string().contains("containerd"))
+        })
     }
 
     pub fn tag(&self, image: &Digest, tag: &str) -> Result<()> {
@@ -142,6 +187,10 @@ impl Engine {
 }
 
 impl EngineImage {
+    fn for_platform(self, name: &str, wanted: Option<&Platform>) -> Result<Self> {
+        self.config.platform.require(name, wanted).map(|()| self)
+    }
+
     pub fn diff_ids(&self) -> &[Digest] {
         &self.config.rootfs.diff_ids
     }
@@ -159,10 +208,16 @@ impl EngineImage {
 
     /// `None` if the engine has neither pulled it from the repository of `name` nor pushed it there.
     pub fn digest_in(&self, name: &str) -> Option<Digest> {
-        let named = Reference::parse(name)?;
+        let known = self.digests_in(name).into_iter().next()?;
+        Reference::parse(name)?.digest.or(Some(known))
+    }
+
+    /// Podman has two for an image that it pulled from an index: that of the index, and its own.
+    pub fn digests_in(&self, name: &str) -> Vec<Digest> {
         let place = |reference: &Reference| (reference.registry().to_owned(), reference.repository());
-        let known = self.repo_digests.iter().find(|known| place(known) == place(&named))?;
-        named.digest.or(known.digest.clone())
+        let wanted = Reference::parse(name).as_ref().map(place);
+        let there = self.repo_digests.iter().filter(|known| Some(place(known)) == wanted);
+        there.filter_map(|known| known.digest.clone()).collect()
     }
 }
 
@@ -201,6 +256,7 @@ impl Inspected {
             repo_digests: repo_digests.filter(|known| known.registry() != OWN_NAMES).collect(),
             config: ImageConfig { platform, created: self.created, config, rootfs: self.root_fs },
             size_bytes: self.size,
+            is_one_of_several: false,
             tags: self.repo_tags,
             raw_settings: self.config,
         })

@@ -59,3 +59,23 @@ impl Home {
 pub fn cache_key(folder: &str, inputs: &impl Serialize) -> String {
     format!("{folder}/{}.json", sha256_hex(json::compact(inputs)))
 }
+
+/// The user's own home folder, where other programs keep their settings.
+pub fn of_user(path: &str) -> Option<PathBuf> {
+    Some(directories::BaseDirs::new()?.home_dir().join(path))
+}
+
+/// A path under the folder that a variable names.
+pub fn under_variable(name: &str, path: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|folder| !folder.is_empty()).map(|folder| PathBuf::from(folder).join(path))
+}
+
+/// A path in Docker's folder of settings.
+pub fn of_docker(path: &str) -> Option<PathBuf> {
+    under_variable("DOCKER_CONFIG", path).or_else(|| of_user(&format!(".docker/{path}")))
+}
+
+/// A path in the user's `.config`, as Podman and rootless Docker find it.
+pub fn of_settings(path: &str) -> Option<PathBuf> {
+    under_variable("XDG_CONFIG_HOME", path).or_else(|| of_user(&format!(".config/{path}")))
+}

@@ -5,6 +5,7 @@ pub mod git;
 pub mod home;
 pub mod parallel;
 pub mod process;
+pub mod proxy;
 pub mod root;
 pub mod terminal;
 pub mod undo;

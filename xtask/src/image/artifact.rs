@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::registry::{Repository, fallback_tag};
 use super::{Blobs, Image};
-use crate::oci::{Platform, RawManifest};
-use crate::support::Result;
+use crate::host::parallel;
+use crate::image::Context;
+use crate::oci::{Digest, Platform, RawManifest};
+use crate::support::{Code, Result, problem};
 
 /// The endings under which cosign keeps what it attaches.
 const COSIGN_ENDINGS: [&str; 3] = [".sig", ".att", ".sbom"];
@@ -31,7 +33,7 @@ impl Artifact {
     }
 
     /// An image in a registry, with whatever is attached to it or to one of its platforms.
-    pub fn with_attachments(repository: &Repository) -> Result<Self> {
+    pub fn with_attachments(context: &Context, repository: &Repository) -> Result<Self> {
         let mut artifact = Self::of(repository, repository.manifest(repository.reference.selector())?);
         let platforms = artifact.manifest.parsed.children().iter().map(|child| child.digest.clone());
         let subjects: Vec<_> = std::iter::once(artifact.manifest.digest.clone()).chain(platforms).collect();
@@ -41,16 +43,31 @@ impl Artifact {
                 COSIGN_ENDINGS.map(Some).into_iter().chain([None]).map(move |ending| (subject, ending))
             })
             .collect();
-        let answers = crate::host::parallel::map(&questions, 4, |(subject, ending)| match ending {
+        let ask = |(subject, ending): &(&Digest, Option<&str>)| match ending {
             None => repository
                 .referrers(subject)?
                 .iter()
                 .map(|referrer| Ok((None, repository.manifest(referrer.digest.as_str())?)))
-                .collect(),
+                .collect::<Result<_>>(),
             Some(ending) => {
                 let tag = format!("{}{ending}", fallback_tag(subject));
                 Ok(Vec::from_iter(repository.find_manifest(&tag)?.map(|manifest| (Some(tag), manifest))))
             }
+        };
+        let answers = parallel::map(&questions, 4, |question| match ask(question) {
+            // Some registries answer 403 for any tag that they lack.
+            Err(failure) if failure.is(Code::Unauthorized) => {
+                let note = problem!(
+                    NoAttestation,
+                    "the registry refused a look for what is attached to {}",
+                    repository.reference
+                );
+                context.note(note.hint(
+                    "any signature or attestation stays behind; some registries answer so when there is none",
+                ));
+                Ok(Vec::new())
+            }
+            answer => answer,
         })?;
         let attached = answers.into_iter().flatten();
         artifact.attached = attached.map(|(tag, manifest)| (tag, Self::of(repository, manifest))).collect();

@@ -7,8 +7,7 @@ use std::{os::unix::fs::FileExt, sync::Arc};
 use serde_json::Value;
 
 use super::{Image, Place, Stored, decompressed, read_document};
-use crate::engine::Engine;
-use crate::host::parallel;
+use crate::host::{Command, parallel};
 use crate::oci::document::{corrupt, parse_json};
 use crate::oci::tree::{Content, File};
 use crate::oci::{Descriptor, Digest, Hashing, Layer, layer::damaged, paths};
@@ -31,7 +30,13 @@ impl Image {
     ) -> Result<Pass<T>> {
         let pass = match &self.place {
             Place::Stored(stored) => read_stored(stored, self.diff_ids(), wanted, read)?,
-            Place::Engine(engine) => read_saved(engine, &self.id, read)?,
+            Place::Engine(engine, chosen) => {
+                let platform = chosen.iter().map(|platform| format!("--platform={platform}"));
+                read_saved(
+                    &engine.command(["save".into()].into_iter().chain(platform).chain([self.id.to_string()])),
+                    read,
+                )?
+            }
         };
         let is_missing = |diff_id: &&Digest| wanted.contains(diff_id) && !pass.layers.contains_key(diff_id);
         match (1..).zip(self.diff_ids()).find(|(_, diff_id)| is_missing(diff_id)) {
@@ -112,8 +117,8 @@ fn read_stored<T: Send>(
 }
 
 /// The stream names its layers only at the end, so whatever is no JSON or version file is taken for one.
-fn read_saved<T>(engine: &Engine, id: &Digest, read: impl Fn(&mut dyn Read) -> Result<T>) -> Result<Pass<T>> {
-    let stream = engine.command(["save", id.as_str()]).stream(Code::Engine)?;
+fn read_saved<T>(save: &Command, read: impl Fn(&mut dyn Read) -> Result<T>) -> Result<Pass<T>> {
+    let stream = save.stream(Code::Engine)?;
     let mut archive = tar::Archive::new(parallel::read_ahead(stream));
     let (mut layers, mut documents) = (HashMap::new(), HashMap::new());
     for member in archive.entries().map_err(damaged)? {

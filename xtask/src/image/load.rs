@@ -16,7 +16,7 @@ impl Image {
     pub fn load_into(&self, engine: &Engine) -> Result<EngineImage> {
         match (engine.find_image(self.id.as_str())?, &self.place) {
             (Some(image), _) => Ok(image),
-            (None, Place::Engine(_)) => engine.image(self.id.as_str()),
+            (None, Place::Engine(..)) => engine.image(self.id.as_str()),
             (None, Place::Stored(stored)) => {
                 terminal::progress("Loading", &self.name);
                 load(engine, stored, 0, None)

@@ -46,8 +46,8 @@ pub struct Image {
 
 #[derive(Clone)]
 pub enum Place {
-    /// The engine hands out an image only whole, as one stream.
-    Engine(Engine),
+    /// The engine hands out an image only whole, as one stream. It must be told which, if it has several by one id.
+    Engine(Engine, Option<Platform>),
     Stored(Stored),
 }
 
@@ -82,13 +82,16 @@ impl Image {
         let fits = |config: &ImageConfig| platform.is_none_or(|wanted| wanted.accepts(&config.platform));
         let from_registry = |text: &str| {
             let reference = parse_reference(text)?;
-            Self::from_registry(&context.registries.repository(&reference), reference.selector(), platform)
+            Self::from_registry(&context.source(&reference), reference.selector(), platform)
         };
         let image = match name.split_once(':') {
             Some(("docker", rest)) if rest.starts_with("//") => from_registry(&rest[2..]),
-            Some(("docker-daemon", rest)) => Ok(Self::from_engine(engine, rest, engine.image(rest)?)),
+            Some(("docker-daemon", rest)) => {
+                let image = engine.find_image_for(rest, platform)?.map_or_else(|| engine.image(rest), Ok)?;
+                Ok(Self::from_engine(engine, rest, image))
+            }
             Some(("docker-archive" | "oci" | "oci-archive", rest)) => on_disk::open(folder, rest, platform),
-            _ => match engine.find_image(name) {
+            _ => match engine.find_image_for(name, platform) {
                 Ok(Some(image)) if fits(&image.config) => Ok(Self::from_engine(engine, name, image)),
                 Ok(_) => from_registry(name),
                 // An operator may have no engine, so its failure counts only if the registry cannot help.
@@ -98,12 +101,7 @@ impl Image {
                 }),
             },
         }?;
-        if let Some(wanted) = platform
-            && !fits(&image.config)
-        {
-            let problem = problem!(NoSuchImage, "{name} is for {}, not {wanted}", image.config.platform);
-            return Err(problem.hint("name an image or an index that has that platform").invalid());
-        }
+        image.config.platform.require(name, platform)?;
         Ok(Self { name: name.to_owned(), ..image })
     }
 
@@ -112,7 +110,8 @@ impl Image {
     }
 
     pub fn from_engine(engine: &Engine, name: &str, image: EngineImage) -> Self {
-        let (digest, place) = (image.digest(name), Place::Engine(engine.clone()));
+        let chosen = image.is_one_of_several.then(|| image.config.platform.clone());
+        let (digest, place) = (image.digest(name), Place::Engine(engine.clone(), chosen));
         Self { name: name.to_owned(), digest, id: image.id, config: image.config, place }
     }
 

@@ -89,13 +89,11 @@ pub fn copy(
     open: impl Fn() -> Result<Image>,
 ) -> Result<(Digest, u64)> {
     let artifact = match source.strip_prefix("docker://") {
-        Some(source) => {
-            Artifact::with_attachments(&context.registries.repository(&parse_reference(source)?))?
-        }
+        Some(source) => Artifact::with_attachments(context, &context.source(&parse_reference(source)?))?,
         None => Packer::temporary(gzip::DEFAULT_LEVEL)?.pack(&open()?)?,
     };
     let (pushed, digest) =
-        (push(&artifact, &context.registries.repository(target))?, artifact.manifest.digest);
+        (push(&artifact, &context.registries.repository(target).for_pushing())?, artifact.manifest.digest);
     if pushed.digest.as_ref() != Some(&digest) {
         let problem = problem!(TagMismatch, "{target} exists, and names another image than {digest}");
         return Err(problem.hint("sandcast never moves a tag: choose another").refused());

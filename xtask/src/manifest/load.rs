@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
+use super::recipe::{Base, Recipe};
 use super::{Class, Manifest, Tail, conflict, validate};
 use crate::support::document::{self, Data};
 use crate::support::{Code, Diagnostic, Exit, Node, Result, Source, problem};
@@ -73,7 +74,9 @@ pub fn load(
     problems.extend(class.manifest.tail().iter().flat_map(|tail| conflict::with_tail(&class, tail)));
     problems.sort_by_key(|problem| problem.location.as_ref().map(|at| (at.file.clone(), at.line)));
     problems.dedup();
-    Exit::Invalid.unless_empty(problems).map(|()| (class, written))
+    Exit::Invalid.unless_empty(problems)?;
+    // The commit, the base and the lock take about this much.
+    Recipe::new(&class, None, Base::default()).refuse_if_too_long(&class, 400).map(|()| (class, written))
 }
 
 /// Refuses an overlay that would change what its base's tail sets.

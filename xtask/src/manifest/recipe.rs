@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Class, Manifest, Tail, TailSpec};
 use crate::oci::{Digest, ImageConfig};
-use crate::support::{Result, problem};
+use crate::support::{Result, json, problem};
 
 pub const CLASS_LABEL: &str = "sandcast.class";
 pub const TAIL_LABEL: &str = "sandcast.tail";
 pub const RECIPE_LABEL: &str = "sandcast.recipe";
 const VERSION: u32 = 1;
+/// One argument of a process holds 128 KiB.
+const MAX_BYTES: usize = 130_000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -69,6 +71,15 @@ impl Recipe {
         recipe.manifest.extend(&overlay.manifest);
         recipe.lines.extend(lines_of(overlay));
         Ok(Self { version: VERSION, overlay: Some(derivation), ..recipe })
+    }
+
+    /// `unknown_bytes` are for what only a build adds to it.
+    pub fn refuse_if_too_long(&self, class: &Class, unknown_bytes: usize) -> Result<()> {
+        if json::compact(self).len() + unknown_bytes <= MAX_BYTES {
+            return Ok(());
+        }
+        let problem = problem!(Limit, "the manifest needs more than {MAX_BYTES} bytes as a label");
+        Err(problem.at(class.locate("")).hint("move long `text` and `steps` into files").invalid())
     }
 
     pub fn of(config: &ImageConfig) -> Result<Option<Self>> {

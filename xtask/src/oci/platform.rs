@@ -1,5 +1,6 @@
 //! The operating system and processor that an image is for.
 
+use crate::support::{Result, problem};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,13 @@ impl Platform {
     /// The architecture as `uname -m` names it.
     pub fn machine(&self) -> &'static str {
         ARCHITECTURES.iter().find(|(name, _)| *name == self.architecture).map_or("", |(_, uname)| uname)
+    }
+
+    /// Refuses the image `name`, which is for this platform, if another is wanted.
+    pub fn require(&self, name: &str, wanted: Option<&Platform>) -> Result<()> {
+        let Some(wanted) = wanted.filter(|wanted| !wanted.accepts(self)) else { return Ok(()) };
+        let problem = problem!(NoSuchImage, "{name} is for {self}, not {wanted}");
+        Err(problem.hint("name an image or an index that has that platform").invalid())
     }
 
     pub fn accepts(&self, offered: &Platform) -> bool {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Editable;
 use super::resolve::{self, Download};
-use crate::image::Registries;
+use crate::image::Context;
 use crate::manifest::edit::{edit, replace_image};
 use crate::manifest::{Binary, ByArch, Edit, Npm, url_file_name};
 use crate::support::{Result, json, problem, usage};
@@ -64,7 +64,7 @@ pub struct BinaryOptions {
 
 impl Addition {
     /// An entry of the same name is replaced where it stands.
-    pub fn apply(&self, registries: &Registries, file: &mut Editable) -> Result<Vec<String>> {
+    pub fn apply(&self, context: &Context, file: &mut Editable) -> Result<Vec<String>> {
         let manifest = file.manifest()?;
         match self {
             Self::Apt { packages } => {
@@ -118,7 +118,7 @@ impl Addition {
                 Ok(vec![put(file, "aptSources", name, entry)?])
             }
             Self::Digest { image } => {
-                let pinned = resolve::image(registries, image.split('@').next().unwrap_or(image))?;
+                let pinned = resolve::image(context, image.split('@').next().unwrap_or(image))?;
                 file.source = replace_image(&file.source, image, &pinned)?;
                 Ok(vec![format!("pinned {pinned}")])
             }

@@ -42,9 +42,7 @@ pub fn adopt(
     let source = Source::new(format!("manifests/{class}.json"), &json::pretty(manifest));
     let mut file = Editable::of_class(source, project.clone(), class);
     if resolves {
-        gaps(manifest)
-            .iter()
-            .for_each(|gap| drop(context.or_note(gap.apply(&context.registries, &mut file))));
+        gaps(manifest).iter().for_each(|gap| drop(context.or_note(gap.apply(context, &mut file))));
     }
     let take_back = files::copy_new(&copies)?;
     let mut generated = Vec::new();

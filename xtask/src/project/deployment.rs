@@ -33,6 +33,14 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn load(context: &Context, options: &DeploymentOptions) -> Result<Self> {
+        Self::read(context, options, false)
+    }
+
+    pub fn load_to_push(context: &Context, options: &DeploymentOptions) -> Result<Self> {
+        Self::read(context, options, true)
+    }
+
+    fn read(context: &Context, options: &DeploymentOptions, will_push: bool) -> Result<Self> {
         let here = &context.cwd;
         let path = options.profile.as_ref().map(|path| here.show(&here.join(path)));
         let profile = path
@@ -50,7 +58,8 @@ impl Deployment {
             .unwrap_or(here.0.clone());
         let origin = path.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or(ProjectFile::PATH);
         let root = project.as_ref().map_or(Root(profile_folder.clone()), |project| project.root.clone());
-        let destination = Destination::new(&context.registries, &installation.registry);
+        let destination =
+            Destination { will_push, ..Destination::new(&context.registries, &installation.registry) };
         let mut deployment = Self { root, destination, origin: origin.to_owned(), installation, project };
         if deployment.installation.builds() {
             let project = deployment.checkout()?;

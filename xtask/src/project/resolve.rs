@@ -7,7 +7,7 @@ use pep440_rs::{Version, VersionSpecifiers};
 use serde_json::Value;
 
 use crate::host::{Command, terminal};
-use crate::image::{Registries, decompressed, parse_reference, registry::http};
+use crate::image::{Context, decompressed, parse_reference, registry::http};
 use crate::manifest::{EnvValue, Format, Manifest, Requirement, requirement::split_npm};
 use crate::oci::{Hashing, Platform, layer::for_each_entry};
 use crate::support::{Failure, Result, problem, usage};
@@ -75,9 +75,9 @@ pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
 }
 
 /// The reference with the digest that it has now.
-pub fn image(registries: &Registries, text: &str) -> Result<String> {
+pub fn image(context: &Context, text: &str) -> Result<String> {
     let mut reference = parse_reference(text)?;
-    reference.digest = Some(registries.repository(&reference).manifest(reference.selector())?.digest);
+    reference.digest = Some(context.source(&reference).manifest(reference.selector())?.digest);
     Ok(reference.to_string())
 }
 
@@ -109,7 +109,7 @@ fn open(url: &str) -> Result<impl Read> {
     })?;
     terminal::progress("Fetching", without_query(url));
     let response =
-        http::agent(&address).get(url).config().max_redirects(10).http_status_as_error(true).build().call();
+        http::agent(&address)?.get(url).config().max_redirects(10).http_status_as_error(true).build().call();
     Ok(response.map_err(|error| unfetched(url, error))?.into_body().into_reader())
 }
 

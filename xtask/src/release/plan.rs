@@ -133,7 +133,9 @@ fn held(destination: &Destination, image: &Reference) -> Result<Option<Held>> {
 /// `plan`: the images that the configs name, and why the deploy may not go ahead. Also gives notes on stale configs.
 pub fn admit(context: &Context, options: &DeploymentOptions) -> Result<(Vec<Step>, Verdict)> {
     let deployment = Deployment::load(context, options)?;
-    let (mut steps, mut findings) = survey(&deployment)?;
+    let hint = "check `docker login`; Docker Hub and Quay also answer so for a repository that `images` has not made yet";
+    let (mut steps, mut findings) =
+        survey(&deployment).map_err(|failure| failure.advising(Code::Unauthorized, hint))?;
     if deployment.installation.mode == Mode::Build {
         let project = deployment.checkout()?;
         findings.extend(

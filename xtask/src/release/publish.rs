@@ -43,7 +43,7 @@ pub struct Request {
 impl Request {
     /// Also gives the findings against tags that are there.
     pub fn publish(&self, context: &Context) -> Result<(Vec<Step>, Vec<Diagnostic>)> {
-        let deployment = Deployment::load(context, &self.deployment)?;
+        let deployment = Deployment::load_to_push(context, &self.deployment)?;
         let (mut steps, findings) = plan::survey(&deployment)?;
         if steps.iter().any(|step| step.present && step.source == Source::Built) {
             context.note_all(context.or_note(built::unreleased_changes(&deployment)).flatten());
@@ -96,8 +96,9 @@ impl Request {
     ) -> Result<Artifact> {
         let artifact = match step.source {
             Source::Pull => {
-                let published = deployment.published(&step.class);
-                Artifact::with_attachments(&published).map_err(|failure| unpublished(&published, failure))?
+                let published = context.source(&deployment.installation.published_image(&step.class));
+                Artifact::with_attachments(context, &published)
+                    .map_err(|failure| unpublished(&published, failure))?
             }
             Source::Built => {
                 let Self { network, fresh, offline, delta: as_delta, .. } = *self;

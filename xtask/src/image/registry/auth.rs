@@ -3,55 +3,33 @@
 use std::{collections::HashMap, sync::Arc};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use docker_credential::CredentialRetrievalError;
+
 use url::Url;
 
-use super::{http::agent, session::Fault};
+use super::{http::agent_of, login::Credential, retry::Fault};
 use crate::support::{Result, problem};
 
-pub use docker_credential::DockerCredential as Credential;
-
 /// Asked again at every challenge, so that a credential that has expired is renewed.
-pub type Credentials = Arc<dyn Fn(&str) -> Result<Option<Credential>> + Send + Sync>;
+pub type Credentials = Arc<dyn Fn() -> Result<Option<Credential>> + Send + Sync>;
 
-pub fn from_docker(host: &str) -> Result<Option<Credential>> {
-    // Docker keeps its default registry's credential under an older name.
-    let server = if host == "docker.io" { format!("https://index.{host}/v1/") } else { host.to_owned() };
-    match docker_credential::get_credential(&server) {
-        Ok(credential) => Ok(Some(credential)),
-        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.contains("not found") => {
-            Ok(None)
-        }
-        Err(
-            CredentialRetrievalError::HelperFailure { .. }
-            | CredentialRetrievalError::HelperCommunicationError
-            | CredentialRetrievalError::MalformedHelperResponse,
-        ) => Err(problem!(Unauthorized, "Docker's credential program for {host} failed")
-            .hint("check `credsStore` and `credHelpers` in Docker's config.json")
-            .outside()),
-        Err(_) => Ok(docker_credential::get_podman_credential(host).ok()),
-    }
-}
-
-/// The `Authorization` to try next, if there is any. `scope` is asked for too, since a challenge need not name one.
+/// The `Authorization` to try next, if there is any. `scopes` are asked for too, since a challenge need not name one.
 pub fn answer(
     challenge: &str,
-    scope: &str,
-    host: &str,
+    scopes: &[String],
     registry: &Url,
     credentials: &Credentials,
 ) -> Result<Option<String>, Fault> {
     let (scheme, parameters) = challenge.split_once(' ').unwrap_or((challenge, ""));
-    match (scheme.to_ascii_lowercase().as_str(), credentials(host)?) {
+    match (scheme.to_ascii_lowercase().as_str(), credentials()?) {
         ("basic", Some(Credential::UsernamePassword(user, password))) => Ok(Some(basic(&user, &password))),
-        ("bearer", credential) => token(&parse_parameters(parameters), scope, registry, credential),
+        ("bearer", credential) => token(&parse_parameters(parameters), scopes, registry, credential),
         _ => Ok(None),
     }
 }
 
 fn token(
     challenge: &HashMap<String, &str>,
-    scope: &str,
+    scopes: &[String],
     registry: &Url,
     credential: Option<Credential>,
 ) -> Result<Option<String>, Fault> {
@@ -61,10 +39,12 @@ fn token(
         return Ok(None);
     };
     let named = challenge.get("scope").into_iter().flat_map(|scopes| scopes.split(' '));
-    let scopes = named.filter(|named| *named != scope).chain([scope]).map(|scope| ("scope", scope));
+    let others = named.filter(|named| !scopes.iter().any(|scope| scope.starts_with(named)));
+    let scopes = scopes.iter().map(String::as_str).chain(others).map(|scope| ("scope", scope));
     let query: Vec<(&str, &str)> =
         challenge.get("service").map(|service| ("service", *service)).into_iter().chain(scopes).collect();
-    let get = || agent(&realm).get(realm.as_str()).query_pairs(query.clone());
+    let agent = agent_of(registry.authority(), &realm)?;
+    let get = || agent.get(realm.as_str()).query_pairs(query.clone());
     let response = match &credential {
         Some(Credential::UsernamePassword(user, password)) => {
             get().header("Authorization", basic(user, password)).call()
@@ -72,7 +52,7 @@ fn token(
         Some(Credential::IdentityToken(token)) => {
             let grant =
                 [("grant_type", "refresh_token"), ("client_id", "sandcast"), ("refresh_token", token)];
-            agent(&realm).post(realm.as_str()).send_form(query.iter().copied().chain(grant))
+            agent.post(realm.as_str()).send_form(query.iter().copied().chain(grant))
         }
         None => get().call(),
     };

@@ -48,9 +48,8 @@ impl Cloudflare {
     pub fn repository(&self, registries: &Registries, image: &Reference) -> Option<Repository> {
         let under = |namespace: &str| {
             // A credential lasts 15 minutes; the registry's next challenge fetches a new one.
-            let credentials = |_: &str| {
-                grant().map(|grant| Some(Credential::UsernamePassword(grant.username, grant.password)))
-            };
+            let credentials =
+                || grant().map(|grant| Some(Credential::UsernamePassword(grant.username, grant.password)));
             let reference = Reference { name: format!("{namespace}/{}", image.name), ..image.clone() };
             registries.with_credentials(&reference, Arc::new(credentials))
         };

@@ -12,6 +12,8 @@ pub const CLOUDFLARE: &str = "cloudflare";
 pub struct Destination {
     pub registries: Registries,
     pub cloudflare: Option<Cloudflare>,
+    /// Only `images` asks for the right to push.
+    pub will_push: bool,
 }
 
 impl Destination {
@@ -19,11 +21,13 @@ impl Destination {
         Self {
             registries: registries.clone(),
             cloudflare: (registry == CLOUDFLARE).then(Cloudflare::default),
+            will_push: false,
         }
     }
 
     pub fn repository(&self, image: &Reference) -> Option<Repository> {
         match &self.cloudflare {
+            None if self.will_push => Some(self.registries.repository(image).for_pushing()),
             None => Some(self.registries.repository(image)),
             Some(cloudflare) => cloudflare.repository(&self.registries, image),
         }

@@ -1,39 +1,102 @@
-//! The HTTP client's settings, in one place.
+//! The HTTP client: its limits, its proxy, and whom it trusts.
 
-use std::sync::{Arc, LazyLock};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::{self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
 use url::Url;
 
-use crate::oci::is_loopback;
+use crate::host::{files, home, proxy};
+use crate::support::{Failure, Result, problem, usage};
 
 /// How long a connection may stay silent. A registry can take a while to commit a large upload.
 const SILENCE: Duration = Duration::from_secs(180);
 
 /// Redirects and error statuses are left to the caller, who knows where a credential may go.
-pub fn agent(url: &Url) -> &'static Agent {
-    static DIRECT: LazyLock<Agent> = LazyLock::new(|| make(None));
-    static PROXIED: LazyLock<Agent> = LazyLock::new(|| make(ureq::Proxy::try_from_env()));
-    if url.host_str().is_some_and(is_loopback) { &DIRECT } else { &PROXIED }
+pub fn agent(url: &Url) -> Result<Agent> {
+    agent_of(url.authority(), url)
 }
 
-fn make(proxy: Option<ureq::Proxy>) -> Agent {
-    #[allow(deprecated, reason = "the other provider, aws-lc, would double the first compile")]
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .proxy(proxy)
+/// With the certificates that the engines have for `registry`, which also hold for its token service and storage.
+pub fn agent_of(registry: &str, url: &Url) -> Result<Agent> {
+    type Key = (String, Option<String>);
+    static AGENTS: LazyLock<Mutex<HashMap<Key, Agent>>> = LazyLock::new(Mutex::default);
+    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    let key = (registry.to_owned(), proxy::for_host(url.scheme(), host, port));
+    let mut agents = AGENTS.lock().expect("no thread panics with the lock");
+    if !agents.contains_key(&key) {
+        agents.insert(key.clone(), make(registry, key.1.as_deref())?);
+    }
+    Ok(agents[&key].clone())
+}
+
+fn make(registry: &str, proxy: Option<&str>) -> Result<Agent> {
+    // The address may hold a password, so it is not repeated.
+    let unusable = |_| usage("the proxy in the environment is not a URL", "check HTTPS_PROXY and ALL_PROXY");
+    let config = Agent::config_builder()
+        .tls_config(trust(registry)?)
+        .proxy(proxy.map(|proxy| Proxy::new(proxy.trim())).transpose().map_err(unusable)?)
         .http_status_as_error(false)
         .max_redirects(0)
         .max_idle_connections_per_host(8)
         .timeout_connect(Some(Duration::from_secs(15)))
         .timeout_per_read(Some(SILENCE))
         .timeout_per_write(Some(SILENCE))
-        .user_agent(concat!("sandcast/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .into()
+        .user_agent(concat!("sandcast/", env!("CARGO_PKG_VERSION")));
+    Ok(config.build().into())
+}
+
+/// In a `certs.d`, each `.crt` is an authority beside the system's, and a `.cert` with its `.key` is the client's own.
+fn trust(registry: &str) -> Result<TlsConfig> {
+    let folders = [
+        Some("/etc/docker/certs.d".into()),
+        Some("/etc/containers/certs.d".into()),
+        home::of_docker("certs.d"),
+        home::of_settings("docker/certs.d"),
+        home::of_settings("containers/certs.d"),
+    ];
+    let (mut authorities, mut client) = (Vec::new(), None);
+    // Only root may look into some of these.
+    for folder in
+        folders.into_iter().flatten().map(|folder| folder.join(registry)).filter(|folder| folder.is_dir())
+    {
+        for path in files::names_in(&folder)?.into_iter().map(|name| folder.join(name)) {
+            match path.extension().and_then(|ending| ending.to_str()) {
+                Some("crt") => authorities.extend(certificates_in(&path)?),
+                Some("cert") => {
+                    let key = PrivateKey::from_pem(&fs_err::read(path.with_extension("key"))?);
+                    let key = key.map_err(|_| not_pem(&path.with_extension("key")))?;
+                    client = Some(ClientCert::new_with_certs(&certificates_in(&path)?, key));
+                }
+                _ => {}
+            }
+        }
+    }
+    let mut roots = RootCerts::PlatformVerifier;
+    if !authorities.is_empty() {
+        let system = rustls_native_certs::load_native_certs().certs;
+        authorities.extend(system.iter().map(|one| Certificate::from_der(one).to_owned()));
+        roots = RootCerts::new_with_certs(&authorities);
+    }
+    #[allow(deprecated, reason = "the other provider, aws-lc, would double the first compile")]
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    Ok(tls.root_certs(roots).client_cert(client).build())
+}
+
+fn certificates_in(path: &Path) -> Result<Vec<Certificate<'static>>> {
+    let mut found = Vec::new();
+    for item in tls::parse_pem(&fs_err::read(path)?) {
+        if let PemItem::Certificate(certificate) = item.map_err(|_| not_pem(path))? {
+            found.push(certificate);
+        }
+    }
+    if found.is_empty() { Err(not_pem(path)) } else { Ok(found) }
+}
+
+fn not_pem(path: &Path) -> Failure {
+    problem!(Unreadable, "{} is not in PEM form", path.display()).hint("mend it, or move it away").invalid()
 }

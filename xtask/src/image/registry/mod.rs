@@ -5,14 +5,19 @@ mod blob;
 pub mod cloudflare;
 pub mod destination;
 pub mod http;
+mod login;
+mod mirrors;
 mod referrers;
+mod retry;
 mod session;
+mod upload;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+use retry::{Fault, Health};
 use serde::Deserialize;
-use session::{Fault, Request, Session, retry};
+use session::{Request, Session};
 
 use crate::oci::document::{
     DOCKER_INDEX, DOCKER_MANIFEST, INDEX, MANIFEST, corrupt, null_as_default, parse_json,
@@ -20,7 +25,8 @@ use crate::oci::document::{
 use crate::oci::{Digest, RawManifest, Reference};
 use crate::support::{Code, Diagnostic, Result};
 
-pub use auth::{Credential, Credentials};
+pub use auth::Credentials;
+pub use login::Credential;
 pub use referrers::fallback_tag;
 
 #[derive(Clone)]
@@ -31,24 +37,37 @@ pub struct Repository {
 
 /// One session for each repository, so that a login is asked for once.
 #[derive(Clone, Default)]
-pub struct Registries(Arc<Mutex<HashMap<String, Arc<Session>>>>);
+pub struct Registries(Arc<Mutex<Known>>);
+
+#[derive(Default)]
+struct Known {
+    sessions: HashMap<String, Arc<Session>>,
+    health: HashMap<String, Arc<Health>>,
+}
 
 impl Registries {
-    /// With Docker's own credentials. Nothing is sent until something is asked.
+    /// With the engines' own logins. Nothing is sent until something is asked.
     pub fn repository(&self, reference: &Reference) -> Repository {
-        self.with_credentials(reference, Arc::new(auth::from_docker))
+        let own = reference.clone();
+        self.with_credentials(reference, Arc::new(move || login::find(&own)))
     }
 
     pub fn with_credentials(&self, reference: &Reference, credentials: Credentials) -> Repository {
-        let mut sessions = self.0.lock().expect("no thread panics with the lock");
-        let session = sessions
-            .entry(reference.name.clone())
-            .or_insert_with(|| Arc::new(Session::new(reference, credentials)));
-        Repository { reference: reference.clone(), session: session.clone() }
+        let mut known = self.0.lock().expect("no thread panics with the lock");
+        let health = known.health.entry(reference.registry().to_owned()).or_default().clone();
+        let start = || Arc::new(Session::new(reference, credentials, health));
+        let session = known.sessions.entry(reference.name.clone()).or_insert_with(start).clone();
+        Repository { reference: reference.clone(), session }
     }
 }
 
 impl Repository {
+    /// Lets a look-up that is refused be repeated with the right to push. On Quay, that makes the repository.
+    pub fn for_pushing(self) -> Self {
+        self.session.expect_push();
+        self
+    }
+
     /// `None` only when the registry says that it has no such manifest.
     pub fn find_manifest(&self, selector: &str) -> Result<Option<RawManifest>> {
         let accepted = [MANIFEST, INDEX, DOCKER_MANIFEST, DOCKER_INDEX].join(", ");
@@ -79,7 +98,7 @@ impl Repository {
         let request = Request::new("PUT", format!("manifests/{selector}"))
             .header("Content-Type", &manifest.parsed.media_type)
             .bytes(&manifest.bytes);
-        retry(|| {
+        self.session.health.retry(|| {
             let answer = self.session.attempt(&request)?.buffered()?;
             match (answer.status, answer.error("code").as_deref()) {
                 (201, _) => Ok(answer.header("OCI-Subject").is_some()),
@@ -94,7 +113,18 @@ impl Repository {
 
     /// Every tag that names the manifest goes with it.
     pub fn delete_manifest(&self, digest: &Digest) -> Result<()> {
-        self.session.fetch(Request::new("DELETE", format!("manifests/{digest}")))?.expect(202).map(drop)
+        let answer = self.session.fetch(Request::new("DELETE", format!("manifests/{digest}")))?;
+        let hint = match (answer.status, answer.error("code").as_deref()) {
+            (200 | 202 | 204, _) => return Ok(()),
+            (405, _) | (_, Some("UNSUPPORTED")) => {
+                "this registry deletes nothing through the registry API, as GHCR does not: delete what `prune` lists without `--yes` in its own console or API"
+            }
+            (401 | 403, _) => {
+                "the login needs the right to delete; Docker Hub deletes only in its own console or API, so there use the list that `prune` gives without `--yes`"
+            }
+            _ => return Err(answer.unexpected()),
+        };
+        Err(answer.unexpected().advising(Code::Registry, hint).advising(Code::Unauthorized, hint))
     }
 
     pub fn tags(&self) -> Result<Vec<String>> {
@@ -124,12 +154,19 @@ impl Repository {
                 return Ok(None);
             }
             let answer = answer.expect(200)?;
-            let link =
-                answer.header("Link").and_then(|links| links.split(',').find(|link| link.contains("next")));
-            let target = link.and_then(|link| Some(link.split_once('<')?.1.split_once('>')?.0));
-            next = target.and_then(|target| answer.url.join(target).ok()).map(String::from);
+            let target = answer.header("Link").and_then(next_link).map(|target| answer.url.join(target));
+            next = target.transpose().map_err(|error| self.session.trouble(error))?.map(String::from);
             pages.push(answer.body);
         }
         Ok(Some(pages))
     }
+}
+
+/// Not every registry writes the angle brackets.
+fn next_link(header: &str) -> Option<&str> {
+    let mut links = header.split(',').map(|link| link.split_once(';').unwrap_or((link, "")));
+    links
+        .find(|(_, relation)| relation.contains("next"))
+        .map(|(target, _)| target.trim().trim_matches(['<', '>']))
+        .filter(|target| !target.is_empty())
 }

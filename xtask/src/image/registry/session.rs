@@ -1,21 +1,22 @@
 //! One request to a registry, with all that can come between: a challenge, a redirect, a retry.
 
-use std::sync::{Mutex, OnceLock};
-use std::{error::Error, io::Read, time::Duration};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{error::Error, io::Read};
 
 use ureq::http::{self, HeaderMap};
 use ureq::{Body, SendBody};
 use url::Url;
 
 use super::auth::{self, Credentials};
-use super::http::agent;
+use super::http::agent_of;
+use super::retry::{self, Fault, Health};
 use crate::oci::{Reference, document::MAX_DOCUMENT_BYTES, is_loopback};
 use crate::support::{Code, Diagnostic, Failure, Result, problem};
 
-pub const MAX_RETRIES: u32 = 5;
-const MAX_CHALLENGES: usize = 3;
+/// How often a token that was granted may be refused, as one that has expired is.
+const MAX_RENEWALS: usize = 2;
 const MAX_REDIRECTS: usize = 8;
-const MAX_RETRY_AFTER_SECONDS: u64 = 30;
 
 pub type Opener<'a> = &'a (dyn Fn() -> Result<Box<dyn Read + Send>> + Sync);
 
@@ -23,6 +24,7 @@ pub struct Session {
     host: String,
     repository: String,
     credentials: Credentials,
+    pub health: Arc<Health>,
     /// `…/v2/<repository>/`
     base: OnceLock<Url>,
     login: Mutex<Login>,
@@ -33,6 +35,10 @@ struct Login {
     authorization: Option<String>,
     /// The last one. Some registries refuse a token that allows too little, and do not repeat it.
     challenge: String,
+    /// Whether this call may push here. Docker Hub and Quay admit that a repository is new only to a token that can.
+    will_push: bool,
+    /// The repositories that blobs are mounted from.
+    sources: BTreeSet<String>,
 }
 
 pub struct Request<'a> {
@@ -77,21 +83,33 @@ impl<'a> Request<'a> {
 }
 
 impl Session {
-    pub fn new(reference: &Reference, credentials: Credentials) -> Self {
+    pub fn new(reference: &Reference, credentials: Credentials, health: Arc<Health>) -> Self {
         let (host, repository) = (reference.registry().to_owned(), reference.repository());
-        Self { host, repository, credentials, base: OnceLock::new(), login: Mutex::default() }
+        Self { host, repository, credentials, health, base: OnceLock::new(), login: Mutex::default() }
+    }
+
+    pub fn expect_push(&self) {
+        self.login().will_push = true;
+    }
+
+    /// A token that cannot read the source gets no refusal, only an upload in place of the mount. So it is dropped.
+    pub fn expect_mount(&self, source: String) {
+        let mut login = self.login();
+        if login.sources.insert(source) {
+            login.authorization = None;
+        }
     }
 
     /// An answer with its whole body, after as many tries as it takes.
     pub fn fetch(&self, request: Request) -> Result<Answer<Vec<u8>>> {
-        retry(|| self.attempt(&request)?.buffered())
+        self.health.retry(|| self.attempt(&request)?.buffered())
     }
 
     /// One try. A fault that may pass comes back as [`Fault::Transient`].
     pub fn attempt(&self, request: &Request) -> Result<Answer<Body>, Fault> {
         let base = self.base()?;
         let mut url = base.join(&request.path).map_err(|error| self.trouble(error))?;
-        let (mut challenges, mut redirects) = (0, 0);
+        let (mut challenges, mut redirects, asks) = (0, 0, self.actions(request.method));
         loop {
             // Storage that a registry redirects to must not see the registry's credential.
             let is_home = url.origin() == base.origin();
@@ -100,33 +118,51 @@ impl Session {
             let answer = self.exchange(request, &url, authorization.as_deref())?;
             match (answer.status, answer.header("Location")) {
                 (status @ (401 | 403), _)
-                    if is_home && challenges < if status == 401 { MAX_CHALLENGES } else { 1 } =>
+                    if is_home && challenges < asks.len() + if status == 401 { MAX_RENEWALS } else { 0 } =>
                 {
-                    challenges += 1;
                     let challenge = answer.header("WWW-Authenticate").map_or(login.challenge, str::to_owned);
-                    let actions = match request.method {
-                        "GET" | "HEAD" => "pull",
-                        "DELETE" => "delete",
-                        _ => "pull,push",
-                    };
-                    let scope = format!("repository:{}:{actions}", self.repository);
-                    let fresh = auth::answer(&challenge, &scope, &self.host, base, &self.credentials)?;
-                    if fresh.is_none() || (fresh == authorization && challenge.starts_with("Basic")) {
-                        return Ok(answer);
+                    let mut fresh = None;
+                    while fresh.is_none() {
+                        fresh = self.authorize(&challenge, asks[challenges.min(asks.len() - 1)], base)?;
+                        challenges += 1;
+                        if (fresh.is_none() && challenges >= asks.len())
+                            || (fresh == authorization && challenge.starts_with("Basic"))
+                        {
+                            return Ok(answer);
+                        }
                     }
-                    *self.login() = Login { authorization: fresh, challenge };
+                    let mut login = self.login();
+                    (login.authorization, login.challenge) = (fresh, challenge);
                 }
                 (301..=303 | 307 | 308, Some(location)) if redirects < MAX_REDIRECTS => {
                     redirects += 1;
                     url = url.join(location).map_err(|error| self.trouble(error))?;
                 }
                 (408 | 429 | 500 | 502..=504, _) => {
-                    let wait = answer.header("Retry-After").and_then(|seconds| seconds.parse::<u64>().ok());
-                    let wait = wait.map(|seconds| Duration::from_secs(seconds.min(MAX_RETRY_AFTER_SECONDS)));
+                    let wait = answer.header("Retry-After").and_then(retry::parse_wait);
                     return Err(Fault::Transient(answer.buffered()?.unexpected(), wait));
                 }
                 _ => return Ok(answer),
             }
+        }
+    }
+
+    /// What to ask a token for, the least first. Quay knows no `delete`, and others know no `*`.
+    fn actions(&self, method: &str) -> &'static [&'static str] {
+        match method {
+            "GET" | "HEAD" if self.login().will_push => &["pull", "pull,push"],
+            "GET" | "HEAD" => &["pull"],
+            "DELETE" => &["pull,push,delete", "*", "pull,push"],
+            _ => &["pull,push"],
+        }
+    }
+
+    fn authorize(&self, challenge: &str, actions: &str, base: &Url) -> Result<Option<String>, Fault> {
+        let mut scopes = vec![format!("repository:{}:{actions}", self.repository)];
+        scopes.extend(self.login().sources.iter().map(|source| format!("repository:{source}:pull")));
+        match auth::answer(challenge, &scopes, base, &self.credentials)? {
+            None if scopes.len() > 1 => auth::answer(challenge, &scopes[..1], base, &self.credentials),
+            granted => Ok(granted),
         }
     }
 
@@ -141,26 +177,35 @@ impl Session {
         for (name, value) in own.chain(authorization.map(|value| ("Authorization", value))) {
             head = head.header(name, value);
         }
+        let agent = agent_of(&self.host, url)?;
         let sent = match request.payload {
-            Payload::Bytes([]) if !matches!(request.method, "POST" | "PUT") => {
-                head.body(()).map(|whole| agent(url).run(whole))
+            Payload::Bytes([]) if !matches!(request.method, "POST" | "PUT" | "PATCH") => {
+                head.body(()).map(|whole| agent.run(whole))
             }
-            Payload::Bytes(bytes) => head.body(bytes).map(|whole| agent(url).run(whole)),
+            Payload::Bytes(bytes) => head.body(bytes).map(|whole| agent.run(whole)),
             Payload::Stream(size, open) => head
                 .header("Content-Length", size)
                 .body(SendBody::from_owned_reader(open()?))
-                .map(|whole| agent(url).run(whole)),
+                .map(|whole| agent.run(whole)),
         };
         let response = sent.map_err(|error| self.trouble(error))?.map_err(|error| match error {
             // The fault of the stream that was being sent, not of this registry.
             ureq::Error::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<Failure>()) => {
                 Fault::Permanent(error.into())
             }
+            error if error.to_string().contains("certificate") => {
+                let hint = format!(
+                    "put its authority in /etc/docker/certs.d/{}/ca.crt, or name it in SSL_CERT_FILE",
+                    self.host
+                );
+                Fault::Permanent(self.trouble(error).advising(Code::Registry, &hint))
+            }
             ureq::Error::HostNotFound | ureq::Error::Tls(_) | ureq::Error::Rustls(_) => {
                 Fault::Permanent(self.trouble(error))
             }
             error => Fault::Transient(self.trouble(error), None),
         })?;
+        self.health.note_answer();
         let (parts, body) = response.into_parts();
         let (status, method) = (parts.status.as_u16(), request.method);
         Ok(Answer { status, url: url.clone(), body, method, headers: parts.headers })
@@ -178,7 +223,8 @@ impl Session {
                 .map_err(|error| self.trouble(error))
         };
         let plain = at("http")?;
-        let speaks_tls = || match agent(&plain).get(format!("http://{host}/v2/")).call() {
+        let agent = agent_of(&self.host, &plain)?;
+        let speaks_tls = || match agent.get(format!("http://{host}/v2/")).call() {
             Ok(response) => response.status() == 400,
             Err(error) => matches!(error, ureq::Error::Protocol(_)),
         };
@@ -193,32 +239,6 @@ impl Session {
     pub fn trouble(&self, error: impl Into<Box<dyn Error>>) -> Failure {
         let hint = "check the address and the network; only a loopback registry may be plain HTTP";
         problem!(Registry, "cannot reach the registry {}", self.host).because(error).hint(hint).outside()
-    }
-}
-
-pub enum Fault {
-    Permanent(Failure),
-    /// With the wait that the registry asked for.
-    Transient(Failure, Option<Duration>),
-}
-
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
-        Self::Permanent(failure)
-    }
-}
-
-pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T> {
-    let mut retries = 0;
-    loop {
-        match attempt() {
-            Ok(value) => return Ok(value),
-            Err(Fault::Transient(_, asked)) if retries < MAX_RETRIES => {
-                std::thread::sleep(asked.unwrap_or(Duration::from_millis(100 << retries)))
-            }
-            Err(Fault::Transient(failure, _) | Fault::Permanent(failure)) => return Err(failure),
-        }
-        retries += 1;
     }
 }
 

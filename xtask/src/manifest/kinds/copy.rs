@@ -23,6 +23,14 @@ pub struct CopiedPath {
     pub platform: Option<String>,
 }
 
+impl CopiedPath {
+    /// Its image, with the lock's digest if there is one.
+    pub fn pinned(&self, class: &Class) -> String {
+        let locked = class.lock.as_ref().and_then(|lock| lock.images.get(&self.image));
+        locked.map_or(self.image.clone(), |image| image.pinned(&self.image))
+    }
+}
+
 pub const KIND: Definition = Definition {
     noun: Some("copy"),
     validate: |rules, manifest| rules.each("copies", &manifest.copies, validate),
@@ -61,9 +69,7 @@ fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
 
 /// Without the platform, an arm64 laptop would copy a binary that an amd64 base cannot run.
 fn stage_of(class: &Class, copy: &CopiedPath) -> String {
-    let locked = class.lock.as_ref().and_then(|lock| lock.images.get(&copy.image));
-    let image = locked.map_or(copy.image.clone(), |image| image.pinned(&copy.image));
-    from(&image, copy.platform.as_deref().or(class.manifest.platform.as_deref()))
+    from(&copy.pinned(class), copy.platform.as_deref().or(class.manifest.platform.as_deref()))
 }
 
 fn distinct_stages(class: &Class) -> Vec<String> {

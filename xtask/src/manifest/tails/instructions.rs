@@ -1,5 +1,5 @@
 //! How a tail is put in place, and the assertions that show it still holds.
-//! What each tail sets, and why, is in `manifest::tail`.
+//! What each tail sets, and why, is in `mod.rs`.
 
 use crate::manifest::instructions::{pairs, run};
 use crate::manifest::{Rendered, Tail};

@@ -33,6 +33,7 @@ jobs:
     needs: images
     runs-on: ubuntu-24.04
     permissions:
+      artifact-metadata: write
       attestations: write
       id-token: write
       packages: write
@@ -52,11 +53,11 @@ jobs:
   binaries:
     strategy:
       matrix:
-        # The oldest Ubuntu, since a program needs a glibc as new as the one that it was built on.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     runs-on: ${{ matrix.runner }}
     needs: draft
     permissions:
+      artifact-metadata: write
       attestations: write
       contents: write
       id-token: write
@@ -64,10 +65,17 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      # With musl, since a program needs a glibc as new as the one that it was built on.
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update && sudo apt-get install -y musl-tools
+          rustup target add "$(uname -m)-unknown-linux-musl"
+          echo "CARGO_BUILD_TARGET=$(uname -m)-unknown-linux-musl" >> "$GITHUB_ENV"
+          echo "TARGET_CC=musl-gcc" >> "$GITHUB_ENV"
       - run: |
           cargo build --release --locked
-          test "$(target/release/sandcast --version)" = "sandcast ${GITHUB_REF_NAME#v}"
-          cp target/release/sandcast "sandcast-$(uname -s)-$(uname -m)"
+          test "$("target/$CARGO_BUILD_TARGET/release/sandcast" --version)" = "sandcast ${GITHUB_REF_NAME#v}"
+          cp "target/$CARGO_BUILD_TARGET/release/sandcast" "sandcast-$(uname -s)-$(uname -m)"
       - uses: actions/attest-build-provenance@a2bbfa25375fe432b6a289bc6b6cd05ecd0c4c32 # v4.1.0
         with:
           subject-path: sandcast-*

@@ -29,6 +29,7 @@ enum Format {
 impl Sbom {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let inspection = context.inspect(&self.image, &self.options)?;
+        sbom::refuse_if_too_many(&inspection)?;
         let document = match self.format {
             Format::Cyclonedx => sbom::cyclonedx(&inspection),
             Format::Spdx => sbom::spdx(&inspection),

@@ -118,6 +118,12 @@ impl Engine {
     }
 }
 
+impl State {
+    pub fn has_started(&self) -> bool {
+        self.started_at.parse().is_ok_and(|time: Timestamp| time.as_second() > 0)
+    }
+}
+
 impl Container {
     /// Leaves the container stopped, with its files.
     pub fn run(&self, streams: Streams) -> Result<Ended> {

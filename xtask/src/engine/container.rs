@@ -7,9 +7,14 @@ use serde_json::Value;
 use tar::EntryType;
 
 use super::{Engine, EngineImage, Lease};
-use crate::host::{Command, Undo, files, process::Stream, undo};
+use crate::host::terminal::Ticker;
+use crate::host::{Command, Undo, files, process::Stream, terminal, undo};
 use crate::oci::{Facts, document::parse_json};
-use crate::support::{Code, Result};
+use crate::support::{Code, Failure, Result, count};
+
+/// From this many files on, copying takes long enough to be announced.
+const MANY_FILES: usize = 2000;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub struct Container {
     pub id: String,
@@ -19,13 +24,13 @@ pub struct Container {
     _end_lease: Option<Undo>,
 }
 
-/// What goes into `/workspace`.
+/// What goes into a container before it starts.
+#[derive(Default)]
 pub struct Upload<'a> {
-    pub folder: &'a Path,
-    /// Relative to the folder, each after the folders above it.
-    pub paths: &'a [String],
+    /// A folder, and the paths in it that go to `/workspace`, each after the folders above it.
+    pub workspace: Option<(&'a Path, &'a [String])>,
     /// More files, by their path in the container.
-    pub texts: Vec<(&'a str, Vec<u8>)>,
+    pub texts: Vec<(String, Vec<u8>)>,
 }
 
 impl Engine {
@@ -54,6 +59,17 @@ impl Engine {
         Ok(Container { id, engine: self.clone(), id_file, _remove, _end_lease: None })
     }
 
+    /// The container of a call that has ended, stopped. `None` if there is none.
+    pub fn adopt(&self, lease: &Lease) -> Result<Option<Container>> {
+        let Some(id) = noted_id(&lease.id_file()) else { return Ok(None) };
+        match self.read(&["stop", "-t1", &id]) {
+            Err(failure) if says_gone(&failure.to_string()) => return Ok(None),
+            answer => answer?,
+        };
+        let (id_file, _remove) = (lease.id_file(), self.remove_noted_later(lease.id_file()));
+        Ok(Some(Container { id, engine: self.clone(), id_file, _remove, _end_lease: None }))
+    }
+
     pub(super) fn remove_noted_later(&self, id_file: PathBuf) -> Undo {
         let engine = self.clone();
         undo::later(move || engine.remove_noted(&id_file))
@@ -61,6 +77,9 @@ impl Engine {
 
     /// The file goes with the container, and stays if the engine has stopped.
     pub(super) fn remove_noted(&self, id_file: &Path) {
+        if unsaved_mark(id_file).exists() {
+            return;
+        }
         let output =
             noted_id(id_file).and_then(|id| self.command(["rm", "--force", "--volumes", &id]).run_quietly());
         if output.is_some_and(|output| output.succeeded || says_gone(&output.stderr)) {
@@ -75,25 +94,16 @@ impl Container {
         let (uid, gid) = self.ids_of(user)?;
         let write = |stream: &mut dyn Write| {
             let mut archive = tar::Builder::new(stream);
-            for inside in std::iter::once(&String::new()).chain(upload.paths).map(|path| files::os_path(path))
-            {
-                let (source, name) = (upload.folder.join(&inside), Path::new("workspace").join(inside));
-                let metadata = fs_err::symlink_metadata(&source)?;
-                let mut header = tar::Header::new_gnu();
-                header.set_metadata(&metadata);
-                header.set_uid(uid);
-                header.set_gid(gid);
-                match metadata.file_type() {
-                    kind if kind.is_symlink() => {
-                        archive.append_link(&mut header, name, fs_err::read_link(source)?)?
-                    }
-                    kind if kind.is_file() => archive.append_data(
-                        &mut header,
-                        name,
-                        fs_err::File::open(source)?.take(metadata.len()),
-                    )?,
-                    kind if kind.is_dir() => archive.append_data(&mut header, name, io::empty())?,
-                    _ => {}
+            if let Some((folder, paths)) = upload.workspace {
+                let ticker = (paths.len() >= MANY_FILES)
+                    .then(|| terminal::progress("Copying", count(paths.len(), "file")))
+                    .and_then(|()| Ticker::new());
+                for (index, path) in std::iter::once(&String::new()).chain(paths).enumerate() {
+                    ticker
+                        .iter()
+                        .filter(|_| index % 100 == 0)
+                        .for_each(|ticker| ticker.show(&format!("{index} of {}", paths.len())));
+                    append(&mut archive, folder, &files::os_path(path), (uid, gid))?;
                 }
             }
             for (path, text) in &upload.texts {
@@ -114,6 +124,25 @@ impl Container {
         Ok(about["Data"]["UpperDir"].as_str().map(PathBuf::from))
     }
 
+    /// The start of a file in it, as text, if there is such a file.
+    pub fn file(&self, path: &str) -> Result<Option<String>> {
+        // Podman always follows links, and has no flag for it.
+        let follow = (!self.engine.is_podman()).then_some("--follow-link");
+        let copy = self
+            .engine
+            .command(["cp"].into_iter().chain(follow).chain([&format!("{}:{path}", self.id)[..], "-"]));
+        let (mut archive, mut bytes) = (tar::Archive::new(copy.stream(Code::Engine)?), Vec::new());
+        let read = archive.entries()?.next().map(|entry| entry?.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+        match read.transpose().map_err(Failure::from) {
+            Err(failure)
+                if failure.to_string().contains(path) || failure.to_string().contains("no such file") =>
+            {
+                Ok(None)
+            }
+            read => Ok(read?.map(|_| String::from_utf8_lossy(&bytes).into_owned())),
+        }
+    }
+
     pub fn exec(&self, arguments: &[impl AsRef<str>]) -> Command {
         self.engine.command(["exec", &self.id].into_iter().chain(arguments.iter().map(AsRef::as_ref)))
     }
@@ -131,7 +160,7 @@ impl Container {
     }
 
     /// Leaves the container in the engine, for the user to get their work out of.
-    pub fn abandon(self) {
+    pub fn abandon(&self) {
         forget(&self.id_file);
     }
 
@@ -140,12 +169,9 @@ impl Container {
         if matches!(name, "" | "root") {
             return Ok((0, 0));
         }
-        let archive = match self.engine.read(&["cp", &format!("{}:/etc/passwd", self.id), "-"]) {
-            // A number needs no account.
-            Err(failure) if failure.to_string().contains("/etc/passwd") => String::new(),
-            answer => answer?,
-        };
-        let mut accounts = archive.split(['\n', '\0']).map(|line| line.split(':').collect::<Vec<_>>());
+        // A number needs no account.
+        let archive = self.file("/etc/passwd")?.unwrap_or_default();
+        let mut accounts = archive.lines().map(|line| line.split(':').collect::<Vec<_>>());
         let listed = accounts.find_map(|fields| match fields[..] {
             [login, _, uid, gid, ..] if [login, uid].contains(&name) => {
                 uid.parse().ok().zip(gid.parse().ok())
@@ -168,4 +194,32 @@ pub(super) fn says_gone(complaint: &str) -> bool {
 
 pub(super) fn forget(id_file: &Path) {
     let _ = std::fs::remove_file(id_file);
+}
+
+/// One file, link or folder of a workspace. Sockets and devices stay behind.
+fn append(
+    archive: &mut tar::Builder<impl Write>,
+    folder: &Path,
+    inside: &Path,
+    (uid, gid): (u64, u64),
+) -> io::Result<()> {
+    let (source, name) = (folder.join(inside), Path::new("workspace").join(inside));
+    let metadata = fs_err::symlink_metadata(&source)?;
+    let mut header = tar::Header::new_gnu();
+    header.set_metadata(&metadata);
+    header.set_uid(uid);
+    header.set_gid(gid);
+    match metadata.file_type() {
+        kind if kind.is_symlink() => archive.append_link(&mut header, name, fs_err::read_link(source)?),
+        kind if kind.is_file() => {
+            archive.append_data(&mut header, name, fs_err::File::open(source)?.take(metadata.len()))
+        }
+        kind if kind.is_dir() => archive.append_data(&mut header, name, io::empty()),
+        _ => Ok(()),
+    }
+}
+
+/// While this file is there, the container holds work, and nothing removes it.
+pub(super) fn unsaved_mark(id_file: &Path) -> PathBuf {
+    id_file.with_extension("unsaved")
 }

@@ -5,6 +5,7 @@
 
 use std::{fs::File, io::Write, path::PathBuf, time::Duration};
 
+use super::container::unsaved_mark;
 use super::{Engine, container::noted_id};
 use crate::host::{Home, files, unique_id};
 use crate::support::Result;
@@ -47,6 +48,11 @@ impl Lease {
 
     pub fn id_file(&self) -> PathBuf {
         self.path.with_extension("id")
+    }
+
+    /// While this file is there, nothing removes the container. It says what is to be kept of it.
+    pub fn unsaved_mark(&self) -> PathBuf {
+        unsaved_mark(&self.id_file())
     }
 
     /// A container that could not be removed is left to the next call.

@@ -1,16 +1,36 @@
 //! What git knows about a folder. Outside a repository it knows nothing; inside one, its failure is no answer.
+//!
+//! A repository's config can name programs: hooks, filters, a file monitor, a pager, a way to fetch. So whatever
+//! reads the files is given a git folder of sandcast's own, which shares only the objects and the index.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use xshell::{Shell, cmd};
 
 use super::{Scratch, files};
 use crate::oci::paths;
-use crate::support::{Result, problem};
+use crate::support::{Diagnostic, Result, problem};
+
+/// The repository's settings that change what counts as a change, and name no program.
+const HARMLESS: [&str; 10] = [
+    "core.autocrlf",
+    "core.eol",
+    "core.excludesfile",
+    "core.filemode",
+    "core.ignorecase",
+    "core.precomposeunicode",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
+    "core.symlinks",
+    "index.sparse",
+];
+/// These hold against the user's own settings too, which may name a path in the workspace.
+const DISARMED: [&str; 4] = ["-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"];
+const SUBMODULE_MODE: &str = "160000 ";
 
 /// The commit that a revision such as `HEAD` or `refs/tags/v1` names, if there is one.
 pub fn commit(folder: &Path, revision: &str) -> Result<Option<String>> {
-    if !is_in_repository(folder) {
+    if top_of(folder).is_none() {
         return Ok(None);
     }
     let named = ask(folder, &["rev-list", "--max-count=1", "--ignore-missing", revision, "--"])?;
@@ -19,41 +39,143 @@ pub fn commit(folder: &Path, revision: &str) -> Result<Option<String>> {
 
 /// The paths that `git status` lists in the whole repository, new files included.
 pub fn changes(folder: &Path) -> Result<Option<Vec<String>>> {
-    if !is_in_repository(folder) {
-        return Ok(None);
+    let Some(view) = View::of(folder)? else { return Ok(None) };
+    // Git would ask each submodule itself, under that one's config.
+    let listed = view.ask(
+        &view.top,
+        &["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"],
+    )?;
+    let mut changed: Vec<String> =
+        listed.lines().map(|line| line.get(3..).unwrap_or(line).to_owned()).collect();
+    let index = view.ask(&view.top, &["ls-files", "-z", "--stage"])?;
+    for (_, path) in
+        index.split('\0').filter_map(|entry| entry.strip_prefix(SUBMODULE_MODE)?.split_once('\t'))
+    {
+        let inner = view.top.join(files::os_path(path));
+        if is_nested_repository(&inner) && changes(&inner)?.is_some_and(|changes| !changes.is_empty()) {
+            changed.push(path.to_owned());
+        }
     }
-    let listed = ask(folder, &["status", "--porcelain", "--untracked-files=normal"])?;
-    Ok(Some(listed.lines().map(|line| line.get(3..).unwrap_or(line).to_owned()).collect()))
+    Ok(Some(changed))
 }
 
-/// The files that git would take, whether or not the folder is in a repository.
+/// The files that git would take, whether or not the folder is in a repository, with those of its submodules.
+/// A submodule that is not checked out is listed as its folder.
 pub fn unignored_files(folder: &Path) -> Result<Vec<String>> {
     let listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
-    let mut listed = if is_in_repository(folder) { ask(folder, &listing)? } else { String::new() };
+    let mut listed = View::of(folder)?.map_or(Ok(String::new()), |view| view.ask(folder, &listing))?;
     if listed.is_empty() {
-        let scratch = Scratch::new()?;
-        let own = scratch.path.to_string_lossy();
-        ask(&scratch.path, &["init", "--quiet", "--bare"])?;
-        listed = ask(folder, &[&["--git-dir", &own, "--work-tree", "."], &listing[..]].concat())?;
+        listed = View::empty(folder, "sha1")?.ask(folder, &listing)?;
     }
-    let is_there = |file: &&str| folder.join(files::os_path(file)).symlink_metadata().is_ok();
-    Ok(listed.split_terminator('\0').filter(is_there).map(str::to_owned).collect())
+    let mut found = Vec::new();
+    for path in listed.split_terminator('\0').map(|path| path.trim_end_matches('/')) {
+        let place = folder.join(files::os_path(path));
+        // An index can name anything, and a folder on the way may have become a link.
+        if paths::clean(path) != path
+            || paths::ancestors(path)
+                .any(|above| above != path && folder.join(files::os_path(above)).is_symlink())
+        {
+            continue;
+        } else if is_nested_repository(&place) {
+            found.extend(unignored_files(&place)?.iter().map(|file| format!("{path}/{file}")));
+        } else if place.symlink_metadata().is_ok() {
+            found.push(path.to_owned());
+        }
+    }
+    Ok(found)
 }
 
-fn is_in_repository(folder: &Path) -> bool {
-    std::env::var_os("GIT_DIR").is_some() || folder.ancestors().any(|above| above.join(".git").exists())
+/// Whether the file has CRLF here and LF in the repository.
+pub fn has_converted(file: &Path) -> Result<bool> {
+    let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return Ok(false) };
+    let Some(view) = View::of(folder)? else { return Ok(false) };
+    let ends =
+        view.ask(folder, &["--literal-pathspecs", "ls-files", "--eol", "--", &name.to_string_lossy()])?;
+    Ok(ends.split_whitespace().take(2).eq(["i/lf", "w/crlf"]))
+}
+
+/// A checkout, seen through a git folder that holds none of its config.
+struct View {
+    top: PathBuf,
+    own: Scratch,
+    settings: Vec<String>,
+}
+
+impl View {
+    fn of(folder: &Path) -> Result<Option<Self>> {
+        let Some(top) = top_of(folder) else { return Ok(None) };
+        let answer = ask(&top, &["rev-parse", "--show-object-format", "--git-dir", "--git-common-dir"])?;
+        let [format, private, common] = answer.lines().collect::<Vec<_>>()[..] else {
+            return Err(unreadable(folder).because("a path of its own has a line break").outside());
+        };
+        let [private, common] = [private, common].map(|path| top.join(files::os_path(path)));
+        let mut view = Self::empty(&top, format)?;
+        fs_err::remove_dir(view.own.path.join("objects"))?;
+        let indexes = files::names_in(&private)?
+            .into_iter()
+            .filter(|name| name == "index" || name.starts_with("sharedindex."));
+        let shared = ["objects", "info", "shallow"].map(|name| (&common, name.to_owned()));
+        for (from, name) in indexes.map(|name| (&private, name)).chain(shared) {
+            fs_err::os::unix::fs::symlink(from.join(&name), view.own.path.join(name))?;
+        }
+        if let Some(commit) = commit(&top, "HEAD")? {
+            fs_err::write(view.own.path.join("HEAD"), commit)?;
+        }
+        let settings = ask(&top, &["config", "-z", "--list"])?;
+        let is_harmless = |setting: &&str| setting.lines().next().is_some_and(|key| HARMLESS.contains(&key));
+        let settings = settings.split('\0').filter(is_harmless);
+        view.settings = settings.map(|setting| setting.replacen('\n', "=", 1)).collect();
+        Ok(Some(view))
+    }
+
+    fn empty(top: &Path, format: &str) -> Result<Self> {
+        let own = Scratch::new()?;
+        ["objects", "refs"].iter().try_for_each(|name| fs_err::create_dir(own.path.join(name)))?;
+        fs_err::write(own.path.join("HEAD"), "ref: refs/heads/none")?;
+        let config = format!("[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {format}\n");
+        fs_err::write(own.path.join("config"), config)?;
+        Ok(Self { top: top.to_owned(), own, settings: Vec::new() })
+    }
+
+    fn ask(&self, folder: &Path, arguments: &[&str]) -> Result<String> {
+        let (own, top) = (self.own.path.to_string_lossy(), self.top.to_string_lossy());
+        let settings: Vec<&str> = self.settings.iter().flat_map(|setting| ["-c", setting]).collect();
+        ask(folder, &[&["--git-dir", &own, "--work-tree", &top], &settings[..], arguments].concat())
+    }
+}
+
+/// Not git's own answer, which the repository's config can send anywhere.
+fn top_of(folder: &Path) -> Option<PathBuf> {
+    let named = || {
+        std::env::var_os("GIT_DIR")
+            .and(std::env::var_os("GIT_WORK_TREE").map(PathBuf::from).or(Some(folder.into())))
+    };
+    folder.ancestors().find(|above| above.join(".git").exists()).map(PathBuf::from).or_else(named)
+}
+
+fn is_nested_repository(place: &Path) -> bool {
+    place.canonicalize().is_ok_and(|real| real == place) && place.join(".git").exists()
 }
 
 fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
-    let problem = problem!(Tool, "git cannot read {}", folder.display());
-    let ran =
-        Shell::new().and_then(|shell| cmd!(shell, "git -C {folder} {arguments...}").ignore_status().output());
+    let ran = Shell::new().and_then(|shell| {
+        let mut git = cmd!(shell, "git -C {folder} {DISARMED...} {arguments...}").ignore_status();
+        if folder.ancestors().any(|above| above.join(".git").exists()) {
+            git = git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        }
+        // A partial clone would fetch what it lacks, by a command of its choosing.
+        git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_OPTIONAL_LOCKS", "0").output()
+    });
     match ran {
         Ok(output) if output.status.success() => Ok(paths::decode(&output.stdout)),
-        Ok(output) => Err(problem
+        Ok(output) => Err(unreadable(folder)
             .because(paths::decode(output.stderr.trim_ascii()))
             .hint("make `git status` work there")
             .outside()),
-        Err(error) => Err(problem.because(error).hint("install git").outside()),
+        Err(error) => Err(unreadable(folder).because(error).hint("install git").outside()),
     }
+}
+
+fn unreadable(folder: &Path) -> Diagnostic {
+    problem!(Tool, "git cannot read {}", folder.display())
 }

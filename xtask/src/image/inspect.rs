@@ -11,7 +11,7 @@ use crate::oci::{Digest, Layer};
 use crate::support::Result;
 
 /// Part of the cache's keys: raised when the same layers would be read differently.
-const INVENTORY_VERSION: u32 = 2;
+const INVENTORY_VERSION: u32 = 3;
 
 impl Image {
     pub fn inspect(&self, home: &Home) -> Result<Inspection> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{os::unix::fs::FileExt, sync::Arc};
 
 use serde_json::Value;
@@ -9,11 +10,15 @@ use serde_json::Value;
 use super::{Image, Place, Stored, decompressed, read_document};
 use crate::host::{Command, parallel};
 use crate::oci::document::{corrupt, parse_json};
+use crate::oci::layer::past_limit;
 use crate::oci::tree::{Content, File};
 use crate::oci::{Descriptor, Digest, Hashing, Layer, layer::damaged, paths};
-use crate::support::{Code, Result};
+use crate::support::{Code, Failure, Result};
 
 const SMALLEST_LAYER_BYTES: u64 = 20;
+/// An image's layers may unpack to this many bytes, and to so many more for each of their own. gzip cannot go past that.
+const FREE_BYTES: u64 = 1_000_000_000;
+const MAX_EXPANSION: u64 = 1100;
 
 /// What was made of some layers, by their diff ids, and the image's config as it is stored.
 pub struct Pass<T> {
@@ -103,17 +108,51 @@ fn read_stored<T: Send>(
     // The largest layer decides how long it takes, so it starts first.
     let mut blobs: Vec<&Descriptor> = by_diff_id.into_values().collect();
     blobs.sort_by_key(|layer| std::cmp::Reverse(layer.size));
-    let layers = parallel::map(&blobs, parallel::cores().clamp(2, 8), |layer| {
-        let blob = stored.store.blob(layer)?;
+    let room = Arc::new(AtomicU64::new(FREE_BYTES));
+    let read_one = |layer: &Descriptor| {
+        let blob = Counted(stored.store.blob(layer)?, room.clone(), earn);
         if layer.size > blobs[0].size / 2 {
             // Decompression cannot be split, so it gets a thread that does nothing else.
-            hashing(parallel::read_ahead(decompressed(parallel::read_ahead(blob))?), &read)
+            let tar = Counted(decompressed(parallel::read_ahead(blob))?, room.clone(), spend);
+            hashing(parallel::read_ahead(tar), &read)
         } else {
             // It ends in time on one thread, and more would take turns from the largest.
-            hashing(BufReader::with_capacity(parallel::CHUNK_BYTES, decompressed(blob)?), &read)
+            let tar = Counted(decompressed(blob)?, room.clone(), spend);
+            hashing(BufReader::with_capacity(parallel::CHUNK_BYTES, tar), &read)
         }
+    };
+    let layers = parallel::map(&blobs, parallel::cores().clamp(2, 8), |layer| {
+        read_one(layer).map_err(|failure| in_layer(failure, layer.digest.as_str()))
     })?;
     Ok(Pass { layers: layers.into_iter().collect(), raw_config: stored.raw_config.clone() })
+}
+
+fn in_layer(mut failure: Failure, layer: &str) -> Failure {
+    let limits = failure.findings.iter_mut().filter(|finding| finding.code == Code::Limit);
+    limits.for_each(|finding| finding.message.insert_str(0, &format!("in the layer {layer}, ")));
+    failure
+}
+
+/// Counts what passes for or against the room that an image has to unpack in.
+struct Counted<R>(R, Arc<AtomicU64>, fn(u64, u64) -> Option<u64>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        let left =
+            self.1.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| self.2(room, count as u64));
+        left.map(|_| count).map_err(|_| {
+            past_limit(format!("the image unpacks to over {MAX_EXPANSION} times its size")).into()
+        })
+    }
+}
+
+fn earn(room: u64, bytes: u64) -> Option<u64> {
+    Some(room.saturating_add(bytes * MAX_EXPANSION))
+}
+
+fn spend(room: u64, bytes: u64) -> Option<u64> {
+    room.checked_sub(bytes)
 }
 
 /// The stream names its layers only at the end, so whatever is no JSON or version file is taken for one.
@@ -130,7 +169,9 @@ fn read_saved<T>(save: &Command, read: impl Fn(&mut dyn Read) -> Result<T>) -> R
         {
             documents.insert(name, read_document(content)?);
         } else if size >= SMALLEST_LAYER_BYTES {
-            layers.extend([hashing(decompressed(content)?, &read)?]);
+            layers.extend([
+                hashing(decompressed(content)?, &read).map_err(|failure| in_layer(failure, &name))?
+            ]);
         }
     }
     let mut take = |name: &str| {

@@ -4,19 +4,20 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use deb822_fast::{Deb822, Paragraph};
 
-use super::{Found, Package, PackageKind, Survey, tree::File};
+use super::{Found, Package, PackageKind, Source, Survey, tree::File};
+use crate::oci::paths::{join, split};
 
-const STATUS: &str = "var/lib/dpkg/status";
+/// Any part of these paths may be a link.
+const DATABASE: &str = "var/lib/dpkg";
 /// Distroless images have one status file for each package here.
-const STATUS_FOLDER: &str = "var/lib/dpkg/status.d";
-const INFO: &str = "var/lib/dpkg/info";
+const STATUS_FOLDER: &str = "status.d";
 const APT_STATES: &str = "var/lib/apt/extended_states";
 
+/// By its name alone, since a link may lead to it from where dpkg looks.
 pub fn is_database(path: &str) -> bool {
-    path == STATUS
-        || path == APT_STATES
-        || path.starts_with(STATUS_FOLDER)
-        || (path.starts_with(INFO) && path.ends_with(".list"))
+    let (folder, name) = split(path);
+    matches!((split(folder).1, name), (_, "status" | "extended_states") | (STATUS_FOLDER, _))
+        || (folder.ends_with("info") && name.ends_with(".list"))
 }
 
 /// The licences that a `copyright` file names, in its fields or by pointing at a common text.
@@ -38,22 +39,22 @@ pub fn licenses(copyright: &str) -> String {
 
 pub(super) fn read(survey: &mut Survey) {
     let Survey { tree, found, unreadable } = survey;
-    let apart = tree.below(STATUS_FOLDER).filter(|(path, _)| !path.ends_with(".md5sums"));
-    let statuses = tree.files.get_key_value(STATUS).into_iter().chain(apart);
+    let [status, status_folder, info] = ["status", STATUS_FOLDER, "info"]
+        .map(|name| join(DATABASE, name))
+        .map(|path| tree.real_path(&path, true).unwrap_or(path));
+    let apart = tree.below(&status_folder).filter(|(path, _)| !path.ends_with(".md5sums"));
+    let statuses = tree.files.get_key_value(&status).into_iter().chain(apart);
     let mut installed: Vec<(Paragraph, &File)> = Vec::new();
     for (path, file) in statuses {
         match file.text().map(paragraphs) {
             Some(Ok(paragraphs)) => installed
                 .extend(paragraphs.into_iter().filter(is_installed).map(|paragraph| (paragraph, file))),
             Some(Err(reason)) => unreadable.push(format!("/{path} cannot be read: {reason}")),
-            None if file.content.is_none() => {
-                unreadable.push(format!("/{path} cannot be read: it is not a plain file"))
-            }
-            None => {}
+            None => unreadable.push(format!("/{path} cannot be read: {}", file.why_unread())),
         }
     }
-    if !tree.files.contains_key(STATUS) && tree.below(INFO).any(|(path, _)| path.ends_with(".list")) {
-        unreadable.push(format!("/{STATUS} is missing, though dpkg has installed packages"));
+    if !tree.files.contains_key(&status) && tree.below(&info).any(|(path, _)| path.ends_with(".list")) {
+        unreadable.push(format!("/{status} is missing, though dpkg has installed packages"));
     }
     installed.sort_by(|(a, _), (b, _)| a.get("Package").cmp(&b.get("Package")));
     let states = tree.text(APT_STATES).and_then(|text| text.parse::<Deb822>().ok());
@@ -65,9 +66,9 @@ pub(super) fn read(survey: &mut Survey) {
         let field = |name| paragraph.get(name).unwrap_or_default().to_owned();
         let (name, arch) = (field("Package"), field("Architecture"));
         let lists = [
-            format!("{INFO}/{name}:{arch}.list"),
-            format!("{INFO}/{name}.list"),
-            format!("{STATUS_FOLDER}/{name}.md5sums"),
+            format!("{info}/{name}:{arch}.list"),
+            format!("{info}/{name}.list"),
+            format!("{status_folder}/{name}.md5sums"),
         ];
         let list = lists.iter().find_map(|path| tree.files.get(path));
         for line in list.and_then(File::text).unwrap_or_default().lines() {
@@ -81,7 +82,18 @@ pub(super) fn read(survey: &mut Survey) {
             .filter(|text| !text.is_empty())
             .map(str::to_owned);
         let (is_requested, version) = (!automatic.contains(name.as_str()), field("Version"));
-        let package = Package { kind: PackageKind::Apt, name, version, arch, license, ..Package::default() };
+        // `name (version)`, of which each part is left out if it is the package's own.
+        let mut stated = paragraph
+            .get("Source")
+            .unwrap_or_default()
+            .split([' ', '(', ')'])
+            .filter(|part| !part.is_empty());
+        let source = Some(Source {
+            name: stated.next().unwrap_or(&name).into(),
+            version: stated.next().unwrap_or(&version).into(),
+        });
+        let package =
+            Package { kind: PackageKind::Apt, name, version, source, arch, license, ..Package::default() };
         let provides = relations(paragraph, "Provides").flatten().map(str::to_owned).collect();
         found.push(Found { provides, ..Found::new(package, list.unwrap_or(status), is_requested) });
     }

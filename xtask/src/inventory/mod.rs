@@ -1,6 +1,7 @@
 //! What is inside an image, worked out from readers of its layers. Nothing here opens a file.
 
 mod attribute;
+mod conda;
 pub mod diff;
 mod dpkg;
 pub mod html;
@@ -87,6 +88,9 @@ pub struct Package {
     pub kind: PackageKind,
     pub name: String,
     pub version: String,
+    /// What an apt package was built from, which is what advisories name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
     pub arch: String,
     pub size_bytes: u64,
     pub origin: Origin,
@@ -108,6 +112,12 @@ pub struct Package {
     pub has_install_script: bool,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub name: String,
+    pub version: String,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PackageKind {
@@ -116,6 +126,7 @@ pub enum PackageKind {
     Pip,
     Npm,
     Binary,
+    Conda,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -164,6 +175,7 @@ pub fn take(layers: Vec<Layer<Entry>>, config: &ImageConfig, recipe: Option<&Rec
     survey.note_unreadable();
     // In this order, since a file belongs to the first package that claims it.
     dpkg::read(&mut survey);
+    conda::read(&mut survey);
     python::read(&mut survey);
     npm::read(&mut survey);
     let entries = attribute::attribute(&mut survey, recipe, base_layers, &config.platform.architecture);
@@ -230,7 +242,11 @@ impl Found {
 impl Survey {
     fn note_unreadable(&mut self) {
         for (path, file) in &self.tree.files {
-            if let Some(Content::Unreadable(reason)) = file.content.as_deref() {
+            // Elsewhere, the reader that needs a file reports it.
+            let is_list = dpkg::is_database(path) && path.ends_with(".list") || python::is_file_list(path);
+            if let (Some(Content::Foreign(reason)), _) | (Some(Content::Unreadable(reason)), true) =
+                (file.content.as_deref(), is_list)
+            {
                 self.unreadable.push(format!("/{path} cannot be read: {reason}"));
             }
         }

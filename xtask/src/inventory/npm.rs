@@ -58,15 +58,14 @@ pub(super) fn read(survey: &mut Survey) {
     for (path, file) in
         tree.files.iter().filter(|(path, _)| path.ends_with("/package.json") && is_package_json(path))
     {
+        let file = tree.followed(path).unwrap_or(file);
         match file.content.as_deref() {
             // A stub that only sets a module type is no package.
             Some(Content::Npm(json)) if !json.name.is_empty() && !json.version.is_empty() => {
                 packages.push((split(path).0, json, file))
             }
-            None => {
-                survey.unreadable.push(format!("/{path} cannot be read: it is a link to a file elsewhere"))
-            }
-            Some(_) => {}
+            Some(Content::Npm(_)) => {}
+            _ => survey.unreadable.push(format!("/{path} cannot be read: {}", file.why_unread())),
         }
     }
     packages.sort_by_key(|(folder, json, _)| (&json.name, *folder));

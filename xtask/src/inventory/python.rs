@@ -6,6 +6,7 @@ use super::tree::{File, Tree};
 use super::{Found, Package, PackageKind, Survey};
 use crate::manifest::{Requirement, requirement::normalize_pip_name};
 use crate::oci::paths::{join, split};
+use crate::oci::tree::Node;
 
 const KEPT_HEADERS: [&str; 6] =
     ["Name:", "Version:", "License:", "License-Expression:", "Classifier: License ::", "Requires-Dist:"];
@@ -37,7 +38,14 @@ pub(super) fn read(survey: &mut Survey) {
     let mut distributions = Vec::new();
     for (path, file) in survey.tree.files.iter().filter(|(path, _)| is_metadata(path)) {
         let info = if path.ends_with(".egg-info") { path } else { split(path).0 };
-        let (Some(headers), true) = (file.text(), is_installed(info)) else { continue };
+        let file = survey.tree.followed(path).unwrap_or(file);
+        if !is_installed(info) || file.is_folder() {
+            continue;
+        }
+        let Some(headers) = file.text() else {
+            survey.unreadable.push(format!("/{path} cannot be read: {}", file.why_unread()));
+            continue;
+        };
         match describe(&survey.tree, info, headers, file) {
             Some(found) => distributions.push((
                 info,
@@ -74,7 +82,15 @@ fn is_installed(info: &str) -> bool {
 fn describe(tree: &Tree, info: &str, headers: &str, file: &File) -> Option<Found> {
     let first = |header| values(headers, header).next();
     let classified = || first("Classifier: License ::")?.rsplit(":: ").next();
-    let stated = first("License:").filter(|text| (1..60).contains(&text.len()) && *text != "UNKNOWN");
+    // Some put the licence's whole text there, which opens with a copyright line.
+    let is_name = |text: &&str| {
+        (1..60).contains(&text.len())
+            && *text != "UNKNOWN"
+            && !text.to_lowercase().contains("copyright")
+            && !text.contains('©')
+            && !text.contains("(c)")
+    };
+    let stated = first("License:").filter(is_name);
     let package = Package {
         kind: PackageKind::Pip,
         name: first("Name:")?.to_owned(),

@@ -1,12 +1,14 @@
 //! One pass over a layer: every entry's path and size, and what the package databases in it say.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{collections::HashMap, io::Read, sync::Arc};
 
+use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
-use super::{dpkg, npm, python};
+use super::{conda, dpkg, npm, python};
 use crate::oci::layer::{damaged, past_limit};
 use crate::oci::{Layer, paths};
 use crate::support::Result;
@@ -15,8 +17,13 @@ const MAX_DATABASE_BYTES: u64 = 32_000_000;
 /// What the scans of one image may keep: room for about two million files.
 const MAX_KEPT_BYTES: u64 = 400_000_000;
 const BYTES_PER_ENTRY: u64 = 120;
+const PACKED_FROM_BYTES: usize = 1 << 20;
 
-const FOREIGN_DATABASES: [(&str, &str); 6] = [
+const FOREIGN_DATABASES: [(&str, &str); 10] = [
+    ("var/lib/chisel/manifest.wall", "chisel"),
+    ("nix/var/nix/db/db.sqlite", "Nix"),
+    ("var/guix/db/db.sqlite", "Guix"),
+    ("lib/opkg/status", "opkg"),
     ("lib/apk/db/installed", "apk"),
     ("rpm/Packages", "rpm"),
     ("rpm/Packages.db", "rpm"),
@@ -42,8 +49,13 @@ pub enum Shape {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Content {
     Text(String),
+    /// A long text, compressed and in base64. Each layer may have its own copy of dpkg's status, and only the last is read.
+    Packed(String, #[serde(skip)] OnceLock<Option<String>>),
     Npm(npm::PackageJson),
+    Conda(conda::Installed),
     Unreadable(String),
+    /// The database of a package manager that has no reader here.
+    Foreign(String),
 }
 
 /// The memory that the scans of one image have used.
@@ -77,9 +89,9 @@ fn read_content(path: &str, entry: &mut tar::Entry<impl Read>) -> Result<Option<
     if let Some((_, manager)) =
         FOREIGN_DATABASES.iter().find(|(ending, _)| path.ends_with(ending) && entry.size() > 0)
     {
-        return Ok(Some(Content::Unreadable(format!("sandcast does not read {manager} databases"))));
+        return Ok(Some(Content::Foreign(format!("sandcast does not read {manager} databases"))));
     }
-    let Some(read) = reader_for(path) else { return Ok(None) };
+    let Some(read) = reader_for(path) else { return stored_package_json(path, entry) };
     if entry.size() > MAX_DATABASE_BYTES {
         return Ok(Some(Content::Unreadable(format!("it is over the limit of {MAX_DATABASE_BYTES} bytes"))));
     }
@@ -88,24 +100,61 @@ fn read_content(path: &str, entry: &mut tar::Entry<impl Read>) -> Result<Option<
     Ok(Some(read(&String::from_utf8_lossy(&bytes))))
 }
 
+/// pnpm keeps each file under its sum, and links it into place.
+fn stored_package_json(path: &str, entry: &mut tar::Entry<impl Read>) -> Result<Option<Content>> {
+    let mut bytes = Vec::new();
+    if paths::split(path).1.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && entry.size() < PACKED_FROM_BYTES as u64
+    {
+        entry.read_to_end(&mut bytes).map_err(damaged)?;
+    }
+    let content = bytes
+        .trim_ascii_start()
+        .starts_with(b"{")
+        .then(|| npm::read_package_json(&String::from_utf8_lossy(&bytes)));
+    Ok(content.filter(|content| matches!(content, Content::Npm(_))))
+}
+
 /// How to boil down the file at `path`, if it is one that the inventory needs.
 fn reader_for(path: &str) -> Option<fn(&str) -> Content> {
     match path.rsplit('/').next()? {
         "copyright" if path.starts_with("usr/share/doc/") => Some(|text| Content::Text(dpkg::licenses(text))),
-        "package.json" if npm::is_package_json(path) => Some(npm::read_package_json),
+        "package.json" => Some(npm::read_package_json),
+        _ if conda::is_record(path) => Some(conda::read_record),
         _ if python::is_metadata(path) => Some(|text| Content::Text(python::headers(text))),
         _ if python::is_file_list(path) => Some(|text| Content::Text(python::listed_files(text))),
-        _ if dpkg::is_database(path) || matches!(path, "etc/os-release" | "usr/lib/os-release") => {
-            Some(|text| Content::Text(text.to_owned()))
-        }
+        _ if dpkg::is_database(path) || path.ends_with("/os-release") => Some(Content::of_text),
         _ => None,
     }
 }
 
 impl Content {
+    fn of_text(text: &str) -> Self {
+        let packed =
+            (text.len() >= PACKED_FROM_BYTES).then(|| zstd::encode_all(text.as_bytes(), 1).ok()).flatten();
+        packed.map_or_else(
+            || Self::Text(text.to_owned()),
+            |packed| Self::Packed(BASE64_STANDARD.encode(packed), OnceLock::new()),
+        )
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        let unpack = |packed: &String| {
+            String::from_utf8(zstd::decode_all(&BASE64_STANDARD.decode(packed).ok()?[..]).ok()?).ok()
+        };
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Packed(packed, text) => text.get_or_init(|| unpack(packed)).as_deref(),
+            _ => None,
+        }
+    }
+
     fn bytes(&self) -> usize {
         match self {
-            Self::Text(text) | Self::Unreadable(text) => text.len(),
+            Self::Text(text) | Self::Packed(text, _) | Self::Unreadable(text) | Self::Foreign(text) => {
+                text.len()
+            }
+            Self::Conda(package) => package.bytes(),
             Self::Npm(package) => package.bytes(),
         }
     }

@@ -32,7 +32,11 @@ impl Tree {
 
     /// What was kept of the file at `path`, following every link.
     pub fn text(&self, path: &str) -> Option<&str> {
-        self.files.get(&self.real_path(path, true)?)?.text()
+        self.followed(path)?.text()
+    }
+
+    pub fn followed(&self, path: &str) -> Option<&File> {
+        self.files.get(&self.real_path(path, true)?)
     }
 
     /// Gives the file to a package, unless one has it.
@@ -43,7 +47,14 @@ impl Tree {
 
 impl File {
     pub fn text(&self) -> Option<&str> {
-        if let Content::Text(text) = self.content.as_deref()? { Some(text) } else { None }
+        self.content.as_deref()?.text()
+    }
+
+    pub fn why_unread(&self) -> &str {
+        match self.content.as_deref() {
+            Some(Content::Unreadable(reason)) => reason,
+            _ => "it is not a plain file, or is a link to a file elsewhere",
+        }
     }
 
     pub fn claim(&self, package: usize) {

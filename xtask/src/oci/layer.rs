@@ -16,15 +16,23 @@ pub fn for_each_entry<R: Read>(
     mut visit: impl FnMut(&mut tar::Entry<Bounded<R>>) -> Result<()>,
 ) -> Result<()> {
     let (room, mut total) = (Rc::new(Cell::new(MAX_HEADER_BYTES)), 0u64);
-    let mut archive = tar::Archive::new(Bounded { inner: layer, room: room.clone() });
+    let entry_end = Rc::new(Cell::new(0));
+    let mut archive = tar::Archive::new(Bounded {
+        inner: layer,
+        room: room.clone(),
+        position: 0,
+        entry_end: entry_end.clone(),
+    });
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
         total = total.saturating_add(entry.size());
-        if total > MAX_LAYER_BYTES || entry.path_bytes().len() > MAX_PATH_BYTES {
-            return Err(past_limit(format!(
-                "a layer holds more than {MAX_LAYER_BYTES} bytes, or a path of over {MAX_PATH_BYTES}"
-            )));
+        if total > MAX_LAYER_BYTES {
+            return Err(past_limit(format!("a layer holds more than {MAX_LAYER_BYTES} bytes")));
+        } else if entry.path_bytes().len() > MAX_PATH_BYTES {
+            let path = super::paths::decode(&entry.path_bytes());
+            return Err(past_limit(format!("the path /{path:.60}… is over {MAX_PATH_BYTES} bytes")));
         }
+        entry_end.set(entry.raw_file_position().saturating_add(entry.size()));
         room.set(entry.size() + MAX_HEADER_BYTES);
         if entry.header().entry_type() != tar::EntryType::XGlobalHeader {
             visit(&mut entry)?;
@@ -54,11 +62,19 @@ pub fn past_limit(message: String) -> Failure {
 pub struct Bounded<R> {
     inner: R,
     room: Rc<Cell<u64>>,
+    position: u64,
+    entry_end: Rc<Cell<u64>>,
 }
 
 impl<R: Read> Read for Bounded<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
+        let (mut count, entry_end) = (self.inner.read(buffer)?, self.entry_end.get());
+        // Engines take a layer that ends with its last file's last byte, so the missing padding is made up.
+        if count == 0 && self.position >= entry_end {
+            count = buffer.len().min(entry_end.next_multiple_of(512).saturating_sub(self.position) as usize);
+            buffer[..count].fill(0);
+        }
+        self.position += count as u64;
         let left = self.room.get().checked_sub(count as u64);
         self.room
             .set(left.ok_or_else(|| past_limit(format!("a tar header is over {MAX_HEADER_BYTES} bytes")))?);

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::Editable;
 use super::resolve::{self, Download};
+use super::{Editable, python};
 use crate::image::Context;
 use crate::manifest::edit::{edit, replace_image};
-use crate::manifest::{Binary, ByArch, Edit, Npm, url_file_name};
+use crate::manifest::{Binary, ByArch, Edit, Npm, Requirement, url_file_name};
 use crate::support::{Result, json, problem, usage};
 
 #[derive(clap::Subcommand)]
@@ -28,6 +28,9 @@ pub enum Addition {
     Pip {
         #[arg(required = true)]
         packages: Vec<String>,
+        /// The image's Python. By default, that of the last build or of the base
+        #[arg(long, value_name = "VERSION", value_parser = python::parse)]
+        python: Option<String>,
     },
     /// A file, an archive or a .deb, with the sum that it has now
     Binary {
@@ -70,12 +73,22 @@ impl Addition {
             Self::Apt { packages } => {
                 packages.iter().map(|package| put(file, "apt", package, json!(package))).collect()
             }
-            Self::Pip { packages } => packages
-                .iter()
-                .map(|spec| {
-                    resolve::pip(spec, &manifest).and_then(|exact| put(file, "pip", &exact, json!(exact)))
-                })
-                .collect(),
+            Self::Pip { packages, python } => {
+                let is_needed = python.is_none()
+                    && packages
+                        .iter()
+                        .any(|spec| matches!(Requirement::pip(spec), Requirement::Floating { .. }));
+                let python = if is_needed {
+                    python::version(context, file)?
+                } else {
+                    python.clone().unwrap_or_default()
+                };
+                let add = |spec: &String| {
+                    resolve::pip(spec, &manifest, &python)
+                        .and_then(|exact| put(file, "pip", &exact, json!(exact)))
+                };
+                packages.iter().map(add).collect()
+            }
             Self::Npm { packages, scripts } => {
                 let add = |spec: &String| {
                     let package = resolve::npm(spec, &manifest)?;

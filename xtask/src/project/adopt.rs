@@ -116,6 +116,6 @@ fn gaps(manifest: &Manifest) -> Vec<Addition> {
                 .iter()
                 .map(|entry| Addition::Npm { packages: vec![entry.spec().to_owned()], scripts: false }),
         )
-        .chain(manifest.pip.iter().map(|spec| Addition::Pip { packages: vec![spec.clone()] }))
+        .chain(manifest.pip.iter().map(|spec| Addition::Pip { packages: vec![spec.clone()], python: None }))
         .collect()
 }

@@ -1,6 +1,6 @@
 //! What a class renders to, and all that can be held against it with no engine and no network.
 
-use super::{Gate, Project, Receipt, locking, pair};
+use super::{Gate, Project, Receipt, line_ends, locking, pair};
 use crate::dockerfile::pins;
 use crate::dockerfile::render::{self, lock_files};
 use crate::host::Synced;
@@ -28,6 +28,7 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
         notes: Vec::from_iter(class.lock.as_ref().and_then(|_| locking::steps_note(class))),
     };
     verdict.extend(pins_of(class)?);
+    verdict.extend(line_ends::check(class, &project.context(&class.name))?);
     verdict.notes.extend(pins::literal::notes(class));
     let receipt = Receipt::read(&project.root, &class.name)?;
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));

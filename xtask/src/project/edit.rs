@@ -67,6 +67,19 @@ impl Editable {
         document::decode(&self.source, &mut Vec::new()).map(|(manifest, _)| manifest)
     }
 
+    /// The `from` that applies, or an empty one, and the tag of the class's last build.
+    pub fn base_and_tag(&self) -> Result<(String, Option<String>)> {
+        let own = self.manifest()?.from;
+        let Some((project, [name])) = self.classes.as_ref().map(|(project, names)| (project, &names[..]))
+        else {
+            return Ok((own, None));
+        };
+        Ok((
+            project.class_after_edit(name, &self.source).map_or(own, |class| class.manifest.from),
+            Some(project.tag_of(name)),
+        ))
+    }
+
     /// The entry under `key` that is called `name`, whatever its version.
     pub fn position(&self, key: &str, name: &str) -> Result<Option<(usize, Value)>> {
         let entries =

@@ -7,7 +7,7 @@ use crate::host::files;
 use crate::image::{Context, Image};
 use crate::inventory::{Inspection, html};
 use crate::oci::Platform;
-use crate::support::{Result, problem};
+use crate::support::{Result, json, problem};
 
 const MAX_SAVED_REPORT_BYTES: u64 = 100_000_000;
 /// Before a run's id, it names the image of that run.
@@ -71,6 +71,7 @@ impl Context {
         let bytes = files::read_bytes(&path, name, MAX_SAVED_REPORT_BYTES)?;
         let text = String::from_utf8_lossy(&bytes);
         let json = html::embedded_data(&text).unwrap_or(&text).trim_start_matches('\u{feff}');
+        json::refuse_if_too_many_values(json.as_bytes(), name)?;
         let saved: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
         let images = saved["images"].as_array().map_or(std::slice::from_ref(&saved), Vec::as_slice);
         let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);

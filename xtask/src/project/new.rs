@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Project, ProjectFile, check, settings};
+use super::{Project, ProjectFile, check, line_ends, settings};
 use crate::image::Context;
 use crate::support::{Code, Result, Source, usage};
 
@@ -51,7 +51,16 @@ pub fn project_for(context: &Context, class: &str) -> Result<(Project, Vec<(Stri
         let text = text + "\n# " + &ProjectFile::budget_example(class).replace('\n', "\n# ") + "\n";
         let project_file =
             (!context.cwd.has(ProjectFile::PATH)?).then(|| (ProjectFile::PATH.to_owned(), text));
-        return Ok((Project::empty(context.cwd.clone()), Vec::from_iter(project_file)));
+        let mut attributes = None;
+        for (path, pattern) in [("deploy/.gitattributes", "*"), (".gitattributes", "deploy/**")] {
+            if !context.cwd.has(path)? {
+                attributes = Some((path.to_owned(), format!("{}{pattern} -text\n", line_ends::ATTRIBUTES)));
+            }
+        }
+        return Ok((
+            Project::empty(context.cwd.clone()),
+            project_file.into_iter().chain(attributes).collect(),
+        ));
     };
     match project.manifest_path(class) {
         Ok(path) => Err(usage(

@@ -2,18 +2,21 @@
 
 use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
-use super::OnDisk;
+use super::{OnDisk, line_ends};
 use crate::host::Root;
 use crate::host::files::{self, sha256_of};
 use crate::manifest::overlay::{self, Content};
 use crate::manifest::{Overlay, Role, load};
-use crate::support::{Result, Source};
+use crate::support::{Exit, Result, Source};
 
 /// `source` is named relative to `root`.
 pub fn load(root: &Root, source: &Arc<Source>) -> Result<Overlay> {
     let folder = root.join(&source.name).parent().unwrap_or(&root.0).to_owned();
     let around = OnDisk { root, context: folder.clone(), edited: None };
     let (entries, written) = load::load(&source.name, Role::Overlay, source, &around)?;
+    // Even a harmless conversion would change the tag.
+    let converted = line_ends::check(&entries, &folder)?;
+    Exit::Invalid.unless_empty([converted.findings, converted.notes].concat())?;
     let sources = entries.manifest.files.iter().filter_map(|file| file.source.as_ref());
     let contents =
         sources.map(|source| Ok((source.clone(), content(&folder.join(source))?))).collect::<Result<_>>()?;

@@ -45,7 +45,7 @@ pub fn npm(spec: &str, manifest: &Manifest) -> Result<String> {
 }
 
 /// `name[extras]==version`: the newest release that the requirement allows. No code of the package runs.
-pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
+pub fn pip(spec: &str, manifest: &Manifest, python: &str) -> Result<String> {
     let name = match Requirement::pip(spec) {
         Requirement::Exact { .. } => return Ok(spec.to_owned()),
         Requirement::Floating { name } => name,
@@ -57,7 +57,7 @@ pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
     let range = VersionSpecifiers::from_str(range).map_err(|_| not_from_registry(spec))?;
     // This machine's Python and system are not the image's.
     let arguments =
-        ["-m", "pip", "index", "versions", "--ignore-requires-python", "--disable-pip-version-check", name];
+        ["-m", "pip", "index", "versions", "--python-version", python, "--disable-pip-version-check", name];
     let machine =
         manifest.platform.as_deref().and_then(Platform::parse).unwrap_or_else(Platform::native).machine();
     let systems = GLIBC_MINORS.map(|minor| format!("manylinux_2_{minor}")).chain(["manylinux2014".into()]);
@@ -71,6 +71,7 @@ pub fn pip(spec: &str, manifest: &Manifest) -> Result<String> {
     let releases = listed.split(", ").filter_map(|version| Version::from_str(version).ok());
     let newest = releases.filter(|version| range.contains(version)).max();
     let why = if output.succeeded { "no release matches" } else { output.last_words() };
+    let why = &format!("for Python {}: {why}", python.trim_end_matches(".99"));
     newest.map(|version| format!("{}=={version}{marker}", head.trim())).ok_or_else(|| unresolved(spec, why))
 }
 

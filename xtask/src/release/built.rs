@@ -100,6 +100,7 @@ impl Release {
         if deployment.installation.is_release
             && let Some(recipe) = &inspection.recipe
         {
+            sbom::refuse_if_too_many(&inspection)?;
             let (digest, parent) = (&artifact.manifest.digest, step.parent.as_ref());
             let provenance = attest::provenance(&step.target, digest, recipe, parent, &builder());
             for (media_type, document) in [

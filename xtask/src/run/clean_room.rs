@@ -12,6 +12,8 @@ const VENV: &str = "/tmp/sandcast-venv";
 pub struct Declared {
     pub names: Vec<String>,
     pub floating: Vec<Diagnostic>,
+    /// Files that may declare more, and that were not read.
+    pub unread: Vec<&'static str>,
     /// Shell commands.
     pub install: Vec<String>,
     pub tests: Vec<String>,
@@ -54,6 +56,33 @@ pub fn declared(
             arguments.push(quote::shell(spec));
             declared.pip(spec, node.span.locate());
         }
+        let groups =
+            ["dependencies", "dev-dependencies", "group/dev/dependencies", "group/test/dependencies"];
+        for table in groups.into_iter().filter_map(|group| at(&format!("tool/poetry/{group}"))) {
+            for (name, wanted) in
+                table.to_value().as_object().into_iter().flatten().filter(|(name, _)| *name != "python")
+            {
+                match poetry_requirement(name, wanted) {
+                    Some(spec) => {
+                        arguments.push(quote::shell(&spec));
+                        declared.pip(&spec, table.locate(name));
+                    }
+                    None => declared.unread.push("pyproject.toml"),
+                }
+            }
+        }
+
+        if at("project/dynamic")
+            .is_some_and(|list| list.items().iter().any(|item| item.as_str() == Some("dependencies")))
+            && at("tool/poetry").is_none()
+        {
+            declared.unread.push("pyproject.toml");
+        }
+    }
+    for (name, mark) in
+        [("setup.py", "requires"), ("setup.cfg", "requires"), ("Pipfile", ""), ("environment.yml", "")]
+    {
+        declared.unread.extend(read(name)?.filter(|file| file.text.contains(mark)).map(|_| name));
     }
     let package_json = read("package.json")?;
     if !arguments.is_empty() || (has_python_files && package_json.is_none()) {
@@ -96,6 +125,26 @@ pub fn declared(
     Ok(declared)
 }
 
+/// Poetry's way to write a dependency, as pip takes it. `None` for a path, a repository or a choice.
+fn poetry_requirement(name: &str, wanted: &Value) -> Option<String> {
+    let range = wanted.as_str().or(wanted["version"].as_str())?.trim();
+    let extras: Vec<&str> =
+        wanted["extras"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
+    let parts: Vec<&str> = range.get(1..)?.split('.').collect();
+    let same_up_to =
+        |last: usize| format!(">={},=={}.*", &range[1..], parts[..=last.min(parts.len() - 1)].join("."));
+    let range = match range.chars().next()? {
+        _ if range.contains('|') => return None,
+        '*' => String::new(),
+        '^' => same_up_to(parts.iter().take_while(|part| **part == "0").count()),
+        '~' if !range.starts_with("~=") => same_up_to(1),
+        '0'..='9' => format!("=={range}"),
+        _ => range.to_owned(),
+    };
+    Some(format!("{name}{extras}{range}"))
+}
+
 /// `commands` in the environment that the install made.
 pub fn script(commands: &[String]) -> String {
     format!("unset NODE_PATH; export PYTHONPATH=src; {}", commands.join(" && "))
@@ -127,5 +176,22 @@ impl Declared {
             let problem = problem!(FloatingPip, "`{spec}` has no exact version");
             self.floating.push(problem.at(at).hint("write `name==VERSION`"));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn poetry_is_put_in_the_words_of_pip() {
+        let spec = |wanted: Value| poetry_requirement("a", &wanted).unwrap_or_default();
+        let ranges = ["*", "1.2", "^1.2", "^0.2.3", "~1.2.3", "~=1.2", ">=1,<2", "1 || 2"]
+            .map(|range| spec(range.into()));
+        assert_eq!(
+            ranges,
+            ["a", "a==1.2", "a>=1.2,==1.*", "a>=0.2.3,==0.2.*", "a>=1.2.3,==1.2.*", "a~=1.2", "a>=1,<2", ""]
+        );
+        assert_eq!(spec(serde_json::json!({ "version": "1", "extras": ["b"] })), "a[b]==1");
     }
 }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{io::IsTerminal, path::PathBuf};
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::record::{Ending, new_id};
 use super::{Record, Store, conditions::Conditions};
 use crate::host::{self, files, terminal};
 use crate::image::Context;
 use crate::oci::{Digest, Reference};
-use crate::support::{Result, count, problem, usage};
+use crate::support::{Result, count, json, problem, usage};
 
 const MAX_INPUT_BYTES: u64 = 100_000_000;
 
@@ -83,12 +84,15 @@ impl Request {
 fn parse(bytes: &[u8]) -> Result<Vec<Record>> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut records = Vec::new();
-    for (number, document) in (1..).zip(serde_json::Deserializer::from_slice(bytes).into_iter::<Value>()) {
+    for (number, document) in (1..).zip(serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>())
+    {
         let unreadable = |why: String| {
             let problem = problem!(Syntax, "document {number} is not a run: {why}");
             problem.hint("nothing was added; it takes JSON in UTF-8, with no comments").invalid()
         };
-        let document = document.map_err(|error| unreadable(error.to_string()))?;
+        let text = document.map_err(|error| unreadable(error.to_string()))?.get();
+        json::refuse_if_too_many_values(text.as_bytes(), &format!("document {number}"))?;
+        let document: Value = serde_json::from_str(text).map_err(|error| unreadable(error.to_string()))?;
         let list =
             [&document, &document["items"], &document["records"]].into_iter().find_map(Value::as_array);
         for one in list.map_or(std::slice::from_ref(&document), Vec::as_slice) {

@@ -110,19 +110,38 @@ impl Request {
                 workspace: folder.clone().map(Workspace::copy_of).transpose()?,
                 streams: Streams::Diverted,
             };
-            spec.record_then(context, &store, Record::new(&name, &image, asked_at)?, |container, code| {
-                if code != 0 {
-                    let problem = problem!(CheckFailed, "the set-up command exited with {code}");
-                    return Err(problem.hint("if it downloads, it needs `--network bridge`").refused());
-                }
-                let save = Save { spec: &spec, image: &image };
-                save.save(&context.engine, container, |id, layer| {
-                    let copied = folder.as_ref().map(|folder| untouched(folder, layer));
+            spec.record_then(
+                context,
+                &store,
+                Record::new(&name, &image, asked_at)?,
+                None,
+                |container, code| {
+                    if code != 0 {
+                        let problem = problem!(CheckFailed, "the set-up command exited with {code}");
+                        return Err(problem.hint("if it downloads, it needs `--network bridge`").refused());
+                    }
+                    let save = Save {
+                        start: &image,
+                        image: &image,
+                        secrets: &spec.secrets,
+                        has_workspace: folder.is_some(),
+                    };
+                    // Each run brings its own, and the image may be shared.
+                    let is_own_settings =
+                        |path: &str| path.starts_with("workspace/") && secrets::is_settings_file(path);
+                    let (id, layer) =
+                        save.save(&context.engine, container, is_own_settings).map_err(|failure| {
+                            container.abandon();
+                            save::pointing_to(container, failure, false)
+                        })?;
+                    let copied = folder.as_ref().map(|folder| untouched(folder, &layer));
                     let inputs = Inputs { lockfiles: lockfiles.clone(), are_usual, copied };
-                    let prepared = Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) };
-                    store.put_snapshot(Purpose::Prepared, &prepared)
-                })
-            })?;
+                    store.put_snapshot(
+                        Purpose::Prepared,
+                        &Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) },
+                    )
+                },
+            )?;
         }
         Ok(Prepared { key, reused, lockfiles })
     }

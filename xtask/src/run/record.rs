@@ -10,6 +10,7 @@ use crate::host::{self, git};
 use crate::image::Context;
 use crate::manifest::{Agent, Recipe, recipe::CLASS_LABEL};
 use crate::oci::{Digest, Reference};
+use crate::project::lookup::RUN_PREFIX;
 use crate::support::Result;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +79,14 @@ pub enum Ending {
 
 pub fn new_id() -> String {
     host::unique_id()[..12].to_owned()
+}
+
+/// An id by which the run can be named again.
+pub fn parse_id(text: &str) -> Result<String, &'static str> {
+    match text.trim().is_empty() || text.starts_with(RUN_PREFIX) || text.contains(char::is_control) {
+        true => Err("an id is not empty, is on one line, and does not start with `run:`"),
+        false => Ok(text.to_owned()),
+    }
 }
 
 impl Record {

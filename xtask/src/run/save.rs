@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::{kept, secrets, spec::RunSpec, upper};
+use super::{kept, launch, secrets, secrets::Secret, upper};
 use crate::engine::{Container, Engine, EngineImage};
 use crate::host::parallel;
 use crate::image::layers::{outline, spool};
 use crate::image::{Image, Packer};
 use crate::oci::tree::{self, File};
 use crate::oci::{Digest, Layer, Tree};
-use crate::support::Result;
+use crate::support::{Failure, Result};
 
 /// Past this many layers of saves, the next one folds them into one.
 const MAX_STACKED_LAYERS: usize = 32;
@@ -19,38 +19,34 @@ const MOUNTED: [&str; 8] =
 
 /// How a container was started, and the image under whatever it started from.
 pub struct Save<'a> {
-    pub spec: &'a RunSpec,
+    pub start: &'a EngineImage,
     pub image: &'a EngineImage,
+    pub secrets: &'a [Secret],
+    pub has_workspace: bool,
 }
 
 impl Save<'_> {
-    /// `list` gets the new image's id and its last layer. If anything fails, the container stays, since it holds the work.
-    pub fn save<T>(
+    /// The new image's id and its last layer, which lacks the files that `is_left_out`.
+    pub fn save(
         &self,
         engine: &Engine,
-        container: Container,
-        list: impl FnOnce(Digest, &Layer<File>) -> Result<T>,
-    ) -> Result<T> {
-        let saved = self.changes(engine, &container).and_then(|(below, mut layer)| {
-            secrets::screen(&mut layer, &self.spec.secrets)?;
-            list(stack(engine, below, &layer, self.spec.workspace.is_some())?.id, &layer)
-        });
-        saved.map_err(|mut failure| {
-            let hint = format!("the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}`", container.id);
-            failure.findings.iter_mut().for_each(|finding| finding.hint = Some(hint.clone()));
-            container.abandon();
-            failure
-        })
+        container: &Container,
+        is_left_out: impl Fn(&str) -> bool,
+    ) -> Result<(Digest, Layer<File>)> {
+        let (below, mut layer) = self.changes(engine, container)?;
+        layer.entries.retain(|(path, _)| !Path::new(path).starts_with(launch::FOLDER));
+        secrets::screen(&mut layer, self.secrets, is_left_out)?;
+        Ok((stack(engine, below, &layer, self.has_workspace)?.id, layer))
     }
 
     /// A layer, and the image that it goes on.
     fn changes(&self, engine: &Engine, container: &Container) -> Result<(&EngineImage, Layer<File>)> {
-        if self.spec.start.diff_ids().len() < self.image.diff_ids().len() + MAX_STACKED_LAYERS
+        if self.start.diff_ids().len() < self.image.diff_ids().len() + MAX_STACKED_LAYERS
             && engine.is_classic()
             && let Some(upper) = container.upper_folder()?
             && let Some(layer) = upper::read(&upper)?
         {
-            return Ok((&self.spec.start, layer));
+            return Ok((self.start, layer));
         }
         // Not `commit`: on fuse-overlayfs it misses some deletions, and its image would hold the secrets.
         let (of_image, _) = Image::from_engine(engine, "the image", self.image.clone()).unpack(0, outline)?;
@@ -81,4 +77,15 @@ pub fn stack(
     let stacked =
         packer.load(engine, &Image::from_engine(engine, "the image", image), config, &diff_ids, None)?;
     kept::keep(engine, &stacked).map(|()| stacked)
+}
+
+/// Tells the user where the work of a failed save is.
+pub fn pointing_to(container: &Container, mut failure: Failure, is_tried_again: bool) -> Failure {
+    let again = if is_tried_again { "the next call tries again; " } else { "" };
+    let hint = format!(
+        "{again}the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12} -v`",
+        container.id
+    );
+    failure.findings.iter_mut().for_each(|finding| finding.hint = Some(hint.clone()));
+    failure
 }

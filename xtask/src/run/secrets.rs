@@ -4,12 +4,13 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use memchr::memmem::Finder;
+use serde_json::Value;
 
 use super::Record;
 use crate::host::terminal;
-use crate::oci::Layer;
 use crate::oci::tree::{File, Node};
-use crate::support::{Code, Diagnostic, Exit, Result, printable, problem, usage};
+use crate::oci::{Layer, paths};
+use crate::support::{Code, Diagnostic, Exit, Result, json, printable, problem, quote, usage};
 
 /// Wherever these stand, they are credentials or a shell's memory of them.
 const LEFT_OUT: [&str; 20] = [
@@ -36,6 +37,8 @@ const LEFT_OUT: [&str; 20] = [
 ];
 
 const CHUNK_BYTES: u64 = 1 << 20;
+/// A shorter value could be in a name or a path by chance.
+const SHORTEST_TELLING: usize = 6;
 
 pub struct Secret {
     pub name: String,
@@ -55,21 +58,73 @@ pub fn read(names: &[String]) -> Result<Vec<Secret>> {
     names.iter().map(read_one).collect()
 }
 
+/// What a shell sources to have them.
+pub fn script(secrets: &[Secret]) -> String {
+    secrets
+        .iter()
+        .map(|Secret { name, value }| format!("export {}\n", quote::shell(&format!("{name}={value}"))))
+        .collect()
+}
+
+/// Reads [`script`] back.
+pub fn of_script(script: &str) -> Vec<Secret> {
+    let words = shlex::split(script).unwrap_or_default();
+    let pairs = words.iter().filter_map(|word| word.split_once('='));
+    pairs.map(|(name, value)| Secret { name: name.into(), value: value.into() }).collect()
+}
+
+impl Secret {
+    /// What is searched for: a command may trim the value before it writes it.
+    fn core(&self) -> &str {
+        Some(self.value.trim()).filter(|core| !core.is_empty()).unwrap_or(&self.value)
+    }
+}
+
 pub fn refuse_in(record: &Record, secrets: &[Secret]) -> Result<()> {
-    if secrets.iter().any(|secret| record.command.iter().any(|word| word.contains(&secret.value))) {
-        let problem = problem!(SecretFound, "the command holds the value of a secret, and would be recorded");
-        return Err(problem.hint("let the container's shell expand it: sh -c '… \"$NAME\"'").invalid());
+    for secret in secrets {
+        let fields = json::value(record);
+        let is_told =
+            |key: &str| key == "command" || (secret.core().len() >= SHORTEST_TELLING && key != "secrets");
+        let mut fields = fields.as_object().into_iter().flatten();
+        if let Some((key, _)) = fields.find(|(key, field)| is_told(key) && mentions(field, secret.core())) {
+            let problem =
+                problem!(SecretFound, "the record's `{key}` would hold the value of `{}`", secret.name);
+            let hint = "pass it only with `--secret`; in the command, let the container's shell expand it: sh -c '… \"$NAME\"'";
+            return Err(problem.hint(hint).invalid());
+        }
     }
     Ok(())
 }
 
+fn mentions(field: &Value, text: &str) -> bool {
+    match field {
+        Value::String(own) => own.contains(text),
+        Value::Array(items) => items.iter().any(|item| mentions(item, text)),
+        Value::Object(members) => members.values().any(|member| mentions(member, text)),
+        _ => false,
+    }
+}
+
+/// A workspace's file of settings that by custom holds keys.
+pub fn is_settings_file(path: &str) -> bool {
+    let name = paths::split(path).1;
+    let is_sample = [".example", ".sample", ".template", ".dist"].iter().any(|ending| name.ends_with(ending));
+    !is_sample
+        && ([".env", ".envrc", ".dev.vars"].contains(&name)
+            || name.starts_with(".env.")
+            || name.starts_with(".dev.vars."))
+}
+
 /// Leaves credential files out of a layer, and refuses it if what remains holds a secret.
-pub fn screen(layer: &mut Layer<File>, secrets: &[Secret]) -> Result<()> {
-    for (path, _) in layer.entries.extract_if(.., |(path, file)| !file.is_folder() && is_credential(path)) {
+pub fn screen(layer: &mut Layer<File>, secrets: &[Secret], is_left_out: impl Fn(&str) -> bool) -> Result<()> {
+    for (path, _) in layer
+        .entries
+        .extract_if(.., |(path, file)| !file.is_folder() && (is_credential(path) || is_left_out(path)))
+    {
         terminal::progress("Leaving out", printable(&format!("/{path}")));
     }
     let mut findings = Vec::new();
-    for Secret { name, value } in secrets {
+    for (name, value) in secrets.iter().map(|secret| (&secret.name, secret.core())) {
         let finder = Finder::new(value);
         for (path, file) in &layer.entries {
             if holds(path, file, &finder)? {

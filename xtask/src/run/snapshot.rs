@@ -24,12 +24,24 @@ pub struct Snapshot {
     /// Of a prepared start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Inputs>,
+    /// Of a task's snapshot. The first release did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has_workspace: Option<bool>,
 }
 
 impl Snapshot {
     pub fn new(name: &str, id: Digest, image: &EngineImage) -> Self {
         let (name, image_id) = (name.to_owned(), image.id.clone());
-        Self { name, owner: None, id, image_id, created_at: host::now(), expires_at: None, inputs: None }
+        Self {
+            name,
+            owner: None,
+            id,
+            image_id,
+            created_at: host::now(),
+            expires_at: None,
+            inputs: None,
+            has_workspace: None,
+        }
     }
 }
 

@@ -2,18 +2,19 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use clap::builder::NonEmptyStringValueParser;
+
 use super::conditions::Conditions;
-use super::save::Save;
 use super::snapshot::{self, Hook, Snapshot};
 use super::spec::{RunSpec, own_streams};
-use super::store::Purpose;
 use super::subject::Subject;
+use super::unsaved::Unsaved;
 use super::workspace::{self, Workspace};
-use super::{Record, Store, prepared, secrets};
+use super::{Record, Store, prepared, record, secrets};
 use crate::host::{self, terminal};
 use crate::image::Context;
 use crate::manifest::{Agent, AgentItem};
-use crate::support::Result;
+use crate::support::{Result, problem};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -23,10 +24,10 @@ pub struct Request {
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<String>,
     /// The record's id; by default, a random one
-    #[arg(long)]
+    #[arg(long, value_parser = record::parse_id)]
     id: Option<String>,
     /// Resume this task's snapshot, if it has one
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     task: Option<String>,
     /// Whose run, and whose snapshot, it is
     #[arg(long, env = "USER", hide_env_values = true)]
@@ -69,12 +70,11 @@ impl Request {
         let _claim = saved_task.map(|task| store.claim_task(task)).transpose()?;
         let resume = |task| snapshot::resumable(&store, task, self.owner.as_deref());
         let snapshot = self.task.as_deref().map_or(Ok(None), resume)?;
-        let workspace =
-            match self.workspace.as_ref().map(|given| workspace::find(context, given)).transpose()? {
-                Some(folder) if self.mount => Some(Workspace { folder, copied: None }),
-                Some(folder) if snapshot.is_none() => Some(Workspace::copy_of(folder)?),
-                _ => None,
-            };
+        let resumed = snapshot.as_ref().map(|snapshot| engine.image(snapshot.id.as_str())).transpose()?;
+        let holds_workspace = snapshot.as_ref().zip(resumed.as_ref()).is_some_and(|(snapshot, files)| {
+            snapshot.has_workspace.unwrap_or(files.raw_settings["WorkingDir"] == "/workspace")
+        });
+        let workspace = self.workspace(context, holds_workspace)?;
         let (secrets, (mut name, mut image)) =
             (secrets::read(&self.secret)?, self.subject.obtain(context, &self.conditions.network)?);
         if let Some(Snapshot { image_id, .. }) = &snapshot
@@ -87,8 +87,13 @@ impl Request {
             );
             (name, image) = (image_id.to_string(), engine.image(image_id.as_str())?);
         }
-        let start = match (&snapshot, &self.prepared) {
-            (Some(snapshot), _) => engine.image(snapshot.id.as_str())?,
+        let start = match (resumed, &self.prepared) {
+            (Some(resumed), key) => {
+                context.note_all(key.iter().map(|_| {
+                    problem!(Snapshot, "`--prepared` is not used: the task resumes from its snapshot")
+                }));
+                resumed
+            }
             (None, Some(key)) => prepared::start(context, &store, key, (&name, &image), workspace.as_ref())?,
             (None, None) => image.clone(),
         };
@@ -106,19 +111,36 @@ impl Request {
         let (command, conditions) = (self.command.clone(), self.conditions.clone());
         let spec = RunSpec { start, command, conditions, secrets, workspace, streams: own_streams(context) };
         let Some(task) = saved_task else { return spec.record(context, &store, record) };
-        spec.record_then(context, &store, record, |container, _| {
-            terminal::progress("Saving", task);
-            let save = Save { spec: &spec, image: &image };
-            let saved = save.save(engine, container, |id, _| {
-                let (owner, expires_at) = (self.owner.clone(), Some(host::time_from_now(self.ttl, true)));
-                let saved = Snapshot { owner, expires_at, ..Snapshot::new(task, id, &image) };
-                store.put_snapshot(Purpose::Task, &saved).map(|()| saved)
-            })?;
-            if snapshot.is_none() {
-                Hook::Create.run(&context.home, &saved)?;
-            }
-            Hook::Pause.run(&context.home, &saved)
-        })
+        let unsaved = Unsaved {
+            task: task.to_owned(),
+            owner: self.owner.clone(),
+            ttl: self.ttl,
+            image: image.id,
+            start: spec.start.id.clone(),
+            has_workspace: holds_workspace || spec.workspace.is_some(),
+            is_first: snapshot.is_none(),
+            secrets: self.secret.clone(),
+        };
+        spec.record_then(context, &store, record, Some(&unsaved), |_, _| Ok(()))
+    }
+
+    /// A copy would overwrite the work in a snapshot that holds a workspace.
+    fn workspace(&self, context: &Context, is_in_snapshot: bool) -> Result<Option<Workspace>> {
+        let Some(given) = &self.workspace else { return Ok(None) };
+        let folder = workspace::find(context, given)?;
+        if self.mount {
+            Ok(Some(Workspace { folder, copied: None }))
+        } else if is_in_snapshot {
+            let note = problem!(
+                Snapshot,
+                "{} is not copied: the task resumes with the workspace in its snapshot",
+                given.display()
+            );
+            context.note(note.hint("to start from the folder, `sandcast snapshots drop` the task first"));
+            Ok(None)
+        } else {
+            Workspace::copy_of(folder).map(Some)
+        }
     }
 
     fn describe(&self, mut record: Record) -> Record {

@@ -48,6 +48,12 @@ impl Request {
     pub fn verify(&self, context: &Context) -> Result<Verified> {
         let root = Root(workspace::find(context, &self.project)?);
         let files = git::unignored_files(&root.0)?;
+        let absent =
+            files.iter().filter(|path| root.join(path).symlink_metadata().is_ok_and(|about| about.is_dir()));
+        context.note_all(absent.map(|path| {
+            problem!(NotRestored, "the submodule {path} is not checked out")
+                .hint("run `git submodule update --init --recursive`")
+        }));
         let read = |name: &str| files.iter().any(|file| file == name).then(|| root.read(name)).transpose();
         let declared = clean_room::declared(read, files.iter().any(|file| file.ends_with(".py")))?;
         let or =
@@ -64,7 +70,7 @@ impl Request {
             let (command, workspace) =
                 (vec!["sh".into(), "-c".into(), script], Some(Workspace::of_files(root.0.clone(), files)));
             RunSpec { start, command, conditions, secrets: Vec::new(), workspace, streams: Streams::Logged }
-                .run(&context.engine)
+                .run(context)
         };
 
         terminal::progress("Installing", "what the project declares");
@@ -83,7 +89,12 @@ impl Request {
         let (tested, _) = run(ready, "none", clean_room::with_environment(&tests), &[])?;
         let (mut findings, mut undeclared) = (Vec::new(), Vec::new());
         if tested.exit_code != 0 {
-            undeclared.extend(clean_room::missing_modules(&tested.log).into_iter().map(str::to_owned));
+            let missing = clean_room::missing_modules(&tested.log).into_iter().map(str::to_owned);
+            undeclared.extend(missing.filter(|_| declared.unread.is_empty()));
+            let unread = declared.unread.iter().map(|name| {
+                problem!(UnknownPin, "{name} declares dependencies in a way that sandcast does not read")
+            });
+            context.note_all(unread.map(|note| note.hint("say how to install them with `--install`")));
             findings.extend(undeclared.iter().map(|name| {
                 problem!(
                     UndeclaredImport,

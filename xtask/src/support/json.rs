@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::{Result, problem};
+
 const INFALLIBLE: &str = "sandcast's types encode as JSON";
 
 pub fn value(data: &impl Serialize) -> Value {
@@ -29,4 +31,14 @@ pub fn without_nulls(mut value: Value) -> Value {
 /// The name of an enum's variant, as JSON has it.
 pub fn word(variant: &impl Serialize) -> String {
     value(variant).as_str().unwrap_or_default().to_owned()
+}
+
+/// A parsed value takes about a hundred bytes, however short its text is.
+pub fn refuse_if_too_many_values(text: &[u8], name: &str) -> Result<()> {
+    const MAX_VALUES: usize = 2_000_000;
+    if memchr::memchr2_iter(b',', b'[', text).count() > MAX_VALUES {
+        let problem = problem!(Limit, "{name} has more than {MAX_VALUES} values in one document");
+        return Err(problem.hint("check that this is the file that you meant").invalid());
+    }
+    Ok(())
 }

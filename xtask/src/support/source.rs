@@ -1,5 +1,6 @@
 //! A text file as the user wrote it, and places in it.
 
+use std::collections::BTreeSet;
 use std::{ops::Range, sync::Arc};
 
 use super::Location;
@@ -15,6 +16,8 @@ pub struct Source {
     line_starts: Vec<usize>,
     had_mark: bool,
     line_end: &'static str,
+    /// The lines, counted from 0, that end otherwise than most.
+    odd_lines: BTreeSet<usize>,
 }
 
 impl Source {
@@ -25,14 +28,21 @@ impl Source {
         // A file that has both is saved as most of its lines are.
         let line_end =
             if text.matches(found).count() * 2 < text.matches('\n').count() { "\n" } else { found };
+        let is_odd = |line: &str| line.ends_with('\n') && line.ends_with("\r\n") != (line_end == "\r\n");
+        let odd_lines = (0..)
+            .zip(text.split_inclusive('\n'))
+            .filter(|(_, line)| is_odd(line))
+            .map(|(index, _)| index)
+            .collect();
         let text = text.trim_start_matches('\u{feff}').replace(found, "\n");
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Arc::new(Self { name: name.into(), text, line_starts, had_mark, line_end })
+        Arc::new(Self { name: name.into(), text, line_starts, had_mark, line_end, odd_lines })
     }
 
     /// The same file after an edit.
     pub fn with_text(&self, text: &str) -> Arc<Self> {
-        Self::new(&self.name, &self.saved(text))
+        let is_open = !self.text.is_empty() && !self.text.ends_with('\n');
+        Self::new(&self.name, &self.saved(text.strip_suffix('\n').filter(|_| is_open).unwrap_or(text)))
     }
 
     /// The text with the mark and the line ends that the file had.
@@ -40,8 +50,18 @@ impl Source {
         self.saved(&self.text)
     }
 
+    /// A line that stays, or that takes the place of another, ends as that did.
     fn saved(&self, text: &str) -> String {
-        format!("{}{}", if self.had_mark { "\u{feff}" } else { "" }, text.replace('\n', self.line_end))
+        let [old, new] = [&self.text, text].map(|text| text.split('\n').collect::<Vec<_>>());
+        let changes = similar::capture_diff_slices(similar::Algorithm::Patience, &old, &new);
+        let places = changes.iter().flat_map(|change| change.old_range().zip(change.new_range()));
+        let odd: BTreeSet<usize> =
+            places.filter(|(old, _)| self.odd_lines.contains(old)).map(|(_, new)| new).collect();
+        let other_end = if self.line_end == "\n" { "\r\n" } else { "\n" };
+        let lines = text.split_inclusive('\n').enumerate().map(|(index, line)| {
+            line.replace('\n', if odd.contains(&index) { other_end } else { self.line_end })
+        });
+        self.had_mark.then(|| "\u{feff}".to_owned()).into_iter().chain(lines).collect()
     }
 
     pub fn line_of(&self, offset: usize) -> usize {

@@ -6,6 +6,8 @@ mod cold_start;
 mod configs;
 mod engines;
 mod faults;
+mod guards;
+mod hosted;
 mod inspect;
 mod journeys;
 mod limits;
@@ -14,6 +16,7 @@ mod manifests;
 mod mirrors;
 mod one_image;
 mod publish;
+mod real_images;
 mod records;
 mod released;
 mod runs;
@@ -61,6 +64,9 @@ fn main() {
         manifests::TESTS,
         transcripts::TESTS,
         released::TESTS,
+        hosted::TESTS,
+        guards::TESTS,
+        real_images::TESTS,
         tidy::TESTS,
     ];
     let trials = all.into_iter().flatten().map(|test| {

@@ -159,7 +159,11 @@ impl Importer<'_> {
         let chown = chown.unwrap_or_default();
         self.draft.add_root_step(match is_folder {
             true => format!("{chown}mkdir -p {path} && cp -a {staged}/. {path} && rm -r {staged}"),
-            false => format!("{chown}mkdir -p \"$(dirname {path})\" && mv {staged} {path}"),
+            false => {
+// In a folder, it goes by its own name.
+let name = quote::shell(url_file_name(file.source.as_ref().unwrap_or(&file.path)));
+format!("{chown}mkdir -p \"$(dirname {path})\" && mv {staged} {path}\"$(test ! -d {path} || echo /{name})\"")
+}
         });
     }
 

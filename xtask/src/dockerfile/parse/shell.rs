@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::{Text, Value, Variables, Word, word::Lexer};
 
-/// Of one block, as many as get its redirect. Blocks nest, so without a bound the work would be quadratic.
-const MAX_BLOCK_COMMANDS: usize = 16;
+/// For passing redirects and pipes into blocks. Blocks nest, so without a bound the work would be quadratic.
+const MAX_BLOCK_WORK: usize = 1_000_000;
 
 #[derive(Debug, Default)]
 pub struct Script {
@@ -107,6 +107,7 @@ struct List {
     /// The first command of a block that has just ended.
     closed: Option<usize>,
     heredocs: Vec<Pending>,
+    block_work: usize,
 }
 
 impl List {
@@ -131,7 +132,12 @@ impl List {
     /// A redirect or a pipe after a block is for every command in it that has none of its own.
     fn pass_to_block(&mut self, output: Option<&Redirect>, joint: Joint) {
         let Some(start) = self.closed.take() else { return };
-        let inside = self.done[start..].iter_mut().rev().take(MAX_BLOCK_COMMANDS);
+        let each = output.map_or(usize::from(joint == Joint::Pipe), |output| 1 + output.target.text.len());
+        self.block_work += (self.done.len() - start) * each;
+        if each == 0 || self.block_work > MAX_BLOCK_WORK {
+            return;
+        }
+        let inside = self.done[start..].iter_mut();
         for command in inside.filter(|command| command.joint != Joint::Pipe && command.output().is_none()) {
             command.redirects.extend(output.cloned());
             command.is_piped_with_block |= joint == Joint::Pipe;
@@ -191,6 +197,7 @@ impl Lexer<'_> {
             }
         }
         self.finish(&mut list, Joint::Then);
+        self.is_too_deep |= list.block_work > MAX_BLOCK_WORK;
         list.done
     }
 

@@ -266,18 +266,15 @@ impl<'a> Lexer<'a> {
         let value = self.lookup(name);
         let is_empty =
             value == Value::Unset || (operator.starts_with(':') && value == Value::Known(String::new()));
-        let is_plain = !operand.is_partial && !operand.text.contains(['*', '?', '[']);
+
         match (operator.trim_start_matches(':'), value) {
             ("-" | "=", value) if is_empty || value == Value::Unknown => operand.to_value(),
             ("-" | "=" | "?", value) => value,
             ("+", _) if is_empty => Value::Known(String::new()),
             ("+", Value::Unknown) => Value::Partial(operand.text),
             ("+", _) => operand.to_value(),
-            ("#" | "##", Value::Known(text)) if is_plain => {
-                Value::Known(text.strip_prefix(&operand.text).unwrap_or(&text).into())
-            }
-            ("%" | "%%", Value::Known(text)) if is_plain => {
-                Value::Known(text.strip_suffix(&operand.text).unwrap_or(&text).into())
+            ("#" | "##" | "%" | "%%", Value::Known(text)) if !operand.is_partial => {
+                trimmed(&text, operator, &operand.text).map_or(Value::Unknown, Value::Known)
             }
             _ => Value::Unknown,
         }
@@ -302,4 +299,21 @@ impl<'a> Lexer<'a> {
         let value = self.assigned.get(name).or(self.outer.get(name));
         value.filter(|value| self.outer.afford(value.bytes())).cloned().unwrap_or(Value::Unknown)
     }
+}
+
+/// `${text#pattern}` and its kin. `None` for a pattern that is odd, or would take too long.
+fn trimmed(text: &str, operator: &str, pattern: &str) -> Option<String> {
+    let is_modest = pattern.matches('*').count() <= 3 && text.len() <= 256;
+    let (pattern, is_start) =
+        (glob::Pattern::new(pattern).ok().filter(|_| is_modest)?, operator.starts_with('#'));
+    let cuts = (0..=text.len()).filter_map(|at| text.split_at_checked(at));
+    let rests = cuts.filter_map(|(start, end)| {
+        if is_start { pattern.matches(start).then_some(end) } else { pattern.matches(end).then_some(start) }
+    });
+    let rest = if operator.len() == 1 {
+        rests.max_by_key(|rest| rest.len())
+    } else {
+        rests.min_by_key(|rest| rest.len())
+    };
+    Some(rest.unwrap_or(text).to_owned())
 }

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp};
-use crate::inventory::{Inspection, Origin, Package, PackageKind};
+use crate::inventory::{Inspection, Origin, Package, PackageKind, Source};
 use crate::support::json::{self, without_nulls};
+
+const SYSTEM: &str = "operating-system";
 
 pub fn cyclonedx(inspection: &Inspection) -> Value {
     let packages = &inspection.inventory.packages;
@@ -19,14 +21,21 @@ pub fn cyclonedx(inspection: &Inspection) -> Value {
         without_nulls(json!({ "bom-ref": id, "type": kind, "name": name, "version": version, "properties": properties }))
     }));
 
+    let system = inspection.inventory.distribution.as_ref();
+    components.extend(system.map(|(name, version)| json!({ "bom-ref": SYSTEM, "type": "operating-system", "name": name, "version": version })));
     // What nothing needs is there because the image wants it.
     let needed: std::collections::HashSet<&usize> =
         packages.iter().flat_map(|package| &package.depends_on).collect();
     let direct = (0..packages.len())
         .filter(|index| packages[*index].origin == Origin::Declared || !needed.contains(index));
-    let direct: Vec<String> =
-        direct.map(|index| id(&index)).chain(agent.iter().map(|(.., id)| id.clone())).collect();
+    let others = agent.iter().map(|(.., id)| id.clone()).chain(system.map(|_| SYSTEM.to_owned()));
+    let direct: Vec<String> = direct.map(|index| id(&index)).chain(others).collect();
     let mut dependencies = vec![json!({ "ref": "image", "dependsOn": direct })];
+    let of_system: Vec<String> = (0..packages.len())
+        .filter(|index| packages[*index].kind == PackageKind::Apt)
+        .map(|index| id(&index))
+        .collect();
+    dependencies.extend(system.map(|_| json!({ "ref": SYSTEM, "dependsOn": of_system })));
     dependencies.extend(packages.iter().enumerate().map(|(index, package)| {
         json!({ "ref": id(&index), "dependsOn": package.depends_on.iter().map(id).collect::<Vec<_>>() })
     }));
@@ -56,6 +65,7 @@ fn component(id: String, package: &Package, inspection: &Inspection) -> Value {
         property("sizeBytes", &package.size_bytes.to_string()),
     ];
     properties.extend(package.path.iter().map(|path| property("path", path)));
+    properties.extend(package.source.iter().flat_map(for_trivy));
     let download = package.download.as_ref();
     without_nulls(json!({
         "bom-ref": id,
@@ -73,6 +83,16 @@ fn component(id: String, package: &Package, inspection: &Inspection) -> Value {
 
 fn property(name: &str, value: &str) -> Value {
     json!({ "name": format!("sandcast:{name}"), "value": value })
+}
+
+/// trivy finds the source package only in properties of its own, with the version in its three parts.
+fn for_trivy(source: &Source) -> impl Iterator<Item = Value> {
+    let (epoch, rest) = source.version.split_once(':').unwrap_or(("", &source.version));
+    let (version, release) = rest.rsplit_once('-').unwrap_or((rest, ""));
+    let parts =
+        [("Name", source.name.as_str()), ("Version", version), ("Release", release), ("Epoch", epoch)];
+    let stated = parts.into_iter().filter(|(_, value)| !value.is_empty());
+    stated.map(|(part, value)| json!({ "name": format!("aquasecurity:trivy:Src{part}"), "value": value }))
 }
 
 /// A version 8 UUID cut from the image's id.

@@ -7,13 +7,25 @@ mod spdx;
 pub use cyclonedx::cyclonedx;
 use packageurl::PackageUrl;
 
-use super::{Inspection, Package, PackageKind};
+use super::{Inspection, Package, PackageKind, Source};
 use crate::manifest::requirement::normalize_pip_name;
-use crate::support::json;
+use crate::oci::layer::past_limit;
+use crate::support::{Result, json};
 
 pub use spdx::spdx;
 
+/// A statement is built in memory, at some kilobytes for each.
+const MAX_PACKAGES: usize = 50_000;
 pub const TOOL_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn refuse_if_too_many(inspection: &Inspection) -> Result<()> {
+    match inspection.inventory.packages.len() {
+        ..=MAX_PACKAGES => Ok(()),
+        count => Err(past_limit(format!(
+            "the image has {count} packages, and a statement holds up to {MAX_PACKAGES}"
+        ))),
+    }
+}
 
 /// An image is named by what it says it is and by its id: the same from a registry, an engine or a file.
 fn subject_name(inspection: &Inspection) -> &str {
@@ -41,6 +53,7 @@ fn purl(package: &Package, inspection: &Inspection) -> Option<String> {
         (PackageKind::Pip, _) => ("pypi", None, normalize_pip_name(&package.name)),
         (PackageKind::Npm, Some((scope, name))) => ("npm", Some(scope), name.to_owned()),
         (PackageKind::Npm, None) => ("npm", None, package.name.clone()),
+        (PackageKind::Conda, _) => ("conda", None, package.name.clone()),
         (PackageKind::Binary, _) => ("generic", None, package.name.clone()),
     };
     let mut purl = PackageUrl::new(kind, name).ok()?;
@@ -50,6 +63,15 @@ fn purl(package: &Package, inspection: &Inspection) -> Option<String> {
     }
     if package.kind == PackageKind::Apt {
         purl.add_qualifier("arch", package.arch.as_str()).ok()?;
+        if let Some(Source { name, version }) = &package.source
+            && (name, version) != (&package.name, &package.version)
+        {
+            purl.add_qualifier(
+                "upstream",
+                if *version == package.version { name.clone() } else { format!("{name}@{version}") },
+            )
+            .ok()?;
+        }
         if let Some((id, version)) = distribution {
             purl.add_qualifier("distro", format!("{id}-{version}")).ok()?;
         }

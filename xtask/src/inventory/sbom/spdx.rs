@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp};
-use crate::inventory::{Inspection, Package};
+use crate::inventory::{Inspection, Package, PackageKind};
 use crate::support::json::without_nulls;
 
 const IMAGE: &str = "SPDXRef-image";
+/// trivy knows the system by the start of this id.
+const SYSTEM: &str = "SPDXRef-OperatingSystem-0";
 const UNKNOWN: &str = "NOASSERTION";
 
 pub fn spdx(inspection: &Inspection) -> Value {
@@ -22,6 +24,14 @@ pub fn spdx(inspection: &Inspection) -> Value {
         relationships.push(relationship(IMAGE, "CONTAINS", &id(index)));
         relationships
             .extend(one.depends_on.iter().map(|needed| relationship(&id(index), "DEPENDS_ON", &id(*needed))));
+    }
+    if let Some((name, version)) = &inspection.inventory.distribution {
+        let mut system = bare_package(SYSTEM, name, Some(version));
+        system["primaryPackagePurpose"] = "OPERATING_SYSTEM".into();
+        packages.push(system);
+        relationships.push(relationship(IMAGE, "CONTAINS", SYSTEM));
+        let of_system = (0..installed.len()).filter(|index| installed[*index].kind == PackageKind::Apt);
+        relationships.extend(of_system.map(|index| relationship(SYSTEM, "CONTAINS", &id(index))));
     }
     for (list, name, version, id) in agent_items(inspection) {
         let id = format!("SPDXRef-{id}");
@@ -57,7 +67,12 @@ fn package(id: &str, package: &Package, inspection: &Inspection) -> Value {
         [json!({ "referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl })]
     }));
     // Not `downloadLocation`: validators refuse one on a bare address or a private host name.
-    value["sourceInfo"] = json!(package.download.as_ref().map(|(url, _)| format!("Downloaded from {url}")));
+    let downloaded = package.download.as_ref().map(|(url, _)| format!("Downloaded from {url}"));
+    let built = package
+        .source
+        .as_ref()
+        .map(|source| format!("built package from: {} {}", source.name, source.version));
+    value["sourceInfo"] = json!(downloaded.or(built));
     value["checksums"] = json!(
         package.download.as_ref().map(|(_, sum)| [json!({ "algorithm": "SHA256", "checksumValue": sum })])
     );

@@ -1,9 +1,11 @@
 //! `copies`: paths out of other images, each of which is a stage.
 
+use std::collections::HashMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Definition, claims};
+use super::{Claim, Definition, Entry, claims};
 use crate::manifest::instructions::{Rendering, from};
 use crate::manifest::{Class, Kind, Rendered, is_default, validate::Rules};
 use crate::support::quote;
@@ -50,18 +52,18 @@ fn validate(rules: &mut Rules, at: &str, copy: &CopiedPath) {
     rules.platform(&format!("{at}/platform"), copy.platform.as_deref());
 }
 
-fn stages(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
-    for (number, stage) in (1..).zip(distinct_stages(class)) {
-        let users =
-            Kind::Copies.numbered(&manifest.copies).filter(|(_, copy)| stage_of(class, copy) == stage);
-        out.paragraph(format!("{stage} AS copy-{number}")).blame(users.map(|(entry, _)| entry));
+fn stages(out: &mut Rendered, Rendering { class, .. }: &Rendering) {
+    let mut stages: Vec<(usize, String, Entry)> =
+        numbered_stages(class).map(|(entry, number, stage)| (number, stage, entry)).collect();
+    stages.sort_by_key(|(number, ..)| *number);
+    for users in stages.chunk_by(|one, next| one.0 == next.0) {
+        out.paragraph(format!("{} AS copy-{}", users[0].1, users[0].0))
+            .blame(users.iter().map(|(.., entry)| *entry));
     }
 }
 
 fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
-    let stages = distinct_stages(class);
-    for (entry, copy) in Kind::Copies.numbered(&manifest.copies) {
-        let number = stages.iter().take_while(|stage| **stage != stage_of(class, copy)).count() + 1;
+    for ((entry, number, _), copy) in numbered_stages(class).zip(&manifest.copies) {
         out.paragraph(format!("COPY --from=copy-{number} {}", quote::copy(&copy.source, &copy.path)))
             .blame([entry]);
     }
@@ -72,12 +74,11 @@ fn stage_of(class: &Class, copy: &CopiedPath) -> String {
     from(&copy.pinned(class), copy.platform.as_deref().or(class.manifest.platform.as_deref()))
 }
 
-fn distinct_stages(class: &Class) -> Vec<String> {
-    let mut stages = Vec::new();
-    for stage in class.manifest.copies.iter().map(|copy| stage_of(class, copy)) {
-        if !stages.contains(&stage) {
-            stages.push(stage);
-        }
-    }
-    stages
+/// Each entry with its stage, which is numbered by its first use.
+fn numbered_stages(class: &Class) -> impl Iterator<Item = (Entry, usize, String)> {
+    let mut numbers = HashMap::new();
+    Kind::Copies.numbered(&class.manifest.copies).map(move |(entry, copy)| {
+        let (stage, next) = (stage_of(class, copy), numbers.len() + 1);
+        (entry, *numbers.entry(stage.clone()).or_insert(next), stage)
+    })
 }

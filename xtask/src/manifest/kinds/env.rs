@@ -61,8 +61,13 @@ pub const KIND: Definition = Definition {
 };
 
 fn validate(rules: &mut Rules, at: &str, name: &str, value: &EnvValue) {
-    let is_name = made_of(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit());
-    rules.require(is_name, at, name, "a variable's name", "use letters, digits and `_`, with no digit first");
+    rules.require(
+        is_variable_name(name),
+        at,
+        name,
+        "a variable's name",
+        "use letters, digits and `_`, with no digit first",
+    );
     match value {
         EnvValue::Literal(text) => rules.line(at, text),
         EnvValue::Extend { prepend: None, append: None } => {
@@ -73,6 +78,10 @@ fn validate(rules: &mut Rules, at: &str, name: &str, value: &EnvValue) {
             prepend.iter().chain(append).for_each(|text| rules.line(at, text))
         }
     }
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    made_of(name, "_") && !name.starts_with(|c: char| c.is_ascii_digit())
 }
 
 fn install(out: &mut Rendered, Rendering { manifest, .. }: &Rendering) {

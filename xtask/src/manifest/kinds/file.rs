@@ -5,7 +5,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Definition, claims};
+use super::{Claim, Definition, Entry, claims};
 use crate::manifest::validate::{Rules, is_line};
 use crate::manifest::{Class, Kind, Rendered, User, instructions::Rendering, is_default};
 use crate::support::{Code, quote};
@@ -98,8 +98,8 @@ fn stages(out: &mut Rendered, Rendering { class, from_base, .. }: &Rendering) {
         .comment("Files get their modes here, so that the image stores each only once.")
         .blame_key("from");
     out.line("USER root".into());
-    for (at, _, source) in copied.iter().copied() {
-        out.line(format!("COPY {}", quote::copy(source, &format!("/{at}")))).blame([at]);
+    for (at, file, source) in copied.iter().copied() {
+        out.line(format!("COPY {}", quote::copy(source, &staged(at, file, class)))).blame([at]);
     }
     out.run_entries(copied.into_iter().map(|(at, file, _)| {
         let commands = match file.mode_bits() {
@@ -110,10 +110,20 @@ fn stages(out: &mut Rendered, Rendering { class, from_base, .. }: &Rendering) {
                     format!("find /{at} -type d -exec chmod {:04o} {{}} +", searchable(mode)),
                 ]
             }
-            Some(mode) => vec![format!("chmod {mode:04o} /{at}")],
+            Some(mode) => vec![format!("chmod {mode:04o} {}", quote::shell(&staged(at, file, class)))],
         };
         (at, commands)
     }));
+}
+
+/// A file keeps its name, which it needs if its `path` turns out to be a folder.
+fn staged(at: Entry, file: &File, class: &Class) -> String {
+    let name = file
+        .source
+        .as_ref()
+        .filter(|_| !class.copies_folder(file))
+        .and_then(|source| Path::new(source).file_name());
+    name.map_or(format!("/{at}"), |name| format!("/{at}/{}", name.display()))
 }
 
 fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
@@ -127,8 +137,11 @@ fn install(out: &mut Rendered, Rendering { class, manifest, .. }: &Rendering) {
                 .comment("The builders disagree on who owns the parents that COPY makes for a folder.")
                 .blame([at]);
         }
-        out.paragraph(format!("COPY --from={STAGE}{owner} {}", quote::copy(&format!("/{at}"), &file.path)))
-            .blame([at]);
+        out.paragraph(format!(
+            "COPY --from={STAGE}{owner} {}",
+            quote::copy(&staged(at, file, class), &file.path)
+        ))
+        .blame([at]);
     }
     out.run_entries(Kind::Files.numbered(&manifest.files).map(|(at, file)| (at, commands(file, class))));
 }

@@ -85,7 +85,9 @@ fn install(out: &mut Rendered, entries: &[Npm]) {
         return;
     }
     let mut commands = preamble();
-    let install = "npm install --global --prefix /usr/local --no-audit --no-fund --no-update-notifier";
+    // Without `--force`, a command that the base has linked there, such as yarn, is in the way.
+    let install =
+        "npm install --global --force --prefix /usr/local --no-audit --no-fund --no-update-notifier";
     for (scripts, command) in [
         (false, format!("{install} --ignore-scripts")),
         (true, format!("{ALLOW_SCRIPTS} \\\n    {install} --ignore-scripts=false")),
@@ -141,7 +143,7 @@ fn install_locked(out: &mut Rendered, manifest: &Manifest, closures: &[&Closure]
             format!("rm -rf {home} node_modules/.bin node_modules/.package-lock.json && mkdir -p $(dirname {home}) && mv node_modules/{name} {home}"),
             // What is left are its peers.
             format!("find node_modules -depth -type d -empty -delete && {{ test ! -d node_modules || cp -a node_modules {home}; }}"),
-            format!("cd / && npm rebuild --global --prefix /usr/local --ignore-scripts {name}"),
+            format!("cd / && npm rebuild --global --force --prefix /usr/local --ignore-scripts {name}"),
             format!("rm -rf /tmp/sandcast-ci {}", SCRATCH),
         ]);
         out.paragraph(run(&commands)).blame([at]);

@@ -9,6 +9,9 @@ use crate::manifest::{Kind, Manifest, Rendered, Requirement};
 use crate::support::Code;
 use crate::support::quote::{self, list};
 
+/// A file whose time tells what the install has written.
+const BEFORE: &str = "/tmp/sandcast-pip";
+
 pub const KIND: Definition = Definition {
     noun: Some("pip"),
     validate: |rules, manifest| rules.each("pip", &manifest.pip, |rules, at, spec| validate(rules, at, spec)),
@@ -44,9 +47,8 @@ fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
     }
     let install = "python3 -m pip install --no-cache-dir --disable-pip-version-check";
     let plain = || vec![list(install, specs.iter().map(|spec| quote::shell(spec)))];
-    let commands =
-        [python_environment(manifest), locked.map_or_else(plain, |mode| install_locked(manifest, mode))]
-            .concat();
+    let installs = locked.map_or_else(plain, |mode| install_locked(manifest, mode));
+    let commands = [python_environment(manifest), with_commands_linked(installs)].concat();
     out.paragraph(run(&commands))
         .comment(
             "Where Python is the distribution's, /usr/local becomes a virtual environment on top of it:\n\
@@ -77,13 +79,25 @@ fn python_environment(manifest: &Manifest) -> Vec<String> {
     ]
 }
 
+/// A Python under a prefix of its own puts a package's commands there, which may be off the path.
+fn with_commands_linked(installs: Vec<String>) -> Vec<String> {
+    let link = [
+        r#"commands=$(python3 -c 'import sysconfig; print(sysconfig.get_path("scripts"))')"#.to_owned(),
+        format!(
+            "{{ test \"$commands\" -ef /usr/local/bin \\\n      || find \"$commands/\" -type f -newer {BEFORE} -exec ln -sf {{}} /usr/local/bin/ ';'; }}"
+        ),
+        format!("rm {BEFORE}"),
+    ];
+    [vec![format!("touch {BEFORE}")], installs, link.into()].concat()
+}
+
 /// Wheels only: building from source would fetch tools that no lock holds.
 fn install_locked(manifest: &Manifest, mode: Mode) -> Vec<String> {
     let options = "--no-cache-dir --disable-pip-version-check --only-binary :all:";
     let download = format!("python3 -m pip download {options} --dest {KEPT}/pip");
     let pinned = format!("--no-deps --require-hashes --requirement {LOCK}/pip.txt");
     // The seed makes Python compile the same bytes each time.
-    let install = format!("PYTHONHASHSEED=0 python3 -m pip install {options} --ignore-installed");
+    let install = format!("PYTHONHASHSEED=0 python3 -m pip install {options} --force-reinstall");
     match mode {
         Mode::Install => vec![format!("{install} \\\n      {pinned}")],
         Mode::Offline => vec![format!("{install} --no-index --find-links /{VENDOR} {pinned}")],

@@ -49,7 +49,16 @@ pub const KIND: Definition = Definition {
         })
     },
     install: |out, Rendering { manifest, .. }| {
-        out.run_entries(Kind::Users.numbered(&manifest.users).map(|(entry, user)| (entry, add_user(user))))
+        // An overlay has no `from`, and must leave the accounts of its class alone.
+        let commands = |user: &User| {
+            user.uid
+                .filter(|_| !manifest.from.is_empty())
+                .and_then(vacate)
+                .into_iter()
+                .chain(add_user(user))
+                .collect()
+        };
+        out.run_entries(Kind::Users.numbered(&manifest.users).map(|(entry, user)| (entry, commands(user))))
     },
     related: &["user", "group", "/etc/skel", "/etc/passwd", "apt"],
     ..Definition::PLAIN
@@ -85,4 +94,13 @@ fn add_user(user: &User) -> Vec<String> {
     let options: Vec<String> = options.into_iter().flatten().collect();
     commands.push(format!("useradd {} {}", options.join(" "), user.name));
     commands
+}
+
+/// The Node and Ubuntu images have an account with uid 1000. It gets the next free one; a system's account is left to fail.
+fn vacate(uid: u32) -> Option<String> {
+    let next = "$(awk -F: '$3 < 60000 && $3 > last { last = $3 } END { print last + 1 }' /etc/passwd)";
+    let command = format!(
+        "if holder=$(id -nu {uid} 2> /dev/null); then \\\n      usermod --uid {next} \"$holder\"; \\\n    fi"
+    );
+    (1000..60000).contains(&uid).then_some(command)
 }

@@ -18,11 +18,19 @@ spec:
             requests: { cpu: 500m, memory: 1Gi }
             limits: { cpu: "2", memory: 4Gi, ephemeral-storage: 10Gi }
   networkPolicy:
-    ingress: []
+    # Only Agent Sandbox's router, through which its clients reach a sandbox.
+    ingress:
+      - from:
+          - namespaceSelector:
+              matchLabels: { kubernetes.io/metadata.name: agent-sandbox-system }
+            podSelector:
+              matchLabels: { app: sandbox-router }
     egress:
       - to:
           - namespaceSelector:
               matchLabels: { kubernetes.io/metadata.name: kube-system }
+          # NodeLocal DNSCache.
+          - ipBlock: { cidr: 169.254.20.10/32 }
         ports:
           - { protocol: UDP, port: 53 }
           - { protocol: TCP, port: 53 }

@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::engine::{Ended, Engine, Lease};
+use crate::engine::{Ended, Lease};
 use crate::host;
+use crate::image::Context;
 use crate::oci::sha256_hex;
+use crate::run::unsaved::Unsaved;
 use crate::run::{Record, Store, record::Ending};
 use crate::support::{Result, problem};
 
@@ -48,7 +50,9 @@ impl Store {
         file.try_lock().map_err(busy).map(|()| file)
     }
 
-    pub(super) fn settle_the_dead(&self, engine: &Engine) -> Result<()> {
+    /// Gives the claims on tasks whose work is still unsaved, so that no new save goes ahead of it.
+    pub(super) fn settle_the_dead(&self, context: &Context) -> Result<Vec<std::fs::File>> {
+        let mut claims = Vec::new();
         for lease in Lease::abandoned(&self.home)? {
             if let Some(id) = &lease.run
                 && let Some(record) = self.find_run(id)?
@@ -56,8 +60,15 @@ impl Store {
             {
                 self.complete(&Record { outcome: Ending::Interrupted, ..record })?;
             }
-            engine.reclaim(&lease);
+            if let Some(Some(unsaved)) = context.or_note(Unsaved::of(&lease))
+                && let Ok(claim) = self.claim_task(&unsaved.task)
+                && context.or_note(unsaved.finish(context, self, &lease)).is_none()
+                && lease.unsaved_mark().exists()
+            {
+                claims.push(claim);
+            }
+            context.engine.reclaim(&lease);
         }
-        Ok(())
+        Ok(claims)
     }
 }

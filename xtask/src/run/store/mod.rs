@@ -27,6 +27,7 @@ const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 pub struct Store {
     connection: Connection,
     home: Home,
+    _claims: Vec<std::fs::File>,
 }
 
 impl Store {
@@ -36,12 +37,11 @@ impl Store {
         fs_err::create_dir_all(home.state("running")?)?;
         let connection = Connection::open(home.state("records.sqlite")?)?;
         connection.busy_timeout(Duration::from_secs(120))?;
-        let store = Self { connection, home };
+        let store = Self { connection, home, _claims: Vec::new() };
         if store.version()? != MIGRATIONS.len() {
             store.migrate()?;
         }
-        store.settle_the_dead(&context.engine)?;
-        Ok(store)
+        Ok(Self { _claims: store.settle_the_dead(context)?, ..store })
     }
 
     fn version(&self) -> Result<usize> {

@@ -12,6 +12,8 @@ use crate::support::{Result, printable, problem};
 
 /// Of a digest, so that the name of a class is not taken for one.
 const SHORTEST_PREFIX: usize = 8;
+/// A list is held in memory. `records export` has no limit.
+const MAX_LISTED: u32 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Filter {
@@ -41,7 +43,7 @@ pub struct Listing {
 
 impl Filter {
     pub fn list(&self, context: &Context, limit: u32) -> Result<Listing> {
-        let (store, mut records) = (Store::open(context)?, Vec::new());
+        let (store, mut records, limit) = (Store::open(context)?, Vec::new(), limit.min(MAX_LISTED));
         let is_searched = self.package.is_none() || kept::list_packages(context, &store)?;
         store.each(self, Some(limit.saturating_add(1)), |record| {
             decode(record).map(|record| records.push(record))
@@ -53,7 +55,7 @@ impl Filter {
         } else if is_cut {
             records.pop();
             let note = problem!(Limit, "more runs match than the {limit} listed");
-            context.note(note.hint("raise `--limit`, or use `records export`"));
+            context.note(note.hint(format!("raise `--limit`, up to {MAX_LISTED}, or use `records export`")));
         }
         Ok(Listing { records, complete: is_searched && !is_cut })
     }

@@ -35,6 +35,7 @@ codes! {
     Conflict "conflict" "Two entries ask for things that cannot both hold.",
     IncludeCycle "include-cycle" "A file includes itself, directly or through others.",
     OutsideContext "outside-context" "A file lies outside the build context.",
+    LineEnds "line-ends" "A file that goes into an image has CRLF, from git or in a script's first line.",
     TailConflict "tail-conflict" "An entry changes what the tail sets.",
     LiteralText "literal-text" "A value looks like shell, but is taken as it stands.",
     // Pins

@@ -1,5 +1,6 @@
 //! What the tests share: an isolated folder and home, servers on loopback, and small images.
 
+pub mod hosted;
 pub mod images;
 pub mod packages;
 pub mod proxy;

@@ -113,12 +113,12 @@ pub struct Registry {
 
 impl Registry {
     pub fn start() -> Self {
-        Self::configured(|_| String::new())
+        Self::configured("", |_| String::new())
     }
 
     /// Lets in only `operator` with the password `open sesame`.
     pub fn with_password() -> Self {
-        Self::configured(|folder| {
+        Self::configured("", |folder| {
             let passwords = folder.join("htpasswd");
             duct::cmd!("htpasswd", "-cbB", "-C4", &passwords, "operator", "open sesame")
                 .stderr_null()
@@ -128,17 +128,24 @@ impl Registry {
         })
     }
 
+    /// Speaks TLS, with the `.crt` and `.key` of this name.
+    pub fn with_certificate(name: &std::path::Path) -> Self {
+        Self::configured(&format!("tls: {{ certificate: {0}.crt, key: {0}.key }}", name.display()), |_| {
+            String::new()
+        })
+    }
+
     /// A pattern for the files in which the registry notes that `repository` holds a blob.
     pub fn blob_links(&self, repository: &str) -> String {
         let root = self.storage.path().display();
         format!("{root}/docker/registry/v2/repositories/{repository}/_layers/sha256/*/link")
     }
 
-    fn configured(more: impl Fn(&std::path::Path) -> String) -> Self {
+    fn configured(tls: &str, more: impl Fn(&std::path::Path) -> String) -> Self {
         let (storage, port) = (tempfile::tempdir().unwrap(), free_port());
         let (config, root) = (storage.path().join("config.yml"), storage.path().display());
         let settings = format!(
-            "version: 0.1\nhttp: {{ addr: '127.0.0.1:{port}' }}\n\
+            "version: 0.1\nhttp: {{ addr: '127.0.0.1:{port}', {tls} }}\n\
              storage: {{ filesystem: {{ rootdirectory: {root} }}, delete: {{ enabled: true }} }}\n{}\n",
             more(storage.path())
         );

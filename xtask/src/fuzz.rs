@@ -67,8 +67,16 @@ fn a_document(name: &str, text: &str) {
     let _ = clean_room::declared(|_| Ok(Some(source.clone())), true);
     let (name, image) = ("demo", "demo:1".to_owned());
     let (version, class, origin, remake) = ("1", name, name, name);
-    let workload =
-        targets::Workload { name, version, class, image, is_built_by_target: false, origin, remake };
+    let workload = targets::Workload {
+        name,
+        version,
+        class,
+        image,
+        is_built_by_target: false,
+        deployed: None,
+        origin,
+        remake,
+    };
     let _ = [Target::Wrangler, Target::Devcontainer].map(|target| workload.render(target, &source));
 }
 

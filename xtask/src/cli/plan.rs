@@ -4,7 +4,7 @@ use super::outcome::Outcome;
 use crate::image::Context;
 use crate::project::{DeploymentOptions, settings::profile::EXAMPLE};
 use crate::release::plan::admit;
-use crate::support::{Result, Table};
+use crate::support::{Code, Result, Table};
 
 /// Say whether a deploy may go ahead: does the registry have every image of the profile?
 #[derive(clap::Args)]
@@ -17,8 +17,11 @@ pub struct Plan {
 impl Plan {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let (steps, verdict) = admit(context, &self.deployment)?;
-        let all_clear = match (&verdict.findings[..], &verdict.notes[..]) {
-            ([], []) => "the deploy may go ahead\n",
+        let all_clear = match (
+            &verdict.findings[..],
+            verdict.notes.iter().all(|note| note.code == Code::CloudflareLimit),
+        ) {
+            ([], true) => "the deploy may go ahead\n",
             ([], _) => "the registry has every image, but the configs here may not be this profile's\n",
             _ => "",
         };

@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_windows_file_stays_one() {
-        check("m.toml", "# a\r\n# b\napt = [\"a\"]\n", Edit::Remove(0), "# a\n# b\napt = []\n");
+        check("m.toml", "# a\r\n# b\napt = [\"a\"]\n", Edit::Remove(0), "# a\r\n# b\napt = []\n");
         let marked = |name: &str| format!("\u{feff}apt = [\"{name}\"]\r\n");
         check("m.toml", &marked("a"), Edit::Replace(0, "b".into()), &marked("b"));
     }

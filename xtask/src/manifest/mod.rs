@@ -14,6 +14,7 @@ pub mod locked;
 pub mod overlay;
 pub mod recipe;
 pub mod requirement;
+pub mod sandbox_sdk;
 pub mod steps;
 pub mod tails;
 pub mod validate;

@@ -1,7 +1,7 @@
 //! What each value must be, beyond its type. The renderer relies on every rule here and in `kinds`.
 
 use super::load::{CLASS_ONLY_KEYS, Found, Surroundings};
-use super::{Class, Kind, Role, config, steps};
+use super::{Class, Kind, Role, config, sandbox_sdk, steps};
 use crate::oci::{Platform, Reference, is_sha256_hex};
 use crate::support::{Code, Diagnostic};
 
@@ -44,6 +44,14 @@ impl Rules<'_> {
         let manifest = &self.class.manifest;
         if self.class.tree.get("from").is_some() {
             self.image("from", &manifest.from);
+        }
+        if sandbox_sdk::release_of(&manifest.from).is_some_and(|(major, _)| major > 0) {
+            let message = format!("{} is no base: it holds only the SDK's shim", manifest.from);
+            let hint = format!(
+                "start from Debian or Ubuntu, and set `cloudflare = {{ sdk = 1 }}`; `copies` can bring {}",
+                sandbox_sdk::SHIM
+            );
+            self.report(Code::InvalidValue, "from", message, &hint);
         }
         self.platform("platform", manifest.platform.as_deref());
         let Some(spec) = &manifest.tail else { return };

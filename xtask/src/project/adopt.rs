@@ -26,7 +26,7 @@ pub fn adopt(
     class: &str,
     resolves: bool,
 ) -> Result<Adopted> {
-    let (project, mut texts) = new::project_for(context, class)?;
+    let (project, mut texts) = new::project_for(context, class, false)?;
     let (dockerfile, rendered) = (context.cwd.join(file), format!("deploy/{class}/Dockerfile"));
     let source = files::read_source_lossy(&dockerfile, &file.to_string_lossy())?;
     if project.root.has(&rendered)? {

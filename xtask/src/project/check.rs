@@ -5,8 +5,8 @@ use crate::dockerfile::pins;
 use crate::dockerfile::render::{self, lock_files};
 use crate::host::Synced;
 use crate::image::Context;
-use crate::manifest::{Class, Manifest, Part, locked::Mode};
-use crate::support::{Diagnostic, Generated, Node, Result, Source, Verdict, document};
+use crate::manifest::{Class, Manifest, Part, locked::Mode, sandbox_sdk};
+use crate::support::{Diagnostic, Generated, Node, Result, Source, Verdict, problem};
 
 /// Given every class, it also looks for what a class that is gone left behind.
 pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
@@ -14,6 +14,13 @@ pub fn check(project: &Project, classes: &[Class]) -> Result<Verdict> {
     for class in classes {
         verdict.extend(check_class(project, class)?);
     }
+    verdict.notes.extend(classes.iter().find(|class| sandbox_sdk::is_old_base(&class.manifest.from)).map(
+        |class| {
+            let note = problem!(EndOfFixes, "Cloudflare's fixes for Sandbox SDK 0.x end on 2026-12-31")
+                .at(class.locate("from"));
+            note.hint("to migrate to 1.0, see docs/cloudflare.md#moving-from-012")
+        },
+    ));
     if classes.len() >= project.class_names().count() {
         verdict.findings.extend(project.orphans()?);
     }
@@ -32,10 +39,7 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
     verdict.notes.extend(pins::literal::notes(class));
     let receipt = Receipt::read(&project.root, &class.name)?;
     verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
-    if let Some(pair) = project.settings.pair(&class.name) {
-        let package_json = document::parse(&project.root.read(&pair.file)?, &mut Vec::new())?;
-        verdict.findings.extend(pair::check(class, pair, &package_json));
-    }
+    verdict.findings.extend(pair::of_class(project, class)?);
     Ok(verdict)
 }
 

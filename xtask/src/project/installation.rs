@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::settings::cloudflare::{CloudflareSettings, SdkOne};
 use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Target};
 use super::{Profile, ProjectFile};
 use crate::image::registry::destination::CLOUDFLARE;
@@ -24,6 +25,10 @@ pub struct Installation {
     pub overlays: BTreeMap<String, Overlay>,
     /// Whether this is the project's own release, and not an operator's.
     pub is_release: bool,
+    /// `None` where the `wrangler` target writes for Sandbox SDK 0.12.
+    pub sdk_one: Option<SdkOne>,
+    /// Whether the profile names that target or its settings, and does not merely get it by default.
+    pub asks_for_wrangler: bool,
 }
 
 impl Installation {
@@ -36,6 +41,12 @@ impl Installation {
         let (images, is_release) = (profile.images(), profile.is_release());
         let (project, own_classes) = checkout.unzip();
         let mut problems = Vec::new();
+        let of_project = project.map(|project| project.cloudflare.clone()).unwrap_or_default();
+        let sdk_one =
+            CloudflareSettings::resolve(&profile.cloudflare, &of_project).unwrap_or_else(|problem| {
+                problems.push(problem.at(profile.locate("cloudflare")));
+                None
+            });
         let mut needed = |key: &str, value: Option<&str>, is_needed: bool| {
             if value.is_none() && is_needed {
                 let (whose, at) = profile
@@ -85,6 +96,11 @@ impl Installation {
             base: images.base,
             overlays: BTreeMap::new(),
             is_release,
+            sdk_one,
+            asks_for_wrangler: profile
+                .targets
+                .as_ref()
+                .map_or(profile.cloudflare.sdk.is_some(), |targets| targets.contains(&Target::Wrangler)),
         };
         if let Some(registry) = registry.filter(|registry| !is_namespace(registry)) {
             let problem = problem!(Usage, "{registry:?} cannot be a registry");

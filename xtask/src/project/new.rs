@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Project, ProjectFile, check, line_ends, settings};
 use crate::image::Context;
+use crate::manifest::sandbox_sdk;
 use crate::support::{Code, Result, Source, usage};
 
 /// Gives the files that it wrote.
@@ -14,7 +15,7 @@ pub fn new(
     tail: Option<&str>,
     as_toml: bool,
 ) -> Result<Vec<String>> {
-    let (project, mut files) = project_for(context, class)?;
+    let (project, mut files) = project_for(context, class, !sandbox_sdk::is_old_base(from))?;
     let settings = [("from", Some(from)), ("tail", tail)]
         .into_iter()
         .filter_map(|(key, value)| Some((key, json!(value?))));
@@ -36,7 +37,11 @@ pub fn new(
 }
 
 /// The project that a new class joins, and the files that start one where there is none.
-pub fn project_for(context: &Context, class: &str) -> Result<(Project, Vec<(String, String)>)> {
+pub fn project_for(
+    context: &Context,
+    class: &str,
+    is_on_sdk_one: bool,
+) -> Result<(Project, Vec<(String, String)>)> {
     if !settings::is_name(class) {
         let hint = "use lower-case letters, digits and `-`";
         return Err(usage(format!("{class:?} cannot be the name of a class"), hint));
@@ -48,7 +53,11 @@ pub fn project_for(context: &Context, class: &str) -> Result<(Project, Vec<(Stri
         let name = Some(words.join("-")).filter(|name| settings::is_name(name)).unwrap_or("images".into());
         let text =
             format!("name = \"{name}\"\nversion = \"0.1.0\"\n# published = \"registry.example.com/team\"\n");
-        let text = text + "\n# " + &ProjectFile::budget_example(class).replace('\n', "\n# ") + "\n";
+        let text = text
+            + if is_on_sdk_one { "cloudflare = { sdk = 1 }\n" } else { "" }
+            + "\n# "
+            + &ProjectFile::budget_example(class).replace('\n', "\n# ")
+            + "\n";
         let project_file =
             (!context.cwd.has(ProjectFile::PATH)?).then(|| (ProjectFile::PATH.to_owned(), text));
         let mut attributes = None;

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use super::cloudflare::{self, Deployed};
 use super::targets::{self, Workload, config_path};
-use crate::host::{Root, Synced};
-use crate::image::{Context, registry::cloudflare, registry::destination::CLOUDFLARE};
+use crate::host::Synced;
+use crate::image::{Context, registry::cloudflare::namespace, registry::destination::CLOUDFLARE};
 use crate::project::settings::profile::{Mode, Target};
 use crate::project::{Deployment, DeploymentOptions, check};
-use crate::support::{Diagnostic, Exit, Generated, Location, Result, Source, problem};
+use crate::support::{
+    Code, Diagnostic, Exit, Failure, Generated, Location, Result, Source, Verdict, problem,
+};
 
 pub fn init(context: &Context, options: &DeploymentOptions, only_check: bool, force: bool) -> Result<Synced> {
     let deployment = Deployment::load(context, options)?;
@@ -18,30 +21,44 @@ pub fn init(context: &Context, options: &DeploymentOptions, only_check: bool, fo
             Exit::Refused.unless_empty(project.root.drift(&check::generated(&project.class(class)?)?)?)?;
         }
     }
-    let mut wanted = generated(&deployment)?;
+    let refusals = context.findings_of(cloudflare::vet(&deployment)?);
+    if deployment.installation.sdk_one.is_some() {
+        Exit::Refused.unless_empty(refusals)?;
+    } else {
+        context.note_all(refusals);
+    }
+    let mut wanted = generated(context, &deployment)?;
     // A header must read the same from any folder, but a hint must work from this one.
     wanted.iter_mut().for_each(|file| file.remake = format!("init{}", options.flags()));
     context.note_all(left_over(&deployment)?);
     deployment.root.sync(&wanted, only_check, force)
 }
 
-/// For notes and not findings: the configs may be written on another machine, or later.
-pub fn stale(deployment: &Deployment, options: &DeploymentOptions) -> Vec<Diagnostic> {
+/// What `plan` holds against the deploy. A stale config is only a note: it may be written on another machine, or later.
+pub fn vet(context: &Context, deployment: &Deployment, options: &DeploymentOptions) -> Result<Verdict> {
     let init = format!("run `sandcast init{}` before you deploy", options.flags());
     let is_here = |drift: &Diagnostic| {
         drift.location.as_ref().is_some_and(|at| deployment.root.join(&at.file).exists())
     };
-    match generated(deployment).and_then(|wanted| deployment.root.drift(&wanted)) {
-        Ok(drifts) => drifts
-            .into_iter()
-            .filter(is_here)
-            .map(|drift| Diagnostic { diff: None, ..drift.hint(&init) })
-            .collect(),
-        Err(failure) => failure.findings,
+    let mut verdict = cloudflare::vet(deployment)?;
+    if deployment.installation.sdk_one.is_some() && !verdict.findings.is_empty() {
+        return Ok(verdict);
     }
+    match generated(context, deployment).and_then(|wanted| deployment.root.drift(&wanted)) {
+        Ok(drifts) => verdict.notes.extend(
+            drifts.into_iter().filter(is_here).map(|drift| Diagnostic { diff: None, ..drift.hint(&init) }),
+        ),
+        Err(failure) if failure.is(Code::MissingImage) => {}
+        Err(failure) if failure.is(Code::CloudflareLimit) => verdict.findings.extend(failure.findings),
+        Err(failure) if failure.exit == Exit::Outside && deployment.installation.sdk_one.is_some() => {
+            return Err(failure);
+        }
+        Err(failure) => verdict.notes.extend(failure.findings),
+    }
+    Ok(verdict)
 }
 
-fn generated(deployment: &Deployment) -> Result<Vec<Generated>> {
+fn generated(context: &Context, deployment: &Deployment) -> Result<Vec<Generated>> {
     let installation = &deployment.installation;
     let remake = if installation.is_release {
         "init".to_owned()
@@ -53,12 +70,15 @@ fn generated(deployment: &Deployment) -> Result<Vec<Generated>> {
     let needs_account = installation.registry == CLOUDFLARE
         && !is_built_by_target
         && installation.targets.iter().any(|target| *target != Target::Wrangler);
-    let account = needs_account.then(cloudflare::namespace).transpose()?;
+    let account = needs_account.then(namespace).transpose()?;
 
     let mut files = Vec::new();
     for class in &installation.classes {
         let image = installation.deployed_image(class);
+        let is_wrangled = cloudflare::is_target(installation);
+        let deployed = if is_wrangled { Deployed::of(context, deployment, class)? } else { None };
         let workload = |image: String| Workload {
+            deployed: deployed.as_ref(),
             name: &installation.name,
             version: &installation.version,
             class,
@@ -67,17 +87,26 @@ fn generated(deployment: &Deployment) -> Result<Vec<Generated>> {
             origin: &deployment.origin,
             remake: &remake,
         };
-        for target in &installation.targets {
+        for target in installation.targets.iter().filter(|target| is_wrangled || **target != Target::Wrangler)
+        {
             let image = match &account {
                 Some(account) if *target != Target::Wrangler => format!("{account}/{image}"),
                 _ => image.to_string(),
             };
-            files.extend(workload(image).render(*target, &template(&deployment.root, class, *target)?)?);
+            files.extend(workload(image).render(*target, &template(deployment, class, *target)?)?);
         }
-        let gitignore = workload(String::new()).gitignore();
-        let is_users_own =
-            deployment.root.has(&gitignore.path)? && !deployment.root.is_generated(&gitignore.path)?;
-        if !is_users_own && installation.targets.iter().any(|target| *target != Target::Devcontainer) {
+        let is_free = |file: &Generated| {
+            Ok::<_, Failure>(!deployment.root.has(&file.path)? || deployment.root.is_generated(&file.path)?)
+        };
+        let mut package = workload(String::new()).package_json();
+        if let Some(file) = &package
+            && !is_free(file)?
+        {
+            package = None;
+        }
+        let gitignore = workload(String::new()).gitignore(package.is_some());
+        files.extend(package);
+        if is_free(&gitignore)? && installation.targets.iter().any(|target| *target != Target::Devcontainer) {
             files.push(gitignore);
         }
     }
@@ -99,8 +128,12 @@ fn left_over(deployment: &Deployment) -> Result<Vec<Diagnostic>> {
 }
 
 /// The class's own template for a target, or else the built-in one.
-pub fn template(root: &Root, class: &str, target: Target) -> Result<Arc<Source>> {
-    let (name, built_in) = targets::template(target);
+pub fn template(
+    Deployment { root, installation, .. }: &Deployment,
+    class: &str,
+    target: Target,
+) -> Result<Arc<Source>> {
+    let (name, built_in) = targets::template(target, installation.sdk_one.is_some());
     let path = format!("deploy/{class}/{name}");
     let other_endings = [path.replace(".jsonc", ".json"), format!("{path}c"), path.replace(".yaml", ".yml")];
     for own in std::iter::once(&path).chain(&other_endings) {

@@ -147,5 +147,7 @@ pub fn admit(context: &Context, options: &DeploymentOptions) -> Result<(Vec<Step
         problem!(MissingImage, "the registry does not have {}", step.target)
             .hint(format!("run `sandcast images{}`", options.flags()))
     }));
-    Ok((steps, Verdict { findings, notes: configs::stale(&deployment, options) }))
+    let mut verdict = Verdict { findings, notes: Vec::new() };
+    verdict.extend(configs::vet(context, &deployment, options)?);
+    Ok((steps, verdict))
 }

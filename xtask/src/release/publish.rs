@@ -1,17 +1,15 @@
 //! `images`: everything that is absent is built and checked first, and only then is anything pushed.
 
 use super::plan::{self, Source, Step};
-use super::{built, cloudflare, configs, delta, derive, targets};
+use super::{built, cloudflare, delta, derive};
 use crate::build::BuildOptions;
 use crate::engine::Network;
 use crate::host::terminal;
 use crate::image::{Artifact, Context};
-use crate::oci::Platform;
 use crate::project::deployment::unpublished;
 use crate::project::installation::Installation;
-use crate::project::settings::profile::Target;
 use crate::project::{Deployment, DeploymentOptions};
-use crate::support::{Code, Diagnostic, Exit, Result, count, problem};
+use crate::support::{Code, Diagnostic, Result, count, problem};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -115,13 +113,12 @@ impl Request {
             context.note(note.hint("`sandcast sbom` lists what it holds"));
         }
         if deployment.destination.cloudflare.is_some() {
-            let image = artifact
-                .image(&step.target.to_string(), Platform::parse("linux/amd64").as_ref())
-                .or_else(|_| artifact.any_image())?;
-            let instance_type =
-                targets::instance_type(&configs::template(&deployment.root, &step.class, Target::Wrangler)?)?;
-            let refusal = cloudflare::refusal(&image.inspect(&context.home)?, &instance_type);
-            Exit::Refused.unless_empty(Vec::from_iter(refusal))?;
+            cloudflare::admit(
+                context,
+                deployment,
+                &step.class,
+                &cloudflare::image_in(&artifact, &step.target)?,
+            )?;
         }
         Ok(artifact)
     }
@@ -152,7 +149,9 @@ fn push_all(
     if let Some(account) = &deployment.destination.cloudflare {
         // The images are published, whether or not their sum can be had.
         context.note_all(
-            context.or_note(account.stored_bytes(&context.registries)).and_then(cloudflare::storage_warning),
+            context
+                .or_note(account.stored_bytes(&context.registries))
+                .and_then(cloudflare::limits::storage_warning),
         );
     }
     Ok(())

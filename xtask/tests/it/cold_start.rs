@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::support::images::{busybox, noise};
-use crate::support::release::{checkout, commit, operator};
-use crate::support::servers::{Daemon, Registry, free_port, wait_until};
-use crate::support::{SANDCAST, World, items, text};
+use crate::support::release::{checkout, commit};
+use crate::support::servers::{Registry, wait_until};
+use crate::support::{SANDCAST, World, items};
 
 crate::tests! {
     every_sample_is_cold "docker busybox docker-registry",
@@ -13,7 +13,7 @@ crate::tests! {
     the_gate_guards_the_release "docker busybox git docker-registry",
     fit_admits_in_order "docker busybox",
     ctrl_c_leaves_nothing_behind "docker busybox",
-    a_worker_is_measured "docker busybox node curl",
+
 }
 
 fn numbers(series: &Value, key: &str) -> Vec<u64> {
@@ -162,76 +162,4 @@ fn ctrl_c_leaves_nothing_behind() {
         world.sh(&format!("docker inspect -f found {container} {image} 2> /dev/null | grep found || find tmp ../home/state/running -mindepth 1")),
         ""
     );
-}
-
-fn a_worker_is_measured() {
-    let mut world =
-        operator("registry.invalid", "registry.invalid", "classes = ['demo']\ntargets = ['wrangler']");
-    world.run("init --profile profile.toml").exits(0);
-    world.render("demo", &json!({ "from": busybox() }));
-    world.write("deploy/demo/package.json", r#"{ "type": "module" }"#);
-    world.write("deploy/demo/serve.js", include_str!("../data/serve.js"));
-    world.write(
-        "deploy/demo/node_modules/@cloudflare/sandbox/package.json",
-        r#"{ "type": "module", "main": "sdk.js" }"#,
-    );
-    world.write("deploy/demo/node_modules/@cloudflare/sandbox/sdk.js", include_str!("../data/sdk.js"));
-    let [open, closed, newer] = [(); 3].map(|()| free_port());
-    let label = format!("sandcast-test-{open}");
-    for (name, value) in
-        [("IMAGE_TAG", busybox()), ("BUILD", "1.0.0"), ("START_DELAY_MS", "1500"), ("LABEL", &label)]
-    {
-        world.set(name, value);
-    }
-    let serve = |world: &World, port: u16| {
-        Daemon::listening(&world.command("node", "deploy/demo/serve.js").env("PORT", port.to_string()), port)
-    };
-    let _without_token = serve(&world, closed);
-    world.set("EXEC_TOKEN", "secret");
-    let _worker = serve(&world, open);
-    world.set("SDK", "0.13");
-    let _on_newer_sdk = serve(&world, newer);
-
-    let call = |port: u16, rest: &str| {
-        serde_json::from_str::<Value>(
-            &world.sh(&format!("curl -s --noproxy '*' http://127.0.0.1:{port}{rest}")),
-        )
-        .unwrap()
-    };
-    let exec = |port, token: &str| {
-        call(
-            port,
-            &format!(
-                r#"/exec -H 'Authorization: Bearer {token}' -d '{{"thread": "WWW-", "command": "echo hello"}}'"#
-            ),
-        )
-    };
-    assert_eq!(call(open, "/healthz"), json!({ "image": busybox(), "build": "1.0.0" }));
-    assert_eq!(exec(open, "wrong"), json!({ "image": busybox(), "error": "the bearer token is wrong" }));
-    assert!(text(&exec(closed, "undefined")["error"]).contains("no EXEC_TOKEN"));
-    let (first, second) = (exec(open, "secret"), exec(open, "secret"));
-    assert!(
-        first["stdout"] == "hello\n"
-            && first["coldStartMs"].as_u64() >= Some(1500)
-            && second.get("coldStartMs").is_none(),
-        "{first} {second}"
-    );
-    world.write("answers.json", format!("{first} {second} {first}"));
-    world.run("records add answers.json").exits(0).says("2 runs; 1 known already");
-    assert_eq!(exec(newer, "secret")["stdout"], "hello\n");
-    for port in [open, newer] {
-        call(port, r#"/exec -X DELETE -H 'Authorization: Bearer secret' -d '{"thread": "WWW-"}'"#);
-    }
-
-    world.write("deploy/images.toml", "[classes.demo]\nbudget = { coldStartP95Ms = 1000 }");
-    let run = world
-        .run(&format!("cold-start demo --url http://127.0.0.1:{open} --runs 2 --json"))
-        .exits(1)
-        .says("over-budget")
-        .json();
-    assert!(
-        items(&run["results"][0]["samplesMs"]).iter().filter(|ms| ms.as_u64() >= Some(1500)).count() == 2,
-        "{run}"
-    );
-    assert_eq!(world.sh(&format!("docker ps -aq --filter label={label}")), "");
 }

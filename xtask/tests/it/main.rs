@@ -24,6 +24,7 @@ mod saves;
 mod support;
 mod tidy;
 mod transcripts;
+mod workers;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -55,6 +56,7 @@ fn main() {
         saves::TESTS,
         engines::TESTS,
         faults::TESTS,
+        workers::TESTS,
         runs::TESTS,
         cold_start::TESTS,
         inspect::TESTS,

@@ -132,7 +132,7 @@ fn a_value_that_only_the_build_knows_is_passed_on_or_is_a_gap() {
         json!({ "steps": [{ "run": "export DIR=/opt/$(dpkg --print-architecture)/\"${USER}\"; use $DIR", "after": "env" }] }),
     );
     for instructions in [
-        "ARG V=1.2\nARG MINOR=${V%.*}\nRUN use $MINOR",
+        "ARG V=1.2\nARG MINOR=${V/./-}\nRUN use $MINOR",
         "ARG TARGETARCH\nENV A=/$TARGETARCH",
         "COPY --chmod=g+w a.txt /a",
     ] {

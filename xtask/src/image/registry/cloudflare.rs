@@ -128,7 +128,7 @@ pub fn namespace() -> Result<String> {
 }
 
 /// wrangler's own variable for another registry.
-fn host() -> String {
+pub fn host() -> String {
     std::env::var("CLOUDFLARE_CONTAINER_REGISTRY").unwrap_or(DEFAULT_HOST.to_owned())
 }
 

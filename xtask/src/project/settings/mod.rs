@@ -1,5 +1,6 @@
 //! The two files of settings: the project's own, and an installation's profile.
 
+pub mod cloudflare;
 pub mod profile;
 mod project_file;
 

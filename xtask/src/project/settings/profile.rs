@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cloudflare::CloudflareSettings;
 use crate::support::{Exit, Location, Node, Result, Source, document, problem};
 
 /// For help texts and hints.
@@ -39,6 +40,8 @@ pub struct Profile {
     pub targets: Option<Vec<Target>>,
     /// `build`, `registry`, or a table with `mode`, `base` and `overlay`.
     images: Option<ImagesSpec>,
+    /// For the `wrangler` target: a table with `sdk`, and for 1.0 `instance`, `internet`, `inactivity` and `timeout`.
+    pub cloudflare: CloudflareSettings,
     #[serde(skip)]
     tree: Option<Node>,
 }
@@ -102,6 +105,7 @@ impl Profile {
         let mut problems = Vec::new();
         let (profile, tree): (Self, _) = document::decode(source, &mut problems)?;
         super::check_release(&tree, &mut problems);
+        profile.cloudflare.validate(&tree, &mut problems);
         for (index, class) in
             profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
         {

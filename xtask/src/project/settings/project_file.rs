@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::cloudflare::CloudflareSettings;
 use crate::support::{Exit, Location, Node, Result, Source, did_you_mean, document, problem};
 
 /// A project's name, version, pairs and budgets.
@@ -20,6 +21,8 @@ pub struct ProjectFile {
     pub published: Option<String>,
     /// Settings by class.
     pub classes: BTreeMap<String, ClassSettings>,
+    /// For the `wrangler` target: a table with `sdk`, and for 1.0 `instance`, `internet`, `inactivity` and `timeout`.
+    pub cloudflare: CloudflareSettings,
     #[serde(skip)]
     tree: Option<Node>,
 }
@@ -62,6 +65,7 @@ impl ProjectFile {
         let mut problems = Vec::new();
         let (file, tree): (Self, _) = document::decode(source, &mut problems)?;
         super::check_release(&tree, &mut problems);
+        file.cloudflare.validate(&tree, &mut problems);
         // A misspelt class would lose its pair and its budget in silence.
         for name in file.classes.keys().filter(|name| !known_classes.contains(&name.as_str())) {
             let problem = problem!(UnknownClass, "there is no class `{name}`")

@@ -1,10 +1,13 @@
 //! The deploy configs. Each starts from the class's own template, or from the one beside this file.
 
+pub mod wrangler;
+
 use std::sync::Arc;
 
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
+use super::cloudflare::Deployed;
 use crate::manifest::edit::set;
 use crate::oci::sha256_hex;
 use crate::project::settings::profile::Target;
@@ -21,14 +24,19 @@ pub struct Workload<'a> {
     /// The reference to deploy. In build mode it is only a name for the build.
     pub image: String,
     pub is_built_by_target: bool,
+    /// For the `wrangler` target under SDK 1.0.
+    pub deployed: Option<&'a Deployed>,
     /// The file that says so, and the command that renders from it.
     pub origin: &'a str,
     pub remake: &'a str,
 }
 
 /// The file name of a target's template in `deploy/<class>/`, and the text used without one.
-pub fn template(target: Target) -> (&'static str, &'static str) {
+pub fn template(target: Target, is_sdk_one: bool) -> (&'static str, &'static str) {
     match target {
+        Target::Wrangler if is_sdk_one => {
+            ("wrangler.template.jsonc", include_str!("wrangler-1.template.jsonc"))
+        }
         Target::Wrangler => ("wrangler.template.jsonc", include_str!("wrangler.template.jsonc")),
         Target::Kubernetes => ("kubernetes.template.yaml", include_str!("kubernetes.template.yaml")),
         Target::Devcontainer => ("devcontainer.template.json", "{\n  \"overrideCommand\": true\n}\n"),
@@ -58,15 +66,16 @@ impl Workload<'_> {
         };
         let mut files = vec![file(config_path(target, class), comment, &body)];
         if target == Target::Wrangler && json_of(template)?["main"] == WORKER {
-            files.push(file(format!("deploy/{class}/{WORKER}"), "//", include_str!("worker.js")));
+            files.push(file(format!("deploy/{class}/{WORKER}"), "//", &self.worker()));
         }
         Ok(files)
     }
 
     /// Keeps what belongs to one installation out of git, itself included.
-    pub fn gitignore(&self) -> Generated {
+    pub fn gitignore(&self, has_package: bool) -> Generated {
+        let more = if has_package { "/.wrangler\n/node_modules\n/package.json\n" } else { "" };
         let text = format!(
-            "{}/.gitignore\n/kubernetes.yaml\n/{WORKER}\n/wrangler.jsonc\n",
+            "{}/.gitignore\n/kubernetes.yaml\n/{WORKER}\n/wrangler.jsonc\n{more}",
             header("#", "its own list", "init")
         );
         Generated { path: format!("deploy/{}/.gitignore", self.class), text, remake: self.remake.to_owned() }
@@ -77,40 +86,6 @@ impl Workload<'_> {
         format!("{:.48}", format!("{}-{}", self.name, self.class).replace(['.', '_'], "-"))
             .trim_end_matches('-')
             .to_owned()
-    }
-
-    fn wrangler(&self, template: &Arc<Source>) -> Result<String> {
-        let (root, config) = editable(template)?;
-        if config.get("name").is_none() {
-            config.insert(0, "name", self.label().into());
-        }
-        let environments = config.object_value("env").map(|env| env.properties()).unwrap_or_default();
-        let environments: Vec<_> = environments.iter().filter_map(|env| env.object_value()).collect();
-        let mut found = false;
-        // wrangler passes neither containers nor variables down to an environment.
-        for scope in std::iter::once(&config).chain(&environments) {
-            let Some(container) =
-                scope.array_value("containers").and_then(|list| list.elements().first()?.as_object())
-            else {
-                continue;
-            };
-            if container.get("images").is_some() {
-                let hint = "use the default scheduling policy, with one `image`";
-                return Err(unusable(template, "has an `images` map, which sandcast does not fill in", hint));
-            }
-            found = true;
-            let image = if self.is_built_by_target { "./Dockerfile" } else { &self.image };
-            set(&container, "image", image.into());
-            let variables = scope.object_value_or_set("vars");
-            set(&variables, "IMAGE_TAG", self.image.as_str().into());
-            set(&variables, "BUILD", self.version.into());
-        }
-        if found {
-            Ok(root.to_string())
-        } else {
-            let hint = "add one with a `class_name`; sandcast sets its `image`";
-            Err(unusable(template, "has no `containers` entry", hint))
-        }
     }
 
     fn kubernetes(&self, template: &Source) -> Result<String> {
@@ -142,11 +117,6 @@ impl Workload<'_> {
         set(&config, key, value);
         Ok(root.to_string())
     }
-}
-
-/// The `instance_type` that a wrangler template asks for.
-pub fn instance_type(template: &Arc<Source>) -> Result<Value> {
-    Ok(json_of(template)?["containers"][0]["instance_type"].clone())
 }
 
 fn json_of(template: &Arc<Source>) -> Result<Value> {

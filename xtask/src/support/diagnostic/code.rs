@@ -80,6 +80,7 @@ codes! {
     OverlaySkipped "overlay-skipped" "An overlay was not applied to a class or a platform.",
     NoAttestation "no-attestation" "An image gets no release attestation.",
     CloudflareLimit "cloudflare-limit" "An image or the account is past, or near, a limit of Cloudflare's.",
+    EndOfFixes "end-of-fixes" "A class is on a line of Cloudflare's Sandbox SDK that gets no more fixes.",
     // Cold starts
     OverBudget "over-budget" "A class is larger or slower than its budget allows.",
     StaleReceipt "stale-receipt" "A class's receipt is missing, or is of another manifest or base.",

@@ -102,7 +102,7 @@ impl Front {
             (Cloudflare, _) if body.len() > CHUNK_BYTES.1 && url.path().contains("/uploads/") => {
                 return reply(413, &[], "");
             }
-            (_, "POST" | "PUT") => drop(self.repositories.lock().unwrap().insert(name.to_owned())),
+            (_, "POST" | "PUT") => _ = self.repositories.lock().unwrap().insert(name.to_owned()),
             _ => {}
         }
         // A mount from what the token cannot read is an ordinary upload.
@@ -149,9 +149,7 @@ impl Front {
         {
             for action in actions.split(',') {
                 match (self.provider, action) {
-                    (Provider::Quay, "push") => {
-                        drop(self.repositories.lock().unwrap().insert(name.to_owned()))
-                    }
+                    (Provider::Quay, "push") => _ = self.repositories.lock().unwrap().insert(name.to_owned()),
                     (_, "pull" | "push") | (Provider::Quay, "*") => {}
                     (Provider::Quay, _) => return error(400, "INVALID_REQUEST"),
                     _ => continue,

@@ -1,23 +1,16 @@
 //! The limits that Cloudflare puts on images, as wrangler applies them.
 
 use crate::inventory::Inspection;
+use crate::project::settings::cloudflare::INSTANCES;
 use crate::support::{Code, Diagnostic, did_you_mean, size};
 
 const GB: u64 = 1_000_000_000;
 const ACCOUNT_BYTES: u64 = 50 * GB;
-const DISKS_GB: [(&str, u64); 8] = [
-    ("lite", 2),
-    ("dev", 2),
-    ("basic", 4),
-    ("standard", 8),
-    ("standard-1", 8),
-    ("standard-2", 12),
-    ("standard-3", 16),
-    ("standard-4", 20),
-];
+/// Those that only the default scheduling policy knows.
+const OLDER_INSTANCES: [(&str, u64); 3] = [("dev", 2), ("basic", 4), ("standard", 8)];
 
-/// `instance_type` as a wrangler config has it: a name, a table of sizes, or nothing.
-pub fn refusal(image: &Inspection, instance_type: &serde_json::Value) -> Option<Diagnostic> {
+/// `instance_type` is a name, a table of sizes, or nothing. `place` says where it is set.
+pub fn refusal(image: &Inspection, instance_type: &serde_json::Value, place: &str) -> Option<Diagnostic> {
     let refuse =
         |message: String, hint: &str| Some(Diagnostic::new(Code::CloudflareLimit, message).hint(hint));
     if !image.platform.starts_with("linux/amd64") {
@@ -26,13 +19,18 @@ pub fn refusal(image: &Inspection, instance_type: &serde_json::Value) -> Option<
             "set the manifest's `platform`",
         );
     }
-    let name = instance_type.as_str().unwrap_or("lite");
-    let named = DISKS_GB.iter().find(|(known, _)| *known == name).map(|(_, gb)| gb * GB);
-    let Some(disk) = instance_type["disk_mb"].as_u64().map(|mb| mb.saturating_mul(1_000_000)).or(named)
+    let name = instance_type.as_str().unwrap_or(if instance_type.is_object() { "custom" } else { "lite" });
+    let known = INSTANCES.into_iter().chain(OLDER_INSTANCES);
+    let named = known.clone().find(|(known, _)| *known == name).map(|(_, gb)| gb * GB);
+    let Some(disk) = instance_type["disk_mb"]
+        .as_u64()
+        .or(instance_type["diskMb"].as_u64())
+        .map(|mb| mb.saturating_mul(1_000_000))
+        .or(named)
     else {
         return refuse(
             format!("unknown instance type `{name}`"),
-            &did_you_mean(name, DISKS_GB.map(|(name, _)| name)),
+            &did_you_mean(name, known.map(|(name, _)| name)),
         );
     };
     let needed = image.inventory.size_bytes * 11 / 10 + image.inventory.layers.len() as u64 * (16 << 20);
@@ -42,7 +40,7 @@ pub fn refusal(image: &Inspection, instance_type: &serde_json::Value) -> Option<
     let [needed, disk] = [needed, disk].map(size);
     let message =
         format!("{} needs {needed} of disk, and the instance type `{name}` has {disk}", image.image);
-    refuse(message, "set a larger `instance_type` in the class's wrangler.template.jsonc, or install less")
+    refuse(message, &format!("set a larger {place}, or install less"))
 }
 
 pub fn storage_warning(stored_bytes: u64) -> Option<Diagnostic> {

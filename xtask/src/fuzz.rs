@@ -4,6 +4,7 @@
 use crate::build::normalize::normalize;
 use crate::dockerfile::render::{self, lock_files};
 use crate::dockerfile::{BuildContext, ContextFile, import::import, parse, pins};
+use crate::host::address::{Pattern, Target};
 use crate::inventory::{self, Allowance, Inspection, html, sbom, scan::scan, text};
 use crate::manifest::edit::edit;
 use crate::manifest::load::fixture;
@@ -11,15 +12,16 @@ use crate::manifest::locked::Mode;
 use crate::manifest::{Binary, Class, Edit, Lock, Recipe, Requirement};
 use crate::oci::tree::{self, Content};
 use crate::oci::{Digest, ImageConfig, Layer, Platform, RawManifest, Reference, Tree};
-use crate::project::{Profile, ProjectFile, installation, settings::profile::Target};
+use crate::project::{Profile, ProjectFile, installation, settings::profile};
 use crate::release::targets;
+use crate::run::network::{frames::Links, greeting, rules};
 use crate::run::{Record, clean_room};
 use crate::support::{Source, diagnostic::print, generated, json, units};
 
 type Reader = fn(&[u8]);
 
 /// Each with its name, which is also that of its seed in `tests/data/seeds`.
-pub const READERS: [(&str, Reader); 8] = [
+pub const READERS: [(&str, Reader); 9] = [
     ("dockerfile", |bytes| a_dockerfile(&String::from_utf8_lossy(bytes))),
     ("json", |bytes| a_document("demo.json", &String::from_utf8_lossy(bytes))),
     ("toml", |bytes| a_document("demo.toml", &String::from_utf8_lossy(bytes))),
@@ -28,6 +30,7 @@ pub const READERS: [(&str, Reader); 8] = [
     ("record", saved_json),
     ("report", saved_json),
     ("layers", layers),
+    ("network", network),
 ];
 
 /// A build context that has whatever is asked for.
@@ -74,6 +77,7 @@ fn a_document(name: &str, text: &str) {
         image,
         is_built_by_target: false,
         deployed: None,
+        run: &Default::default(),
         origin,
         remake,
     };
@@ -171,6 +175,21 @@ fn archive(text: &str) -> Vec<u8> {
         archive.append(&header, content.as_bytes()).expect("memory is there");
     }
     archive.into_inner().expect("memory is there")
+}
+
+/// All that a container can say to sandcast, but for HTTP and TLS themselves.
+fn network(bytes: &[u8]) {
+    let _ = greeting::of(bytes);
+    for word in String::from_utf8_lossy(bytes).split_whitespace() {
+        let _ = (
+            Pattern::parse(word),
+            Target::parse(word, 1),
+            rules::parse_address(word),
+            rules::parse_publish(word),
+        );
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("it needs nothing");
+    runtime.block_on(async { Links::new(tokio::io::sink()).listen(bytes, drop).await });
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The command line: which command to run, and how its outcome is printed.
 
 mod add;
+mod changes;
 mod check;
 mod check_image;
 mod cold_start;
@@ -8,6 +9,7 @@ mod completions;
 mod copy;
 mod diff;
 mod fit;
+mod going;
 mod html_report;
 mod images;
 mod import;
@@ -18,6 +20,7 @@ mod new;
 mod outcome;
 mod pins;
 mod plan;
+mod pool;
 mod prepare;
 mod prune;
 mod records;
@@ -108,7 +111,7 @@ commands! {
     Init(init::Init),
     Plan(plan::Plan),
     Copy(copy::Copy),
-    Run(run::Run),
+    Run(run::Run), Changes(changes::Changes), Exec(going::Exec), Logs(going::Logs), Stop(going::Stop), Pool(pool::Pool), Tend(pool::Tend),
     Records(records::Records),
     Replay(replay::Replay),
     Snapshots(snapshots::Snapshots),

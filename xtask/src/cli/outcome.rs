@@ -10,7 +10,7 @@ use crate::run::Record;
 use crate::support::{Diagnostic, Exit, Failure, Result, Verdict, json, text::wrote};
 
 /// The exit code of `run` and `replay` when the failure is theirs and not the command's.
-const OWN_FAILURE: u8 = 125;
+pub const OWN_FAILURE: u8 = 125;
 
 pub struct Outcome {
     pub text: String,

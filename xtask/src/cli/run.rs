@@ -5,7 +5,9 @@ use crate::support::Result;
 
 /// Run one command in a fresh container, and keep a record of it
 #[derive(clap::Args)]
-#[command(after_help = "Example: sandcast run sandbox --workspace . --task fix-42 --save -- make test")]
+#[command(
+    after_help = "Example: sandcast run sandbox --workspace . --branch fix --secret API_KEY@api.example.com -- agent"
+)]
 pub struct Run {
     #[command(flatten)]
     request: Request,
@@ -13,6 +15,9 @@ pub struct Run {
 
 impl Run {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        Ok(Outcome::of_run(self.request.run(context)))
+        Ok(match self.request.run(context) {
+            Ok(record) if self.request.detaches() => Outcome::new(&record, format!("{}\n", record.id)),
+            ran => Outcome::of_run(ran),
+        })
     }
 }

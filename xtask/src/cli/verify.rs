@@ -5,7 +5,9 @@ use crate::support::Result;
 
 /// Test a project in a clean room: only its own files, only what it declares, and no network
 #[derive(clap::Args)]
-#[command(after_help = "Example: sandcast verify ./app --image workstation")]
+#[command(
+    after_help = "Example: sandcast verify ./app --image workstation\n\nThe install has the network `bridge` unless you name another, or `--allow` hosts. The tests never have one."
+)]
 pub struct Verify {
     #[command(flatten)]
     request: Request,

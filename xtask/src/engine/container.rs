@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 use tar::EntryType;
@@ -19,7 +20,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 pub struct Container {
     pub id: String,
     pub(super) engine: Engine,
-    id_file: PathBuf,
+    pub id_file: PathBuf,
     _remove: Undo,
     _end_lease: Option<Undo>,
 }
@@ -29,6 +30,8 @@ pub struct Container {
 pub struct Upload<'a> {
     /// A folder, and the paths in it that go to `/workspace`, each after the folders above it.
     pub workspace: Option<(&'a Path, &'a [String])>,
+    /// More for `/workspace`: each path there, and where it comes from.
+    pub borrowed: &'a [(String, PathBuf)],
     /// More files, by their path in the container.
     pub texts: Vec<(String, Vec<u8>)>,
 }
@@ -59,15 +62,24 @@ impl Engine {
         Ok(Container { id, engine: self.clone(), id_file, _remove, _end_lease: None })
     }
 
-    /// The container of a call that has ended, stopped. `None` if there is none.
-    pub fn adopt(&self, lease: &Lease) -> Result<Option<Container>> {
-        let Some(id) = noted_id(&lease.id_file()) else { return Ok(None) };
-        match self.read(&["stop", "-t1", &id]) {
-            Err(failure) if says_gone(&failure.to_string()) => return Ok(None),
-            answer => answer?,
-        };
-        let (id_file, _remove) = (lease.id_file(), self.remove_noted_later(lease.id_file()));
-        Ok(Some(Container { id, engine: self.clone(), id_file, _remove, _end_lease: None }))
+    /// The container whose id the lease has, if it has one.
+    pub fn adopt(&self, lease: &Lease) -> Option<Container> {
+        let (id, id_file) = (noted_id(&lease.id_file())?, lease.id_file());
+        Some(Container {
+            id,
+            engine: self.clone(),
+            _remove: self.remove_noted_later(id_file.clone()),
+            id_file,
+            _end_lease: None,
+        })
+    }
+
+    /// Gives whether the engine still has the container.
+    pub fn stop(&self, id: &str, grace: Duration) -> Result<bool> {
+        match self.read(&["stop", &format!("-t{}", grace.as_secs()), id]) {
+            Err(failure) if says_gone(&failure.to_string()) => Ok(false),
+            answer => answer.map(|_| true),
+        }
     }
 
     pub(super) fn remove_noted_later(&self, id_file: PathBuf) -> Undo {
@@ -103,9 +115,13 @@ impl Container {
                         .iter()
                         .filter(|_| index % 100 == 0)
                         .for_each(|ticker| ticker.show(&format!("{index} of {}", paths.len())));
-                    append(&mut archive, folder, &files::os_path(path), (uid, gid))?;
+                    append(&mut archive, &folder.join(files::os_path(path)), path, (uid, gid))?;
                 }
             }
+            upload
+                .borrowed
+                .iter()
+                .try_for_each(|(path, source)| append(&mut archive, source, path, (uid, gid)))?;
             for (path, text) in &upload.texts {
                 let facts =
                     Facts { size: text.len() as u64, ..Facts::new(EntryType::Regular, 0o600, (uid, gid)) };
@@ -126,19 +142,10 @@ impl Container {
 
     /// The start of a file in it, as text, if there is such a file.
     pub fn file(&self, path: &str) -> Result<Option<String>> {
-        // Podman always follows links, and has no flag for it.
-        let follow = (!self.engine.is_podman()).then_some("--follow-link");
-        let copy = self
-            .engine
-            .command(["cp"].into_iter().chain(follow).chain([&format!("{}:{path}", self.id)[..], "-"]));
-        let (mut archive, mut bytes) = (tar::Archive::new(copy.stream(Code::Engine)?), Vec::new());
+        let (mut archive, mut bytes) = (tar::Archive::new(self.download(path, true)?), Vec::new());
         let read = archive.entries()?.next().map(|entry| entry?.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         match read.transpose().map_err(Failure::from) {
-            Err(failure)
-                if failure.to_string().contains(path) || failure.to_string().contains("no such file") =>
-            {
-                Ok(None)
-            }
+            Err(failure) if says_absent(&failure, path) => Ok(None),
             read => Ok(read?.map(|_| String::from_utf8_lossy(&bytes).into_owned())),
         }
     }
@@ -164,6 +171,20 @@ impl Container {
         forget(&self.id_file);
     }
 
+    /// Leaves it to whichever call finds its lease abandoned.
+    pub fn leave(self) {
+        self._remove.cancel();
+    }
+
+    /// A file or a folder in it, as a tar. Reading fails with words that [`says_absent`] knows if there is none.
+    pub fn download(&self, path: &str, follows_link: bool) -> Result<Stream> {
+        // Podman always follows links, and has no flag for it.
+        let follow = (follows_link && !self.engine.is_podman()).then_some("--follow-link");
+        self.engine
+            .command(["cp"].into_iter().chain(follow).chain([&format!("{}:{path}", self.id)[..], "-"]))
+            .stream(Code::Engine)
+    }
+
     fn ids_of(&self, user: &str) -> Result<(u64, u64)> {
         let (name, group) = user.split_once(':').unwrap_or((user, ""));
         if matches!(name, "" | "root") {
@@ -184,12 +205,18 @@ impl Container {
 }
 
 /// The id in a `--cidfile`, once the engine's client has written it.
-pub(super) fn noted_id(id_file: &Path) -> Option<String> {
+pub fn noted_id(id_file: &Path) -> Option<String> {
     std::fs::read_to_string(id_file).ok().map(|id| id.trim().to_owned()).filter(|id| !id.is_empty())
 }
 
 pub(super) fn says_gone(complaint: &str) -> bool {
     complaint.to_lowercase().contains("no such container")
+}
+
+pub fn says_absent(failure: &Failure, path: &str) -> bool {
+    let words = failure.to_string().to_lowercase();
+    words.contains(path)
+        && ["could not find", "no such", "not be found"].iter().any(|phrase| words.contains(phrase))
 }
 
 pub(super) fn forget(id_file: &Path) {
@@ -199,12 +226,12 @@ pub(super) fn forget(id_file: &Path) {
 /// One file, link or folder of a workspace. Sockets and devices stay behind.
 fn append(
     archive: &mut tar::Builder<impl Write>,
-    folder: &Path,
-    inside: &Path,
+    source: &Path,
+    path: &str,
     (uid, gid): (u64, u64),
 ) -> io::Result<()> {
-    let (source, name) = (folder.join(inside), Path::new("workspace").join(inside));
-    let metadata = fs_err::symlink_metadata(&source)?;
+    let (name, metadata) =
+        (Path::new("workspace").join(files::os_path(path)), fs_err::symlink_metadata(source)?);
     let mut header = tar::Header::new_gnu();
     header.set_metadata(&metadata);
     header.set_uid(uid);

@@ -3,6 +3,7 @@
 //! Whoever makes a container holds a lock on a file in `running/`, which the system lets go however the
 //! process ends. The engine writes the container's id beside it.
 
+use std::path::Path;
 use std::{fs::File, io::Write, path::PathBuf, time::Duration};
 
 use super::container::unsaved_mark;
@@ -44,6 +45,24 @@ impl Lease {
         };
         let names = files::names_in(&folder)?.into_iter().filter(|name| name.ends_with(".run"));
         Ok(names.filter_map(take_over).collect())
+    }
+
+    /// The runs that have a lease, each with the file for its container's id.
+    pub fn of_runs(home: &Home) -> Result<Vec<(String, PathBuf)>> {
+        let folder = home.state("running")?;
+        let paths = files::names_in(&folder)?
+            .into_iter()
+            .filter(|name| name.ends_with(".run"))
+            .map(|name| folder.join(name));
+        // One may end while it is read.
+        Ok(paths
+            .filter_map(|path| Some((std::fs::read_to_string(&path).ok()?, path.with_extension("id"))))
+            .collect())
+    }
+
+    /// Whether a process holds the lease that this file is of.
+    pub fn is_held(id_file: &Path) -> bool {
+        File::open(id_file.with_extension("run")).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
     pub fn id_file(&self) -> PathBuf {

@@ -1,12 +1,15 @@
 //! The local container engine, through its own command-line client.
 
+mod api;
 mod attach;
 mod build;
 mod container;
 mod lease;
 pub mod temporary;
+mod watch;
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
@@ -17,16 +20,18 @@ use crate::oci::document::{RootFs, corrupt, null_as_default, parse_json};
 use crate::oci::{Digest, ImageConfig, OWN_NAMES, Platform, Reference, config};
 use crate::support::{Code, Failure, Result, problem};
 
-pub use attach::{Ended, Streams};
+pub use attach::Ended;
 pub use build::{Build, Network, failed_check};
-pub use container::{Container, Upload};
+pub use container::{Container, Upload, noted_id, says_absent};
 pub use lease::Lease;
+pub use watch::{GRACE, Log, Streams, Watch};
 
 #[derive(Debug, Clone)]
 pub struct Engine {
     program: String,
     home: Home,
     about: Arc<OnceLock<Result<Value>>>,
+    socket: Arc<OnceLock<Option<PathBuf>>>,
 }
 
 #[derive(Debug, Clone)]
@@ -49,7 +54,7 @@ impl Engine {
         let installed = || ["docker", "podman"].into_iter().find(|program| process::find(program).is_some());
         let program = std::env::var("SANDCAST_ENGINE").ok().filter(|name| !name.is_empty());
         let program = program.unwrap_or_else(|| installed().unwrap_or("docker").to_owned());
-        Self { program, home: home.clone(), about: Arc::default() }
+        Self { program, home: home.clone(), about: Arc::default(), socket: Arc::default() }
     }
 
     pub fn command(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
@@ -85,6 +90,14 @@ impl Engine {
         let by_digest = Reference::parse(name)
             .and_then(|reference| Some(reference.with_digest(reference.digest.as_ref()?)));
         let name = by_digest.map_or(name.to_owned(), |reference| reference.to_string());
+        let is_plain = platform.is_none() && Reference::parse(&name).is_some();
+        if let Some(Ok(answer)) = is_plain
+            .then(|| self.call("GET", &format!("/images/{name}/json"), &Value::Null))
+            .flatten()
+            .map(serde_json::from_value)
+        {
+            return Inspected::into_image(answer).map(Some);
+        }
         let unreachable = |cause: &str| {
             let problem = problem!(Engine, "no container engine").because(cause);
             problem.hint("install or start Docker, or name another client in SANDCAST_ENGINE").outside()

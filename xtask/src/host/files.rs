@@ -90,7 +90,11 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        let path = tempfile::Builder::new().prefix("sandcast-").tempdir()?.keep();
+        Self::within(&std::env::temp_dir())
+    }
+
+    pub fn within(folder: &Path) -> Result<Self> {
+        let path = tempfile::Builder::new().prefix("sandcast-").tempdir_in(folder)?.keep();
         let doomed = path.clone();
         Ok(Self { path, _undo: undo::later(move || drop(std::fs::remove_dir_all(doomed))) })
     }

@@ -3,13 +3,13 @@
 //! A repository's config can name programs: hooks, filters, a file monitor, a pager, a way to fetch. So whatever
 //! reads the files is given a git folder of sandcast's own, which shares only the objects and the index.
 
+use std::ffi::OsStr;
+use std::io::{PipeReader, Write};
 use std::path::{Path, PathBuf};
 
-use xshell::{Shell, cmd};
-
-use super::{Scratch, files};
+use super::{Command, Scratch, files, parallel};
 use crate::oci::paths;
-use crate::support::{Diagnostic, Result, problem};
+use crate::support::{Diagnostic, Failure, Result, problem};
 
 /// The repository's settings that change what counts as a change, and name no program.
 const HARMLESS: [&str; 10] = [
@@ -94,6 +94,39 @@ pub fn has_converted(file: &Path) -> Result<bool> {
     Ok(ends.split_whitespace().take(2).eq(["i/lf", "w/crlf"]))
 }
 
+/// Makes `into` a repository with the history of `commit`, and checks that out.
+pub fn check_out(folder: &Path, commit: &str, into: &Path) -> Result<()> {
+    let view =
+        View::of(folder)?.ok_or_else(|| unreadable(folder).because("it is no repository").outside())?;
+    ask(
+        into,
+        &[
+            "init",
+            "--quiet",
+            "--template=",
+            if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" },
+        ],
+    )?;
+    let (own, packs) = (view.own.path.to_string_lossy(), into.join(".git/objects/pack/pack"));
+    tell(
+        folder,
+        &["--git-dir", &own, "pack-objects", "--quiet", "--revs", &packs.to_string_lossy()],
+        |input| Ok(writeln!(input, "{commit}")?),
+    )?;
+    if view.own.path.join("shallow").exists() {
+        fs_err::copy(view.own.path.join("shallow"), into.join(".git/shallow"))?;
+    }
+    ask(into, &["checkout", "--quiet", "--detach", commit]).map(drop)
+}
+
+/// A checkout's own git folder, and the one that it shares with other worktrees.
+pub fn folders(top: &Path) -> Result<[PathBuf; 2]> {
+    let find = |which| {
+        Ok::<_, Failure>(top.join(files::os_path(ask(top, &["rev-parse", which])?.trim_end_matches('\n'))))
+    };
+    Ok([find("--git-dir")?, find("--git-common-dir")?])
+}
+
 /// A checkout, seen through a git folder that holds none of its config.
 struct View {
     top: PathBuf,
@@ -104,12 +137,12 @@ struct View {
 impl View {
     fn of(folder: &Path) -> Result<Option<Self>> {
         let Some(top) = top_of(folder) else { return Ok(None) };
-        let answer = ask(&top, &["rev-parse", "--show-object-format", "--git-dir", "--git-common-dir"])?;
-        let [format, private, common] = answer.lines().collect::<Vec<_>>()[..] else {
-            return Err(unreadable(folder).because("a path of its own has a line break").outside());
-        };
-        let [private, common] = [private, common].map(|path| top.join(files::os_path(path)));
-        let mut view = Self::empty(&top, format)?;
+        let ([private, common], head) = (folders(&top)?, commit(&top, "HEAD")?);
+        let settings = ask(&top, &["config", "-z", "--list"])?;
+        let mut view = Self::empty(
+            &top,
+            if settings.contains("extensions.objectformat\nsha256") { "sha256" } else { "sha1" },
+        )?;
         fs_err::remove_dir(view.own.path.join("objects"))?;
         let indexes = files::names_in(&private)?
             .into_iter()
@@ -118,10 +151,9 @@ impl View {
         for (from, name) in indexes.map(|name| (&private, name)).chain(shared) {
             fs_err::os::unix::fs::symlink(from.join(&name), view.own.path.join(name))?;
         }
-        if let Some(commit) = commit(&top, "HEAD")? {
+        if let Some(commit) = head {
             fs_err::write(view.own.path.join("HEAD"), commit)?;
         }
-        let settings = ask(&top, &["config", "-z", "--list"])?;
         let is_harmless = |setting: &&str| setting.lines().next().is_some_and(|key| HARMLESS.contains(&key));
         let settings = settings.split('\0').filter(is_harmless);
         view.settings = settings.map(|setting| setting.replacen('\n', "=", 1)).collect();
@@ -145,7 +177,7 @@ impl View {
 }
 
 /// Not git's own answer, which the repository's config can send anywhere.
-fn top_of(folder: &Path) -> Option<PathBuf> {
+pub fn top_of(folder: &Path) -> Option<PathBuf> {
     let named = || {
         std::env::var_os("GIT_DIR")
             .and(std::env::var_os("GIT_WORK_TREE").map(PathBuf::from).or(Some(folder.into())))
@@ -153,26 +185,47 @@ fn top_of(folder: &Path) -> Option<PathBuf> {
     folder.ancestors().find(|above| above.join(".git").exists()).map(PathBuf::from).or_else(named)
 }
 
-fn is_nested_repository(place: &Path) -> bool {
+pub fn is_nested_repository(place: &Path) -> bool {
     place.canonicalize().is_ok_and(|real| real == place) && place.join(".git").exists()
 }
 
-fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
-    let ran = Shell::new().and_then(|shell| {
-        let mut git = cmd!(shell, "git -C {folder} {DISARMED...} {arguments...}").ignore_status();
-        if folder.ancestors().any(|above| above.join(".git").exists()) {
-            git = git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
-        }
-        // A partial clone would fetch what it lacks, by a command of its choosing.
-        git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_OPTIONAL_LOCKS", "0").output()
-    });
-    match ran {
-        Ok(output) if output.status.success() => Ok(paths::decode(&output.stdout)),
-        Ok(output) => Err(unreadable(folder)
+pub fn ask(folder: &Path, arguments: &[&str]) -> Result<String> {
+    answer(folder, &command(folder, arguments).with(|run| run.stdin_null()))
+}
+
+/// With what `write` writes as git's input.
+pub fn tell(
+    folder: &Path,
+    arguments: &[&str],
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<String> {
+    let read = |input: &mut PipeReader| {
+        let input = input.try_clone()?;
+        answer(folder, &command(folder, arguments).with(|run| run.stdin_file(input)))
+    };
+    parallel::pipe(write, read).map(|((), said)| said)
+}
+
+fn command(folder: &Path, arguments: &[&str]) -> Command {
+    let words = ["-C".as_ref(), folder.as_os_str()]
+        .into_iter()
+        .chain(DISARMED.iter().chain(arguments).map(OsStr::new));
+    let names = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"]
+        .into_iter()
+        .filter(|_| top_of(folder).is_some_and(|top| top.join(".git").exists()));
+    let git = names.fold(Command::new("git", words), |git, name| git.with(|run| run.env_remove(name)));
+    // A partial clone would fetch what it lacks, by a command of its choosing.
+    git.with(|run| run.env("GIT_ALLOW_PROTOCOL", "").env("GIT_OPTIONAL_LOCKS", "0"))
+}
+
+fn answer(folder: &Path, git: &Command) -> Result<String> {
+    let output = git.bytes()?;
+    match output.status.success() {
+        true => Ok(paths::decode(&output.stdout)),
+        false => Err(unreadable(folder)
             .because(paths::decode(output.stderr.trim_ascii()))
             .hint("make `git status` work there")
             .outside()),
-        Err(error) => Err(unreadable(folder).because(error).hint("install git").outside()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The machine that sandcast runs on: its files, processes, threads and terminal.
 
+pub mod address;
 pub mod files;
 pub mod git;
 pub mod home;

@@ -3,6 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::{collections::VecDeque, ffi::OsStr, path::PathBuf, sync::Arc, time::Duration};
@@ -48,6 +49,11 @@ impl Command {
         let output = running.wait()?;
         stop.cancel();
         Ok(Output::of(output))
+    }
+
+    /// For output that need not be text.
+    pub fn bytes(&self) -> Result<std::process::Output> {
+        self.expression.stdout_capture().stderr_capture().run().map_err(|error| self.unstarted(&error))
     }
 
     /// Its standard output, or else a failure with its own last words.
@@ -141,7 +147,16 @@ impl Command {
             ended
         });
         let status = ended.map_err(|error| self.unstarted(&error))?.status;
-        Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+        Ok(code_of(status))
+    }
+
+    /// Gives it this program's streams until it ends, and gives its exit code.
+    pub fn attached(&self) -> Result<i32> {
+        let running = self.expression.start().map_err(|error| self.unstarted(&error))?;
+        let stop = stop_on_exit(running.pids());
+        let status = running.wait()?.status;
+        stop.cancel();
+        Ok(code_of(status))
     }
 
     /// With no guard of its own, so that a clean-up action can call it, and out of the reach of Ctrl-C.
@@ -228,6 +243,21 @@ pub fn find(program: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
+/// Starts this program again, out of the reach of this one's terminal and end.
+pub fn spawn_self(
+    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    log: impl Into<Stdio>,
+) -> Result<std::process::Child> {
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    Ok(command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(log)
+        .process_group(0)
+        .spawn()?)
+}
+
 /// Asks, not kills: a docker client that is asked cancels its build first.
 fn stop_on_exit(pids: Vec<u32>) -> Undo {
     undo::later(move || {
@@ -239,4 +269,8 @@ fn stop_on_exit(pids: Vec<u32>) -> Undo {
 
 fn captured(expression: &Expression) -> Expression {
     expression.stdin_null().stdout_capture().stderr_capture()
+}
+
+fn code_of(status: std::process::ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
 }

@@ -14,11 +14,27 @@ const WIPE: &str = "\r\x1b[2K";
 pub static VERBOSE: AtomicBool = AtomicBool::new(false);
 
 pub fn result(text: &str) -> io::Result<()> {
-    match anstream::stdout().write_all(text.as_bytes()) {
-        // The reader, such as `head`, has what it wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
+    unless_closed(anstream::stdout().write_all(text.as_bytes()))
+}
+
+/// The reader, such as `head`, has what it wanted.
+fn unless_closed(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// For a command's own output, of which no byte may change.
+pub fn raw(is_error: bool) -> Box<dyn Write + Send> {
+    if is_error { Box::new(io::stderr()) } else { Box::new(io::stdout()) }
+}
+
+/// A result byte for byte or, for a person, with nothing in it that their terminal would act on.
+pub fn untrusted(mut source: impl io::Read) -> io::Result<()> {
+    if io::stdout().is_terminal() {
+        let mut bytes = Vec::new();
+        source.read_to_end(&mut bytes)?;
+        return result(&crate::support::printable(&String::from_utf8_lossy(&bytes)));
     }
+    unless_closed(io::copy(&mut source, &mut io::stdout()).and_then(|_| io::stdout().flush()))
 }
 
 pub fn diagnostic(text: &str) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::settings::cloudflare::{CloudflareSettings, SdkOne};
 use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Target};
+use super::settings::run::RunSettings;
 use super::{Profile, ProjectFile};
 use crate::image::registry::destination::CLOUDFLARE;
 use crate::manifest::Overlay;
@@ -23,6 +24,8 @@ pub struct Installation {
     pub classes: Vec<String>,
     pub targets: Vec<Target>,
     pub overlays: BTreeMap<String, Overlay>,
+    /// The conditions of each class's runs.
+    pub runs: BTreeMap<String, RunSettings>,
     /// Whether this is the project's own release, and not an operator's.
     pub is_release: bool,
     /// `None` where the `wrangler` target writes for Sandbox SDK 0.12.
@@ -81,11 +84,7 @@ impl Installation {
                 true => needed("published", registry.or(published.as_deref()), true),
                 false => needed("registry", registry.or(profile.registry.as_deref()), uses_registry),
             },
-            classes: profile
-                .classes
-                .clone()
-                .or(own_classes)
-                .unwrap_or_else(|| vec![needed("classes", None, true)]),
+            classes: profile.classes().or(own_classes).unwrap_or_else(|| vec![needed("classes", None, true)]),
             targets: profile.targets.clone().unwrap_or_else(|| {
                 Target::ALL
                     .into_iter()
@@ -95,6 +94,7 @@ impl Installation {
             mode: images.mode,
             base: images.base,
             overlays: BTreeMap::new(),
+            runs: BTreeMap::new(),
             is_release,
             sdk_one,
             asks_for_wrangler: profile
@@ -113,7 +113,14 @@ impl Installation {
                 problems.push(problem.at(profile.locate(&format!("images/overlay/{class}"))).hint(hint));
             }
         }
-        Exit::Invalid.unless_empty(problems).map(|()| installation)
+        let run = |class: &String| {
+            (
+                class.clone(),
+                project.map(|project| project.run(class)).unwrap_or_default().then(&profile.run(class)),
+            )
+        };
+        let runs = installation.classes.iter().map(run).collect();
+        Exit::Invalid.unless_empty(problems).map(|()| Self { runs, ..installation })
     }
 
     /// Whether it builds from a checkout, by `images` or by the deploy tool.

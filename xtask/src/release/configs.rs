@@ -79,6 +79,7 @@ fn generated(context: &Context, deployment: &Deployment) -> Result<Vec<Generated
         let deployed = if is_wrangled { Deployed::of(context, deployment, class)? } else { None };
         let workload = |image: String| Workload {
             deployed: deployed.as_ref(),
+            run: &installation.runs[class],
             name: &installation.name,
             version: &installation.version,
             class,
@@ -93,7 +94,9 @@ fn generated(context: &Context, deployment: &Deployment) -> Result<Vec<Generated
                 Some(account) if *target != Target::Wrangler => format!("{account}/{image}"),
                 _ => image.to_string(),
             };
-            files.extend(workload(image).render(*target, &template(deployment, class, *target)?)?);
+            let (workload, template) = (workload(image), template(deployment, class, *target)?);
+            context.note_all(workload.unenforced(*target, &template));
+            files.extend(workload.render(*target, &template)?);
         }
         let is_free = |file: &Generated| {
             Ok::<_, Failure>(!deployment.root.has(&file.path)? || deployment.root.is_generated(&file.path)?)

@@ -1,10 +1,17 @@
 //! Runs: one `RunSpec` to a container and a record, snapshots on top, and the store that remembers them.
 
+pub mod branch;
+pub mod changes;
 pub mod clean_room;
 pub mod conditions;
+pub mod git_folder;
+pub mod going;
 pub mod import;
 pub mod kept;
 pub mod launch;
+pub mod log;
+pub mod network;
+pub mod pool;
 pub mod prepared;
 pub mod prune;
 pub mod record;

@@ -14,14 +14,15 @@ use super::snapshot::Snapshot;
 use super::spec::RunSpec;
 use super::store::Purpose;
 use super::subject::Subject;
+use super::unsaved::Keep;
 use super::workspace::{self, Workspace};
 use super::{Record, Store, kept, secrets};
-use crate::engine::{EngineImage, Streams};
+use crate::engine::{Container, EngineImage, Streams};
 use crate::host::{self, Root, files};
 use crate::image::Context;
 use crate::oci::tree::{File, Node};
 use crate::oci::{Hidden, Layer, paths, sha256_hex};
-use crate::support::{Result, problem};
+use crate::support::{Result, json, problem};
 
 const LOCKFILES: [&str; 14] = [
     "Cargo.lock",
@@ -59,9 +60,7 @@ pub struct Request {
     /// Only print the key
     #[arg(long)]
     key_only: bool,
-    /// Give the command this variable of yours; it is kept out of the result
-    #[arg(long, value_name = "NAME")]
-    secret: Vec<String>,
+
     #[command(flatten)]
     conditions: Conditions,
 }
@@ -88,7 +87,8 @@ impl Request {
     pub fn prepare(&self, context: &Context) -> Result<Prepared> {
         let (asked_at, store) = (host::now(), Store::open(context)?);
         let folder = self.workspace.as_ref().map(|given| workspace::find(context, given)).transpose()?;
-        let (name, image) = self.subject.obtain(context, &self.conditions.network)?;
+        let conditions = self.subject.conditions(context, &self.conditions)?;
+        let (name, image) = self.subject.obtain(context, &conditions.network)?;
         let (root, are_usual) =
             (folder.clone().map_or(context.cwd.clone(), Root), self.lockfile.is_empty() && folder.is_some());
         // One file gives one key, however its path is spelt.
@@ -96,7 +96,10 @@ impl Request {
         let given = given.map(|path| Ok((root.show(&path), files::sha256_of(&path)?)));
         let lockfiles = if are_usual { sums(&root, LOCKFILES)? } else { given.collect::<Result<_>>()? };
         // The image comes first: dependencies that were built on one are never adopted on another.
-        let key = sha256_hex(json!([image.id, self.command, lockfiles]).to_string());
+        let variables = (!conditions.env.is_empty()).then(|| json!(conditions.env));
+        let key = sha256_hex(json::compact(&Vec::from_iter(
+            [json!(image.id), json!(self.command), json!(lockfiles)].into_iter().chain(variables),
+        )));
 
         let oldest = self.max_age.map(|age| host::time_from_now(age, false)).unwrap_or_default();
         let known = store.snapshot(Purpose::Prepared, &key)?.filter(|known| known.created_at >= oldest);
@@ -105,42 +108,45 @@ impl Request {
             let spec = RunSpec {
                 start: image.clone(),
                 command: self.command.clone(),
-                conditions: self.conditions.clone(),
-                secrets: secrets::read(&self.secret)?,
+                secrets: secrets::read(&conditions.secret)?,
+                conditions,
                 workspace: folder.clone().map(Workspace::copy_of).transpose()?,
                 streams: Streams::Diverted,
             };
-            spec.record_then(
+            let keep_result = |container: &Container, code| {
+                if code != 0 {
+                    let problem = problem!(CheckFailed, "the set-up command exited with {code}");
+                    return Err(problem
+                        .hint("if it downloads, it needs `--allow HOST` or `--network bridge`")
+                        .refused());
+                }
+                let save = Save {
+                    start: &image,
+                    image: &image,
+                    secrets: &spec.secrets,
+                    has_workspace: folder.is_some(),
+                };
+                // Each run brings its own, and the image may be shared.
+                let is_own_settings =
+                    |path: &str| path.starts_with("workspace/") && secrets::is_settings_file(path);
+                let (id, layer) =
+                    save.save(&context.engine, container, is_own_settings).map_err(|failure| {
+                        container.abandon();
+                        save::pointing_to(container, failure, false)
+                    })?;
+                let copied = folder.as_ref().map(|folder| untouched(folder, &layer));
+                let inputs = Inputs { lockfiles: lockfiles.clone(), are_usual, copied };
+                store.put_snapshot(
+                    Purpose::Prepared,
+                    &Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) },
+                )
+            };
+            spec.record(
                 context,
                 &store,
                 Record::new(&name, &image, asked_at)?,
-                None,
-                |container, code| {
-                    if code != 0 {
-                        let problem = problem!(CheckFailed, "the set-up command exited with {code}");
-                        return Err(problem.hint("if it downloads, it needs `--network bridge`").refused());
-                    }
-                    let save = Save {
-                        start: &image,
-                        image: &image,
-                        secrets: &spec.secrets,
-                        has_workspace: folder.is_some(),
-                    };
-                    // Each run brings its own, and the image may be shared.
-                    let is_own_settings =
-                        |path: &str| path.starts_with("workspace/") && secrets::is_settings_file(path);
-                    let (id, layer) =
-                        save.save(&context.engine, container, is_own_settings).map_err(|failure| {
-                            container.abandon();
-                            save::pointing_to(container, failure, false)
-                        })?;
-                    let copied = folder.as_ref().map(|folder| untouched(folder, &layer));
-                    let inputs = Inputs { lockfiles: lockfiles.clone(), are_usual, copied };
-                    store.put_snapshot(
-                        Purpose::Prepared,
-                        &Snapshot { inputs: Some(inputs), ..Snapshot::new(&key, id, &image) },
-                    )
-                },
+                Keep::default(),
+                Some(&keep_result),
             )?;
         }
         Ok(Prepared { key, reused, lockfiles })

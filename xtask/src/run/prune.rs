@@ -5,13 +5,14 @@ use std::{collections::HashSet, path::PathBuf, time::Duration};
 use serde::Serialize;
 
 use super::kept::{KEPT, kept_tag, list_packages};
+use super::pool::Pool;
 use super::retention::{self, Tagged};
-use super::{Store, snapshot, store::Purpose};
-use crate::host::{self, parallel};
+use super::{Store, log, snapshot, store::Purpose};
+use crate::host::{self, parallel, terminal};
 use crate::image::{Artifact, Context};
 use crate::oci::{Digest, Reference};
 use crate::project::{Deployment, DeploymentOptions};
-use crate::support::{Code, Result, diagnostic, problem, usage};
+use crate::support::{Code, Result, count, diagnostic, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -60,6 +61,13 @@ impl Request {
             // While the images are still there, so that old records can still be searched by package.
             list_packages(context, store)?;
         }
+        match log::expire(&context.home, since, self.yes)? {
+            0 => {}
+            runs => terminal::progress(
+                if self.yes { "Deleted" } else { "Expired" },
+                format!("the output and changes of {}", count(runs, "run")),
+            ),
+        }
         let now = host::now();
         for purpose in [Purpose::Task, Purpose::Prepared] {
             for snapshot in store.snapshots(purpose)? {
@@ -71,6 +79,9 @@ impl Request {
                     snapshot::discard(context, store, purpose, &snapshot)?;
                 }
             }
+        }
+        for pool in Pool::all(&context.home)? {
+            needed.extend(pool.image()?);
         }
         let engine = &context.engine;
         // Another store on this engine keeps its images under the same name.

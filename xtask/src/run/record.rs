@@ -5,10 +5,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::conditions::Conditions;
+use super::network::Connections;
 use crate::engine::EngineImage;
 use crate::host::{self, git};
 use crate::image::Context;
-use crate::manifest::{Agent, Recipe, recipe::CLASS_LABEL};
+use crate::manifest::{Agent, Recipe, is_default, recipe::CLASS_LABEL};
 use crate::oci::{Digest, Reference};
 use crate::project::lookup::RUN_PREFIX;
 use crate::support::Result;
@@ -45,6 +46,10 @@ pub struct Record {
     pub cold_start_ms: Option<u64>,
     pub outcome: Ending,
     pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timed_out: bool,
+    /// Each host that it asked the proxy for.
+    pub connections: Vec<Connections>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -90,11 +95,10 @@ pub fn parse_id(text: &str) -> Result<String, &'static str> {
 }
 
 impl Record {
-    /// Of a run of this image, which was asked for as `name` at `started_at`.
+    /// Of a run of this image, which was asked for as `name` at `started_at`. It has no id yet.
     pub fn new(name: &str, image: &EngineImage, started_at: String) -> Result<Self> {
         let recipe = Recipe::of(&image.config)?;
         Ok(Self {
-            id: new_id(),
             image: name.to_owned(),
             digest: Some(image.digest(name.trim_start_matches("docker://"))),
             image_id: Some(image.id.clone()),
@@ -132,6 +136,8 @@ impl Record {
             cold_start_ms: None,
             outcome: Ending::Unknown,
             exit_code: None,
+            timed_out: false,
+            connections: Vec::new(),
             ..record.clone()
         };
         at_start(self) == at_start(other)

@@ -83,7 +83,7 @@ pub fn stack(
 pub fn pointing_to(container: &Container, mut failure: Failure, is_tried_again: bool) -> Failure {
     let again = if is_tried_again { "the next call tries again; " } else { "" };
     let hint = format!(
-        "{again}the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12} -v`",
+        "{again}the work is in the stopped container: `docker cp {0:.12}:/workspace .`, then `docker rm {0:.12}` with `-v`",
         container.id
     );
     failure.findings.iter_mut().for_each(|finding| finding.hint = Some(hint.clone()));

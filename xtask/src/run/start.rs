@@ -4,17 +4,20 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::builder::NonEmptyStringValueParser;
 
+use super::branch::Branch;
 use super::conditions::Conditions;
+use super::pool::Pool;
 use super::snapshot::{self, Hook, Snapshot};
 use super::spec::{RunSpec, own_streams};
 use super::subject::Subject;
-use super::unsaved::Unsaved;
+use super::unsaved::{Keep, Task};
 use super::workspace::{self, Workspace};
-use super::{Record, Store, prepared, record, secrets};
+use super::{Record, Store, going, prepared, record, secrets};
+use crate::engine::Streams;
 use crate::host::{self, terminal};
 use crate::image::Context;
 use crate::manifest::{Agent, AgentItem};
-use crate::support::{Result, problem};
+use crate::support::{Result, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -38,15 +41,24 @@ pub struct Request {
     /// How long the snapshot lasts
     #[arg(long, default_value = "7d", value_parser = humantime::parse_duration)]
     ttl: Duration,
-    /// Give the command this variable of yours; it is kept out of the record and the snapshot
-    #[arg(long, value_name = "NAME")]
-    secret: Vec<String>,
+
     /// Copy this folder to /workspace, and start there
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
     /// Share the workspace instead of copying it, so that changes reach the folder
     #[arg(long, requires = "workspace")]
     mount: bool,
+    /// Copy the workspace without what git ignores
+    #[arg(long, requires = "workspace", conflicts_with = "mount")]
+    no_ignored: bool,
+    /// Make what the run changed a commit on this new branch. Implies --no-ignored
+    #[arg(long, value_name = "NAME", requires = "workspace", conflicts_with = "mount")]
+    branch: Option<String>,
+    /// Print the run's id, and return while it goes on
+    #[arg(long, short)]
+    detach: bool,
+    #[arg(long = going::DETACHED, hide = true)]
+    detached_as: Option<String>,
     /// Start from what `prepare` saved under this key
     #[arg(long, value_name = "KEY")]
     prepared: Option<String>,
@@ -64,7 +76,22 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether [`Self::run`] returns while the run goes on.
+    pub fn detaches(&self) -> bool {
+        self.detach && self.detached_as.is_none()
+    }
+
     pub fn run(&self, context: &Context) -> Result<Record> {
+        if !Pool::all(&context.home)?.is_empty() {
+            context.engine.prefer_socket();
+        }
+        let conditions = self.subject.conditions(context, &self.conditions)?;
+        let secrets = secrets::read(&conditions.secret)?;
+        if self.detaches() {
+            // Here, where a build or a pull can be watched.
+            self.subject.obtain(context, &conditions.network)?;
+            return going::detach(context, &self.id.clone().unwrap_or_else(record::new_id));
+        }
         let (asked_at, store, engine) = (host::now(), Store::open(context)?, &context.engine);
         let saved_task = if self.save { self.task.as_deref() } else { None };
         let _claim = saved_task.map(|task| store.claim_task(task)).transpose()?;
@@ -75,8 +102,7 @@ impl Request {
             snapshot.has_workspace.unwrap_or(files.raw_settings["WorkingDir"] == "/workspace")
         });
         let workspace = self.workspace(context, holds_workspace)?;
-        let (secrets, (mut name, mut image)) =
-            (secrets::read(&self.secret)?, self.subject.obtain(context, &self.conditions.network)?);
+        let (mut name, mut image) = self.subject.obtain(context, &conditions.network)?;
         if let Some(Snapshot { image_id, .. }) = &snapshot
             && *image_id != image.id
         {
@@ -108,20 +134,23 @@ impl Request {
         }
 
         let record = self.describe(Record::new(&name, &image, asked_at)?);
-        let (command, conditions) = (self.command.clone(), self.conditions.clone());
-        let spec = RunSpec { start, command, conditions, secrets, workspace, streams: own_streams(context) };
-        let Some(task) = saved_task else { return spec.record(context, &store, record) };
-        let unsaved = Unsaved {
-            task: task.to_owned(),
+        let streams = if self.detach { Streams::Detached } else { own_streams(context) };
+        let spec = RunSpec { start, command: self.command.clone(), conditions, secrets, workspace, streams };
+        let task = saved_task.map(|task| Task {
+            name: task.to_owned(),
             owner: self.owner.clone(),
             ttl: self.ttl,
             image: image.id,
-            start: spec.start.id.clone(),
             has_workspace: holds_workspace || spec.workspace.is_some(),
             is_first: snapshot.is_none(),
-            secrets: self.secret.clone(),
-        };
-        spec.record_then(context, &store, record, Some(&unsaved), |_, _| Ok(()))
+        });
+        spec.record(
+            context,
+            &store,
+            record,
+            Keep { task, changes: true, branch: self.branch.as_deref() },
+            None,
+        )
     }
 
     /// A copy would overwrite the work in a snapshot that holds a workspace.
@@ -129,7 +158,12 @@ impl Request {
         let Some(given) = &self.workspace else { return Ok(None) };
         let folder = workspace::find(context, given)?;
         if self.mount {
-            Ok(Some(Workspace { folder, copied: None }))
+            Ok(Some(Workspace::shared(folder)))
+        } else if is_in_snapshot && self.branch.is_some() {
+            Err(usage(
+                "the task resumes with the workspace in its snapshot, so no branch can be made",
+                "leave out `--task` or `--branch`",
+            ))
         } else if is_in_snapshot {
             let note = problem!(
                 Snapshot,
@@ -138,6 +172,9 @@ impl Request {
             );
             context.note(note.hint("to start from the folder, `sandcast snapshots drop` the task first"));
             Ok(None)
+        } else if self.no_ignored || self.branch.is_some() {
+            self.branch.iter().try_for_each(|name| Branch::vet(name, &folder))?;
+            Workspace::unignored(folder).map(Some)
         } else {
             Workspace::copy_of(folder).map(Some)
         }
@@ -150,7 +187,7 @@ impl Request {
                 *list = given.iter().cloned().map(AgentItem::Plain).collect();
             }
         }
-        let id = self.id.clone().unwrap_or(record.id);
+        let id = self.id.clone().or(self.detached_as.clone()).unwrap_or_default();
         Record { id, task: self.task.clone(), owner: self.owner.clone(), ..record }
     }
 }

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
+use super::conditions::Conditions;
 use crate::build::{BuildOptions, Job};
 use crate::engine::{EngineImage, Network};
+use crate::host::terminal;
 use crate::image::{Context, has_transport};
 use crate::project::lookup::{RUN_PREFIX, names_class};
+use crate::project::settings::run::RunSettings;
 use crate::project::{Deployment, DeploymentOptions, ImageOptions};
 use crate::support::{Code, Result};
 
@@ -25,6 +28,29 @@ pub struct Subject {
 impl Subject {
     pub fn new(name: String, base: Option<String>) -> Self {
         Self { name, profile: None, base }
+    }
+
+    /// The caller's flags over the class's own settings. An image has none: its labels are not the caller's word.
+    pub fn conditions(&self, context: &Context, flags: &Conditions) -> Result<Conditions> {
+        let settings = match &self.profile {
+            _ if !names_class(&self.name) => RunSettings::default(),
+            Some(profile) => {
+                let options = DeploymentOptions { profile: Some(profile.clone()), registry: None };
+                Deployment::load(context, &options)?.installation.runs.remove(&self.name).unwrap_or_default()
+            }
+            None => context.project()?.settings.run(&self.name),
+        };
+        if !settings.allow.is_empty() || !settings.secrets.is_empty() {
+            terminal::progress(
+                "Allowing",
+                format!(
+                    "{}, as the settings of `{}` say",
+                    [settings.allow.clone(), settings.secrets.clone()].concat().join(", "),
+                    self.name
+                ),
+            );
+        }
+        flags.over(&settings)
     }
 
     /// The image in the engine, and what the record calls it. A class's build shares the host's network if the run does.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::workspace::{self, Workspace};
-use super::{clean_room, conditions::Conditions, spec::RunSpec, subject::Subject};
+use super::{clean_room, conditions::Conditions, secrets, spec::RunSpec, subject::Subject};
 use crate::engine::{Ended, EngineImage, Streams};
 use crate::host::{Output, Root, git, terminal};
 use crate::image::Context;
@@ -29,9 +29,8 @@ pub struct Request {
     /// Instead of pytest, unittest or npm test
     #[arg(long, value_name = "SHELL")]
     test: Option<String>,
-    /// The network of the install. The tests never have one
-    #[arg(long, default_value = "bridge")]
-    network: String,
+    #[command(flatten)]
+    conditions: Conditions,
 }
 
 #[derive(Serialize)]
@@ -63,21 +62,26 @@ impl Request {
             let hint = "give `--install` and `--test`";
             return Err(usage("this is neither a Python nor a Node project", hint));
         }
-        let (_, image) =
-            Subject::new(self.image_name(context)?, self.base.clone()).obtain(context, &self.network)?;
-        let run = |start: EngineImage, network: &str, script: String, files: &[String]| {
-            let conditions = Conditions { network: network.to_owned(), ..Conditions::default() };
+        let subject = Subject::new(self.image_name(context)?, self.base.clone());
+        let mut online = subject.conditions(context, &self.conditions)?;
+        if self.conditions.network.is_empty() && !online.has_allowed() {
+            online.network = "bridge".into();
+        }
+        let (allow, secret, publish, network) = (Vec::new(), Vec::new(), Vec::new(), "none".into());
+        let offline = Conditions { allow, secret, publish, network, ..online.clone() };
+        let (_, image) = subject.obtain(context, &online.network)?;
+        let run = |start: EngineImage, conditions: Conditions, script: String, files: &[String]| {
+            let secrets = secrets::read(&conditions.secret)?;
             let (command, workspace) =
                 (vec!["sh".into(), "-c".into(), script], Some(Workspace::of_files(root.0.clone(), files)));
-            RunSpec { start, command, conditions, secrets: Vec::new(), workspace, streams: Streams::Logged }
-                .run(context)
+            RunSpec { start, command, conditions, secrets, workspace, streams: Streams::Logged }.run(context)
         };
 
         terminal::progress("Installing", "what the project declares");
         let listings: String = declared.listings.iter().map(|listing| format!("{listing}; ")).collect();
         let listing = format!("{{ {listings}true; }} 2> /dev/null | wc -l | sed 's/^ */installed: /'");
         let (ended, installer) =
-            run(image, &self.network, clean_room::script(&[install, vec![listing]].concat()), &files)?;
+            run(image, online, clean_room::script(&[install, vec![listing]].concat()), &files)?;
         let installed =
             ended.log.lines().rev().find_map(|line| line.rsplit_once("installed: ")?.1.parse().ok());
         let (0, Some(installed)) = (ended.exit_code, installed) else {
@@ -86,7 +90,7 @@ impl Request {
         let (ready, _remove) = installer.commit()?;
 
         terminal::progress("Testing", "with no network");
-        let (tested, _) = run(ready, "none", clean_room::with_environment(&tests), &[])?;
+        let (tested, _) = run(ready, offline, clean_room::with_environment(&tests), &[])?;
         let (mut findings, mut undeclared) = (Vec::new(), Vec::new());
         if tested.exit_code != 0 {
             let missing = clean_room::missing_modules(&tested.log).into_iter().map(str::to_owned);

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use walkdir::DirEntry;
 
-use crate::engine::Engine;
-use crate::host::files;
+use super::git_folder::{self, Borrowed};
+use crate::engine::{Engine, Upload};
+use crate::host::{files, git};
 use crate::image::Context;
 use crate::oci::paths;
 use crate::support::{Result, usage};
@@ -15,20 +16,50 @@ pub struct Workspace {
     pub folder: PathBuf,
     /// What is copied in, each path after the folders above it. With `None`, the folder is shared.
     pub copied: Option<Vec<String>>,
+    borrowed: Borrowed,
 }
 
 impl Workspace {
+    pub fn shared(folder: PathBuf) -> Self {
+        Self { folder, copied: None, borrowed: Borrowed::default() }
+    }
+
     pub fn copy_of(folder: PathBuf) -> Result<Self> {
-        let entries = files::walk(&folder, |_| false)?;
-        let inside = entries.iter().skip(1).flat_map(|entry| entry.path().strip_prefix(&folder));
-        let copied = inside.map(|path| paths::decode(path.as_os_str().as_encoded_bytes())).collect();
-        Ok(Self { folder, copied: Some(copied) })
+        Self::with_git(paths_below(&folder, &folder)?, folder)
+    }
+
+    /// Without what git ignores, but with the history.
+    pub fn unignored(folder: PathBuf) -> Result<Self> {
+        let files = git::unignored_files(&folder)?;
+        let mut copied = Self::of_files(folder.clone(), &files).copied.unwrap_or_default();
+        for path in [String::new()].iter().chain(&copied.clone()).map(|above| paths::join(above, ".git")) {
+            let git = folder.join(files::os_path(&path));
+            if let Ok(about) = git.symlink_metadata()
+                && !git.parent().is_some_and(Path::is_symlink)
+            {
+                copied.push(path);
+                copied.extend(if about.is_dir() { paths_below(&git, &folder)? } else { Vec::new() });
+            }
+        }
+        Self::with_git(copied, folder)
+    }
+
+    fn with_git(mut copied: Vec<String>, folder: PathBuf) -> Result<Self> {
+        Ok(Self { borrowed: git_folder::borrow(&folder, &mut copied)?, copied: Some(copied), folder })
+    }
+
+    pub fn upload(&self) -> Upload<'_> {
+        let workspace = self.copied.as_deref().map(|paths| (self.folder.as_path(), paths));
+        Upload { workspace, borrowed: &self.borrowed.files, texts: self.borrowed.configs.clone() }
     }
 
     /// Only these files, and the folders above them.
     pub fn of_files(folder: PathBuf, files: &[String]) -> Self {
         let with_folders: BTreeSet<&str> = files.iter().flat_map(|file| paths::ancestors(file)).collect();
-        Self { folder, copied: Some(with_folders.into_iter().skip(1).map(str::to_owned).collect()) }
+        Self {
+            copied: Some(with_folders.into_iter().skip(1).map(str::to_owned).collect()),
+            ..Self::shared(folder)
+        }
     }
 
     /// The options of `docker create`.
@@ -37,6 +68,11 @@ impl Workspace {
         if self.copied.is_some() {
             return Ok(flags);
         }
+        // The folder keeps its owner, whom git inside would not trust.
+        flags.extend(
+            ["COUNT=1", "KEY_0=safe.directory", "VALUE_0=*"]
+                .map(|setting| format!("--env=GIT_CONFIG_{setting}")),
+        );
         let relabels = engine.has_selinux()?;
         for (path, is_read_only) in [(PathBuf::new(), false)].into_iter().chain(self.git_mounts()?) {
             let ends = [&self.folder, Path::new("/workspace")]
@@ -87,7 +123,7 @@ pub fn find(context: &Context, given: &Path) -> Result<PathBuf> {
 }
 
 /// Only `--volume` can have SELinux relabel a folder, and only `--mount` takes any path.
-fn mount_flag([source, target]: [String; 2], is_read_only: bool, relabels: bool) -> Result<String> {
+pub fn mount_flag([source, target]: [String; 2], is_read_only: bool, relabels: bool) -> Result<String> {
     if !relabels {
         let [source, target] = [source, target].map(|path| path.replace('"', "\"\""));
         Ok(format!(
@@ -102,4 +138,14 @@ fn mount_flag([source, target]: [String; 2], is_read_only: bool, relabels: bool)
     } else {
         Ok(format!("--volume={source}:{target}:{},z", if is_read_only { "ro" } else { "rw" }))
     }
+}
+
+fn paths_below(top: &Path, folder: &Path) -> Result<Vec<String>> {
+    let entries = files::walk(top, |_| false)?;
+    Ok(entries
+        .iter()
+        .skip(1)
+        .flat_map(|entry| entry.path().strip_prefix(folder))
+        .map(|path| paths::decode(path.as_os_str().as_encoded_bytes()))
+        .collect())
 }

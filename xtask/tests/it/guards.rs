@@ -71,7 +71,7 @@ fn nothing_that_a_workspace_configures_runs_on_the_host() {
     let run = |script: &str| {
         world.run(&format!("run {} --workspace app --mount --json -- sh -c '{script}'", busybox()))
     };
-    let attempts = "for git in .git .git/modules/inner; do ! echo >> $git/config && ! touch $git/hooks/new && ! mv $git aside || exit 1; done";
+    let attempts = "for git in .git .git/modules/inner; do ! echo >> $git/config && ! touch $git/hooks/new && ! mv $git $git.aside || exit 1; done";
     assert_eq!(
         run(&format!("{attempts}; touch .git/free; echo b > inner/file")).exits(0).json()["workspace"]["dirty"],
         false
@@ -107,7 +107,7 @@ fn a_secret_is_only_in_the_command() {
     }
     let refused = run("--task t --save", "echo -n $TOKEN > /trimmed").exits(125).says("/trimmed holds");
     world.sh(&format!(
-        "docker rm {}",
+        "docker rm -v {}",
         refused.stderr.split("docker rm ").nth(1).unwrap().split('`').next().unwrap()
     ));
 

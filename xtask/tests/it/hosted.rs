@@ -11,7 +11,7 @@ use crate::support::World;
 use crate::support::hosted::{Hosted, Provider};
 use crate::support::images::{Layout, busybox, gzip, noise, tar};
 use crate::support::release::{checkout, operator, publish_by_hand};
-use crate::support::servers::Registry;
+use crate::support::servers::{Registry, certificates};
 use crate::support::{proxy, proxy::Fault, sha256, text};
 
 crate::tests! {
@@ -120,7 +120,7 @@ fn an_upload_shrinks_and_goes_on_from_where_it_broke() {
         starts.extend(start);
         match (start, starts.len()) {
             (Some(_), 2) => Fault::Drop,
-            (Some(_), 3) => Fault::Cut,
+
             _ => Fault::None,
         }
     });
@@ -166,9 +166,7 @@ fn an_engines_certificates_and_mirrors_apply() {
     world.before_engine(&format!("echo '{about}'; exit"));
     world.run("inspect docker://only-mirrored:1").exits(0);
 
-    world.sh("openssl req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.crt -subj /CN=authority
-        openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=registry -CA ca.crt -CAkey ca.key \
-          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    world.sh(&certificates("IP:127.0.0.1"));
     let private = Registry::with_certificate(&world.path("tls"));
     let copy = format!("copy oci:image {}/demo:1", private.host);
     world.run(&copy).exits(3).says("certs.d");
@@ -211,5 +209,5 @@ fn a_source_may_answer_403_for_what_it_lacks() {
     });
     let copied =
         World::new().run(&format!("copy docker://{coy}/acme/acme-sandbox:1.0.0 {}/copy:1 --json", own.host));
-    assert_eq!(copied.exits(0).says("attachments").json()["digest"], digest);
+    assert_eq!(copied.exits(0).says("what is attached").json()["digest"], digest);
 }

@@ -1,32 +1,19 @@
 //! The commands on the pages in `docs/journeys`, as they stand there.
 
 use crate::support::images::debian;
-use crate::support::servers::Registry;
+use crate::support::servers::{Origin, Registry};
 use crate::support::{Run, SANDCAST, World, repository};
 
 crate::tests! {
     the_three_journeys "docker apt-get buildx git docker-registry",
+    an_agent_leaves_a_branch "docker apt-get buildx git python3 openssl",
 }
 
 /// Each takes up what the one before left in the registry.
 fn the_three_journeys() {
     let registry = Registry::start();
-    let follow = |page: &str, world: &mut World| {
-        world.write("../bin/sandcast", format!("#!/bin/sh\nexec '{SANDCAST}' \"$@\"\n"));
-        world.add_to_path("../bin");
-        for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {
-            world.set(name, "test");
-        }
-        let page = fs_err::read_to_string(repository().join("docs/journeys").join(page)).unwrap();
-        let blocks = page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
-        let script = blocks
-            .collect::<String>()
-            .replace("debian:12-slim", debian())
-            .replace("registry.example.com", &registry.host);
-        world.write("../page.sh", script);
-        Run::of(&world.command("sh", "-ex ../page.sh")).exits(0)
-    };
-
+    let follow =
+        |page: &str, world: &mut World| follow(page, world, &[("registry.example.com", &registry.host)]);
     follow("maintainer.md", &mut World::new()).says("added   apt   jq").says("acme-sandbox:0.1.0");
     let mut operator = World::new();
     follow("operator.md", &mut operator).says("overlay.json:").says("the deploy may go ahead");
@@ -40,4 +27,36 @@ fn the_three_journeys() {
     operator.sh("docker rmi --force $(grep -o '\"imageId\":\"[^\"]*' runs.jsonl | cut -c12-)");
     follow("auditor.md", &mut auditor).says("overlay.json:").says("Pulling").says("tree v");
     assert!(auditor.read("fix-42.cdx.json").contains("pkg:deb/debian/tree@"));
+}
+
+/// Runs a page's commands, on the stand-in base and with other words for those that name the outside world.
+pub fn follow(page: &str, world: &mut World, stand_ins: &[(&str, &str)]) -> Run {
+    world.write("../bin/sandcast", format!("#!/bin/sh\nexec '{SANDCAST}' \"$@\"\n"));
+    world.add_to_path("../bin");
+    for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {
+        world.set(name, "test");
+    }
+    let page = fs_err::read_to_string(repository().join("docs/journeys").join(page)).unwrap();
+    let script: String =
+        page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let script =
+        stand_ins.iter().fold(script.replace("debian:12-slim", debian()), |script, (real, other)| {
+            script.replace(real, other)
+        });
+    world.write("../page.sh", script);
+    Run::of(&world.command("sh", "-ex ../page.sh")).exits(0)
+}
+
+/// The agent is the real Codex, from PyPI.
+fn an_agent_leaves_a_branch() {
+    let origin = Origin::start();
+    let (mut world, host) = (origin.caller(), format!("model.test:{}", origin.secure));
+    world.sh("git init -q app && cd app && echo helo > README && git add -A && git -c user.name=sandcast -c user.email=test@localhost commit -qm first");
+    let flags = format!("{} --branch", Origin::ADDRESSES);
+    let ran =
+        follow("agent.md", &mut world, &[("model.example.com", &host), ("--branch", &flags)]).says("+hello");
+    assert!(origin.requests().contains("/v1/responses Bearer the-real-key"));
+    world.write("../said", ran.stdout + &ran.stderr);
+    world.sh("git -C app show fix-typo:seen.txt > ../seen && grep -a MODEL_KEY=sandcast-placeholder ../seen && ! grep -ra the-real-key ../seen ../said ../home/state");
+    assert_eq!(world.read("app/README"), "helo\n");
 }

@@ -14,6 +14,7 @@ mod limits;
 mod locks;
 mod manifests;
 mod mirrors;
+mod network;
 mod one_image;
 mod publish;
 mod real_images;
@@ -24,6 +25,7 @@ mod saves;
 mod support;
 mod tidy;
 mod transcripts;
+mod work;
 mod workers;
 
 use libtest_mimic::{Arguments, Trial};
@@ -57,6 +59,8 @@ fn main() {
         engines::TESTS,
         faults::TESTS,
         workers::TESTS,
+        network::TESTS,
+        work::TESTS,
         runs::TESTS,
         cold_start::TESTS,
         inspect::TESTS,

@@ -160,12 +160,13 @@ impl Importer<'_> {
         self.draft.add_root_step(match is_folder {
             true => format!("{chown}mkdir -p {path} && cp -a {staged}/. {path} && rm -r {staged}"),
             false => {
-// If the path turns out to be a folder, the file goes into it by its own name.
-let name = url_file_name(file.source.as_ref().unwrap_or(&file.path));
-let inside = format!("$(test ! -d {path} || echo /{})", quote::shell(name));
-let rest = if name == url_file_name(&file.path) { String::new() } else { format!("\"{inside}\"") };
-format!("{chown}mkdir -p \"$(dirname {path})\" && mv {staged} {path}{rest}")
-}
+                // If the path turns out to be a folder, the file goes into it by its own name.
+                let name = url_file_name(file.source.as_ref().unwrap_or(&file.path));
+                let inside = format!("$(test ! -d {path} || echo /{})", quote::shell(name));
+                let rest =
+                    if name == url_file_name(&file.path) { String::new() } else { format!("\"{inside}\"") };
+                format!("{chown}mkdir -p \"$(dirname {path})\" && mv {staged} {path}{rest}")
+            }
         });
     }
 

@@ -112,7 +112,15 @@ impl Draft {
             .flat_map(|run| run.split(|c: char| c.is_whitespace() || "\"';=:>".contains(c)));
         let mut paths =
             words.map(|word| word.trim_end_matches(['*', '/'])).filter(|word| word.starts_with('/'));
-        paths.any(|named| Path::new(path).starts_with(named) || Path::new(named).starts_with(path))
+        // From a variable or a pattern on, a word may be anything.
+        let may_be = |named: &str| {
+            named
+                .split_once(['$', '{', '*', '?', '`'])
+                .is_some_and(|(start, _)| start.len() > 1 && path.starts_with(start))
+        };
+        paths.any(|named| {
+            Path::new(path).starts_with(named) || Path::new(named).starts_with(path) || may_be(named)
+        })
     }
 
     /// `COPY` and `ln` go into a folder that exists, whether or not a slash says so.

@@ -112,7 +112,7 @@ impl Upload<'_> {
             Err(fault) => fault,
         };
         self.place = self.ask_progress(place);
-        self.breaks += 1;
+        self.breaks += u32::from(matches!(fault, Fault::Transient(_, None)));
         // A proxy may hang up on a large request before its 413 can be read.
         if self.breaks > 1 && length > self.chunk_bytes.0 {
             self.shrink(length);
@@ -135,7 +135,7 @@ impl Upload<'_> {
 
     /// `None` where the upload must begin again.
     fn ask_progress(&self, url: Url) -> Option<(Url, u64)> {
-        let answer = self.to.session.attempt(&Request::new("GET", url.to_string())).ok()?;
+        let answer = self.to.session.fetch(Request::new("GET", url.to_string())).ok()?;
         let last: u64 = answer.header("Range")?.rsplit('-').next()?.parse().ok()?;
         // `0-0` is also how an empty upload is written.
         let held = if last == 0 { 0 } else { last.checked_add(1)? };

@@ -3,6 +3,7 @@
 pub mod cloudflare;
 pub mod profile;
 mod project_file;
+pub mod run;
 
 pub use project_file::{Budget, Pair, ProjectFile};
 

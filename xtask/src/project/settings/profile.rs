@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cloudflare::CloudflareSettings;
+use super::run::RunSettings;
 use crate::support::{Exit, Location, Node, Result, Source, document, problem};
 
 /// For help texts and hints.
@@ -32,8 +33,8 @@ pub struct Profile {
     pub version: Option<String>,
     /// Where the project publishes its releases.
     pub published: Option<String>,
-    /// The classes to run, as a list.
-    pub classes: Option<Vec<String>>,
+    /// The classes to run, as a list. Or a table of them, each of which may have the conditions of its runs under `run`.
+    classes: Option<Classes>,
     /// This installation's own registry, such as `registry.example.com/team`, or `cloudflare`.
     pub registry: Option<String>,
     /// The configs that `init` writes, as a list. By default, all that the mode allows.
@@ -44,6 +45,21 @@ pub struct Profile {
     pub cloudflare: CloudflareSettings,
     #[serde(skip)]
     tree: Option<Node>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Classes {
+    List(Vec<String>),
+    Table(BTreeMap<String, ProfileClass>),
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+struct ProfileClass {
+    /// As in the project file, to which it adds.
+    run: RunSettings,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -107,12 +123,17 @@ impl Profile {
         super::check_release(&tree, &mut problems);
         profile.cloudflare.validate(&tree, &mut problems);
         for (index, class) in
-            profile.classes.iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
+            profile.classes().iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
         {
             let problem = problem!(InvalidValue, "{class:?} cannot be the name of a class");
             let hint = "use lower-case letters, digits and `-`";
             problems.push(problem.at(tree.locate(&format!("classes/{index}"))).hint(hint));
         }
+        profile
+            .classes()
+            .iter()
+            .flatten()
+            .for_each(|class| profile.run(class).validate(class, &tree, &mut problems));
         let images = profile.images();
         if images.mode == Mode::Build {
             let mut refuse = |path: &str, what: &str, why: &str| {
@@ -141,6 +162,18 @@ impl Profile {
 
     pub fn is_release(&self) -> bool {
         self.tree.is_none()
+    }
+
+    pub fn classes(&self) -> Option<Vec<String>> {
+        self.classes.as_ref().map(|classes| match classes {
+            Classes::List(names) => names.clone(),
+            Classes::Table(table) => table.keys().cloned().collect(),
+        })
+    }
+
+    pub fn run(&self, class: &str) -> RunSettings {
+        let Some(Classes::Table(table)) = &self.classes else { return RunSettings::default() };
+        table.get(class).map(|own| own.run.clone()).unwrap_or_default()
     }
 
     pub fn images(&self) -> Images {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cloudflare::CloudflareSettings;
+use super::run::RunSettings;
 use crate::support::{Exit, Location, Node, Result, Source, did_you_mean, document, problem};
 
 /// A project's name, version, pairs and budgets.
@@ -35,6 +36,8 @@ pub struct ClassSettings {
     pub pair: Option<Pair>,
     /// A table with any of `sizeMb`, `coldStartP95Ms` and `coldStartRatio`.
     pub budget: Budget,
+    /// The conditions of its runs: a table with any of `allow`, `secrets`, `env`, `timeout`, `cpus`, `memory` and `pids`.
+    pub run: RunSettings,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -66,6 +69,7 @@ impl ProjectFile {
         let (file, tree): (Self, _) = document::decode(source, &mut problems)?;
         super::check_release(&tree, &mut problems);
         file.cloudflare.validate(&tree, &mut problems);
+        file.classes.iter().for_each(|(class, settings)| settings.run.validate(class, &tree, &mut problems));
         // A misspelt class would lose its pair and its budget in silence.
         for name in file.classes.keys().filter(|name| !known_classes.contains(&name.as_str())) {
             let problem = problem!(UnknownClass, "there is no class `{name}`")
@@ -89,6 +93,10 @@ impl ProjectFile {
 
     pub fn budget(&self, class: &str) -> Budget {
         self.classes.get(class).map(|settings| settings.budget).unwrap_or_default()
+    }
+
+    pub fn run(&self, class: &str) -> RunSettings {
+        self.classes.get(class).map(|settings| settings.run.clone()).unwrap_or_default()
     }
 
     /// Where a class's setting, such as `budget/sizeMb`, is written.

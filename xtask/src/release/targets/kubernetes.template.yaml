@@ -14,9 +14,8 @@ spec:
           args: ["sleep", "infinity"]
           securityContext:
             allowPrivilegeEscalation: false
-          resources:
-            requests: { cpu: 500m, memory: 1Gi }
-            limits: { cpu: "2", memory: 4Gi, ephemeral-storage: 10Gi }
+          resources: {{resources}}
+          env: {{env}}
   networkPolicy:
     # Only Agent Sandbox's router, through which its clients reach a sandbox.
     ingress:

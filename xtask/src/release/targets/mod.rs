@@ -1,5 +1,6 @@
 //! The deploy configs. Each starts from the class's own template, or from the one beside this file.
 
+mod conditions;
 pub mod wrangler;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use super::cloudflare::Deployed;
 use crate::manifest::edit::set;
 use crate::oci::sha256_hex;
 use crate::project::settings::profile::Target;
+use crate::project::settings::run::RunSettings;
 use crate::support::document::{self, JSON_OPTIONS};
 use crate::support::{Failure, Generated, Result, Source, generated::header, problem};
 
@@ -24,6 +26,7 @@ pub struct Workload<'a> {
     /// The reference to deploy. In build mode it is only a name for the build.
     pub image: String,
     pub is_built_by_target: bool,
+    pub run: &'a RunSettings,
     /// For the `wrangler` target under SDK 1.0.
     pub deployed: Option<&'a Deployed>,
     /// The file that says so, and the command that renders from it.
@@ -95,7 +98,7 @@ impl Workload<'_> {
         }
         let revision = format!("{:.8}", sha256_hex(&self.image));
         let named = template.text.replace("{{name}}", &self.label());
-        Ok(named.replace("{{revision}}", &revision).replace("{{image}}", &self.image))
+        Ok(self.in_kubernetes(&named.replace("{{revision}}", &revision).replace("{{image}}", &self.image)))
     }
 
     fn devcontainer(&self, template: &Arc<Source>) -> Result<String> {
@@ -115,6 +118,7 @@ impl Workload<'_> {
         };
         config.get(other).into_iter().for_each(|stale| stale.remove());
         set(&config, key, value);
+        self.in_devcontainer(&config);
         Ok(root.to_string())
     }
 }

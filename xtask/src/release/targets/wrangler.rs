@@ -84,6 +84,12 @@ impl Workload<'_> {
         let Some(deployed) = self.deployed else { return whole };
         let mut settings = json::value(&deployed.settings);
         settings["process"] = deployed.process.clone();
+        for (name, value) in self.variables().into_iter().filter(|(_, value)| value.is_some()) {
+            settings["process"]["env"][name] = value.into();
+        }
+        if let Some(Ok(limit)) = self.run.timeout.as_deref().map(humantime::parse_duration) {
+            settings["timeoutSeconds"] = limit.as_secs().max(1).into();
+        }
         whole.replace(
             "import { SETTINGS } from \"sandcast:settings\";",
             &format!("\nconst SETTINGS = {settings:#};"),

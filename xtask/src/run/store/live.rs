@@ -12,11 +12,9 @@ use crate::support::{Result, problem};
 
 impl Store {
     /// Writes the record of a run that is about to start.
-    pub fn begin(&self, record: &Record) -> Result<Lease> {
-        let lease = Lease::take(&self.home, Some(&record.id))?;
-        self.add(std::slice::from_ref(record)).inspect_err(|_| lease.end())?;
-        self.connection.execute("INSERT OR IGNORE INTO own_runs VALUES (?)", [&record.id])?;
-        Ok(lease)
+    pub fn begin(&self, record: &Record) -> Result<()> {
+        self.add(std::slice::from_ref(record))?;
+        self.change("INSERT OR IGNORE INTO own_runs VALUES (?)", [&record.id])
     }
 
     /// With no `ended`, the container did not start.
@@ -29,6 +27,7 @@ impl Store {
             exit_code: ended.map(|ended| ended.exit_code),
             outcome: if ended.is_some() { Ending::Exited } else { Ending::Failed },
             ended_at: Some(host::now()),
+            timed_out: ended.is_some_and(|ended| ended.is_timed_out),
             ..record
         };
         self.complete(&record).map(|()| record)
@@ -61,11 +60,11 @@ impl Store {
                 self.complete(&Record { outcome: Ending::Interrupted, ..record })?;
             }
             if let Some(Some(unsaved)) = context.or_note(Unsaved::of(&lease))
-                && let Ok(claim) = self.claim_task(&unsaved.task)
+                && let Ok(claim) = unsaved.task().map(|task| self.claim_task(task)).transpose()
                 && context.or_note(unsaved.finish(context, self, &lease)).is_none()
                 && lease.unsaved_mark().exists()
             {
-                claims.push(claim);
+                claims.extend(claim);
             }
             context.engine.reclaim(&lease);
         }

@@ -81,6 +81,7 @@ codes! {
     NoAttestation "no-attestation" "An image gets no release attestation.",
     CloudflareLimit "cloudflare-limit" "An image or the account is past, or near, a limit of Cloudflare's.",
     EndOfFixes "end-of-fixes" "A class is on a line of Cloudflare's Sandbox SDK that gets no more fixes.",
+    NotEnforced "not-enforced" "A deploy target cannot enforce a condition of a class's runs.",
     // Cold starts
     OverBudget "over-budget" "A class is larger or slower than its budget allows.",
     StaleReceipt "stale-receipt" "A class's receipt is missing, or is of another manifest or base.",
@@ -101,6 +102,7 @@ codes! {
     NotRestored "not-restored" "A condition of a past run is not known, or could not be restored.",
     Snapshot "snapshot" "A snapshot is missing, expired, in use, or another owner's.",
     SecretFound "secret-found" "A secret's value would have been stored.",
+    Refused "refused" "A run tried to reach a host that it was not allowed.",
     UndeclaredImport "undeclared-import" "A project imports what it does not declare.",
     OnlyThisStore "only-this-store" "Runs on other machines may need an image that is to be pruned.",
 }

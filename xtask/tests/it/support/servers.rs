@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use tiny_http::{Header, Request, Response};
 
+use super::World;
+
 pub type Reply = Response<std::io::Cursor<Vec<u8>>>;
 
 pub struct Server {
@@ -156,4 +158,50 @@ impl Registry {
             storage,
         }
     }
+}
+
+/// `tests/data/origin.py`, under an authority of its own, for the names `model.test` and `other.test`.
+pub struct Origin {
+    pub files: World,
+    pub secure: u16,
+    pub plain: u16,
+    _daemon: Daemon,
+}
+
+impl Origin {
+    pub const ADDRESSES: &str = "--add-host model.test:127.0.0.1 --add-host other.test:127.0.0.1";
+
+    pub fn start() -> Self {
+        let (files, secure, plain) = (World::new(), free_port(), free_port());
+        files.sh(&certificates("DNS:model.test,DNS:other.test"));
+        files.write("requests", "");
+        let server = duct::cmd!(
+            "python3",
+            "-c",
+            include_str!("../../data/origin.py"),
+            secure.to_string(),
+            plain.to_string()
+        );
+        Self { _daemon: Daemon::listening(&server.dir(files.path("")), plain), files, secure, plain }
+    }
+
+    /// A caller who trusts it, and has a key for it.
+    pub fn caller(&self) -> World {
+        let mut world = World::new();
+        world.set("SSL_CERT_FILE", &self.files.path("ca.crt").to_string_lossy());
+        world.set("MODEL_KEY", "the-real-key");
+        world
+    }
+
+    /// Those since the last call.
+    pub fn requests(&self) -> String {
+        self.files.sh("cat requests; : > requests")
+    }
+}
+
+/// A script that writes `ca.crt`, and under it `tls.crt` and `tls.key` for these names.
+pub fn certificates(names: &str) -> String {
+    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+    format!("{new} -keyout ca.key -out ca.crt -subj /CN=authority
+        {new} -keyout tls.key -out tls.crt -subj /CN=server -CA ca.crt -CAkey ca.key -addext subjectAltName={names} -addext basicConstraints=CA:FALSE")
 }

@@ -1,0 +1,130 @@
+//! Hosts and ports, and the patterns by which a caller names them.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use url::Host;
+
+const WEB_PORTS: [u16; 2] = [443, 80];
+
+/// A host in its one spelling, and a port.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub host: String,
+    pub port: u16,
+}
+
+/// `HOST[:PORT]`, where the host may start with `*.`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pattern {
+    host: String,
+    is_wild: bool,
+    pub port: Option<u16>,
+}
+
+impl Target {
+    pub fn parse(authority: &str, default_port: u16) -> Option<Self> {
+        split(authority).map(|(host, port)| Self { host, port: port.unwrap_or(default_port) })
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.bare_host().parse().ok()
+    }
+
+    /// An IPv6 address without its brackets.
+    pub fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+
+    pub fn is_web(&self) -> bool {
+        WEB_PORTS.contains(&self.port)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+impl Pattern {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let (is_wild, rest) = text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
+        let is_name = |host: &str| matches!(Host::parse(host), Ok(Host::Domain(_)));
+        let parts = split(rest).filter(|(host, _)| !is_wild || is_name(host));
+        parts
+            .map(|(host, port)| Self { host, is_wild, port })
+            .ok_or("write HOST, HOST:PORT or *.DOMAIN, with no https:// and no path")
+    }
+
+    pub fn covers(&self, target: &Target) -> bool {
+        let is_below = target.host.strip_suffix(&self.host).is_some_and(|rest| rest.ends_with('.'));
+        self.port.map_or(target.is_web(), |port| port == target.port)
+            && if self.is_wild { is_below } else { target.host == self.host }
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        crate::oci::is_loopback(&self.host)
+    }
+}
+
+/// Numbers in any base become the address that a resolver would make of them.
+fn split(authority: &str) -> Option<(String, Option<u16>)> {
+    let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
+        Some((host, port)) => (host, Some(port.parse().ok().filter(|port| *port != 0)?)),
+        None => (authority, None),
+    };
+    let host = Host::parse(host.strip_suffix('.').unwrap_or(host)).ok()?;
+    let is_sound = |name: &str| {
+        name.len() <= 253 && name.split('.').all(|label| crate::manifest::validate::made_of(label, "-_"))
+    };
+    (!matches!(&host, Host::Domain(name) if !is_sound(name))).then(|| (host.to_string(), port))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target(text: &str) -> Target {
+        Target::parse(text, 443).unwrap()
+    }
+
+    #[test]
+    fn a_pattern_covers_only_what_it_names() {
+        for (pattern, yes, no) in [
+            (
+                "Example.com",
+                "example.com EXAMPLE.com.:80",
+                "example.com:22 a.example.com badexample.com example.com.evil.test",
+            ),
+            (
+                "*.example.com",
+                "a.example.com a.b.example.com:80",
+                "example.com badexample.com a.example.com:8080",
+            ),
+            ("example.com:22", "example.com:22", "example.com example.com:80"),
+            ("10.0.0.1:5", "10.0.0.1:5 0xa.0.0.1:5", "10.0.0.2:5"),
+            ("[::1]", "[0::1]:80", "[::2]"),
+        ] {
+            let covers = |text: &str| Pattern::parse(pattern).unwrap().covers(&target(text));
+            assert!(yes.split(' ').all(covers) && !no.split(' ').any(covers), "{pattern}");
+        }
+        for bad in [
+            "",
+            "*",
+            "*.",
+            "a.*.b",
+            "*.0.0.1",
+            "https://a.b",
+            "a.b/c",
+            "a.b:0",
+            "a.b:x",
+            "a b",
+            "u@a.b",
+            "a..b",
+            "$(a)",
+        ] {
+            assert!(Pattern::parse(bad).is_err(), "{bad}");
+        }
+    }
+}

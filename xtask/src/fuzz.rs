@@ -81,7 +81,8 @@ fn a_document(name: &str, text: &str) {
         origin,
         remake,
     };
-    let _ = [Target::Wrangler, Target::Devcontainer].map(|target| workload.render(target, &source));
+    let _ = [profile::Target::Wrangler, profile::Target::Devcontainer]
+        .map(|target| workload.render(target, &source));
 }
 
 /// No text of the user's may become an instruction, or swallow one.

@@ -5,7 +5,6 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
-use serde_json::json;
 
 use crate::support::images::with_python;
 use crate::support::servers::{Origin, wait_until};

@@ -81,9 +81,7 @@ fn trust(registry: &str) -> Result<TlsConfig> {
         authorities.extend(system.iter().map(|one| Certificate::from_der(one).to_owned()));
         roots = RootCerts::new_with_certs(&authorities);
     }
-    #[allow(deprecated, reason = "the other provider, aws-lc, would double the first compile")]
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(cryptography());
     Ok(tls.root_certs(roots).client_cert(client).build())
 }
 
@@ -99,4 +97,9 @@ fn certificates_in(path: &Path) -> Result<Vec<Certificate<'static>>> {
 
 fn not_pem(path: &Path) -> Failure {
     problem!(Unreadable, "{} is not in PEM form", path.display()).hint("mend it, or move it away").invalid()
+}
+
+#[allow(deprecated, reason = "the other provider, aws-lc, would double the first compile")]
+pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }

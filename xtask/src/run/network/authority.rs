@@ -10,6 +10,8 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
+use crate::image::registry::http::cryptography;
+
 const DAYS: i64 = 90;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -39,7 +41,7 @@ impl Authority {
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let (chain, key) =
             (vec![leaf.signed_by(&key, &self.0)?.into()], PrivatePkcs8KeyDer::from(key.serialize_der()));
-        let mut config = ServerConfig::builder_with_provider(super::cryptography())
+        let mut config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key.into())?;

@@ -47,11 +47,12 @@ mod tests {
 
     #[test]
     fn a_greeting_is_the_same_however_it_is_cut() {
-        let config = rustls::ClientConfig::builder_with_provider(crate::run::network::cryptography())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(rustls::RootCertStore::empty())
-            .with_no_client_auth();
+        let config =
+            rustls::ClientConfig::builder_with_provider(crate::image::registry::http::cryptography())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(rustls::RootCertStore::empty())
+                .with_no_client_auth();
         let mut hello = Vec::new();
         rustls::ClientConnection::new(config.into(), "a.test".try_into().unwrap())
             .unwrap()

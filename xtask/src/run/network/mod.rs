@@ -145,7 +145,3 @@ async fn join(mut one: Wire, mut other: Wire) -> io::Result<()> {
         .await
         .map(drop)
 }
-
-fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}

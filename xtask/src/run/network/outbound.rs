@@ -17,6 +17,7 @@ use url::Url;
 
 use super::Wire;
 use crate::host::address::Target;
+use crate::image::registry::http::cryptography;
 
 /// For each address in turn.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -111,7 +112,7 @@ pub async fn encrypted(wire: Wire, host: &str) -> io::Result<Wire> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         let builder =
-            ClientConfig::builder_with_provider(super::cryptography()).with_safe_default_protocol_versions();
+            ClientConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
         Arc::new(
             builder.expect("ring has the usual versions").with_root_certificates(roots).with_no_client_auth(),
         )

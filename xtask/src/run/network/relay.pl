@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # Carries a container's connections over its standard streams. frames.rs is the other end, and describes the frames.
 use strict;
 use warnings;

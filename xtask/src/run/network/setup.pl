@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # Runs in the container before the command: makes the run's authority trusted, and waits until the proxy can be reached.
 use strict;
 use warnings;

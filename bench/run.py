@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [scale] [delta] [chain] [reproduce] [cold-start]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start]
 """
 
 import json
@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 from agents import bench_agent
+from audit import bench_audit
 from harness import (
     ROOT,
     SANDCAST,
@@ -134,7 +135,7 @@ def bench_run(work: Path, _source: str) -> None:
 
 
 def main() -> None:
-    quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "save": bench_save, "agent": bench_agent, "scale": bench_scale}
+    quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "save": bench_save, "agent": bench_agent, "audit": bench_audit, "scale": bench_scale}
     jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start}
     chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:

@@ -7,10 +7,12 @@ use serde::Serialize;
 use super::{BuildOptions, Job};
 use crate::host::files;
 use crate::image::Context;
+use crate::inventory::audit::Audit;
 use crate::inventory::diff::{Diff, diff};
 use crate::inventory::{Inspection, Package, sbom, text};
 use crate::manifest::{Class, Kind, kinds::Entry};
 use crate::oci::Platform;
+use crate::project::advisories::Advisories;
 use crate::project::installation::previous_release;
 use crate::project::{Deployment, DeploymentOptions, Gate, ImageOptions, check};
 use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
@@ -23,6 +25,8 @@ pub struct Against {
     /// Where `--against release` looks, instead of the project's `published`
     #[arg(long, requires = "against")]
     registry: Option<String>,
+    #[command(flatten)]
+    advisories: Advisories,
 }
 
 #[derive(Serialize)]
@@ -33,6 +37,8 @@ pub struct Examined {
     pub stand_in_base: Option<String>,
     pub diff: Option<Diff>,
     pub sbom: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
 }
 
 /// Builds nothing unless `check` passes. Also gives the findings.
@@ -76,15 +82,24 @@ fn examine_one(job @ Job { context, project, class, .. }: Job, against: &Against
     let built = job.image(Some(&tag))?;
     let inspection = built.inspect(context, &tag)?;
     context.note_all([skipped_scripts(class, &inspection), inspection.inventory.findings()].concat());
-    let diff = earlier.map(|earlier| diff(&earlier, &inspection));
+    let diff = earlier.as_ref().map(|earlier| diff(earlier, &inspection));
+    let audit_of =
+        |image: &Inspection| against.advisories.if_wanted(context, project.settings.audit.as_ref(), image);
+    let (audit, earlier_audit) = (
+        audit_of(&inspection)?,
+        earlier.as_ref().and_then(|earlier| context.or_note(audit_of(earlier))).flatten(),
+    );
 
     files::write(&last_build, json::compact(&inspection))?;
     files::write(&sbom, json::pretty(&sbom::cyclonedx(&inspection)))?;
     if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
         let mut summary = fs_err::OpenOptions::new().create(true).append(true).open(summary)?;
         summary.write_all(text::markdown(&inspection, diff.as_ref()).as_bytes())?;
+        audit
+            .iter()
+            .try_for_each(|audit| summary.write_all(audit.markdown(earlier_audit.as_ref()).as_bytes()))?;
     }
-    Ok(Examined { inspection, stand_in_base: built.base.stand_in.clone(), diff, sbom })
+    Ok(Examined { inspection, stand_in_base: built.base.stand_in.clone(), diff, sbom, audit })
 }
 
 fn last_release(context: &Context, class: &Class, registry: Option<String>) -> Result<Option<Inspection>> {

@@ -1,15 +1,17 @@
 //! Making a lock: a real build with the old lock as a preference, and a list of what that installed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
 use super::{BuildOptions, Job, base::BaseImage, closure};
 use crate::engine::EngineImage;
-use crate::image::{Context, parse_reference};
-use crate::manifest::lock::{self, Move};
+use crate::image::{Context, Image, parse_reference};
+use crate::inventory::PackageKind;
+use crate::manifest::lock::{self, Move, Wheel};
 use crate::manifest::requirement::{apt_name, normalize_pip_name, pip_name};
-use crate::manifest::{Class, CopiedPath, Lock, PinnedImage, locked::Mode};
+use crate::manifest::validate::made_of;
+use crate::manifest::{Class, Closure, CopiedPath, Lock, PinnedImage, locked::Mode};
 use crate::project::{Project, check, locking};
 use crate::support::{Code, Diagnostic, Exit, Result, problem};
 
@@ -25,6 +27,8 @@ pub struct Locker<'a> {
     /// What may move to the newest. An empty list means everything.
     pub update: Option<&'a [String]>,
     pub options: &'a BuildOptions,
+    /// Python packages that go to exactly these versions, and not to the newest.
+    pub wheels: &'a [(String, String)],
 }
 
 impl Locker<'_> {
@@ -37,9 +41,8 @@ impl Locker<'_> {
         };
         self.refuse_unknown_names(&classes)?;
         let lock_one = |class: Class| {
-            let lock = self.resolve(&project, &class)?;
-            let moved = lock.moves_since(class.lock.as_ref());
-            self.refuse_surprises(&class, &moved)?;
+            let (lock, moved) = self.relock(&project, &class)?;
+            self.explain_unmoved(&class, &moved);
             self.context.note_all(locking::steps_note(&class));
             let (path, text) = (Lock::path(&class.name), lock.text());
             let class = Class { lock: Some(lock), ..class };
@@ -47,6 +50,34 @@ impl Locker<'_> {
             Ok(Locked { class: class.name, lock: path, moved })
         };
         classes.into_iter().map(lock_one).collect()
+    }
+
+    /// Writes nothing.
+    pub fn relock(&self, project: &Project, class: &Class) -> Result<(Lock, Vec<Move>)> {
+        let lock = self.resolve(project, class)?;
+        let moved = lock.moves_since(class.lock.as_ref());
+        self.refuse_surprises(class, &moved).map(|()| (lock, moved))
+    }
+
+    fn explain_unmoved(&self, class: &Class, moved: &[Move]) {
+        for name in
+            self.update.into_iter().flatten().filter(|name| {
+                moved.iter().all(|one| normalize_pip_name(&one.name) != normalize_pip_name(name))
+            })
+        {
+            let is_pinned = is_pinned_by_manifest(class, &normalize_pip_name(name))
+                || is_pinned_by_manifest(class, name)
+                || class.manifest.npm.iter().any(|entry| entry.name() == name);
+            let (why, hint) = match is_pinned {
+                true => ("the manifest pins it", "raise it there: `sandcast add` finds the newest"),
+                false => (
+                    "its source has nothing newer that the other packages allow",
+                    "check the mirror, or any `snapshot`",
+                ),
+            };
+            self.context
+                .note(problem!(StaleLock, "`{name}` did not move in `{}`: {why}", class.name).hint(hint));
+        }
     }
 
     fn resolve(&self, project: &Project, class: &Class) -> Result<Lock> {
@@ -67,7 +98,28 @@ impl Locker<'_> {
         let platform = BaseImage::of(context, &seeded(&lock), options)?.image.config.platform;
         let key = closure::platform_key(&platform);
         let earlier = old.and_then(|old| old.platforms.get(&key)).cloned().unwrap_or_default();
-        let held = earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name));
+        let mut upgrades: BTreeMap<_, _> = earlier
+            .apt
+            .iter()
+            .map(|(name, deb)| (apt_name(name).to_owned(), Some(deb.version.clone())))
+            .collect();
+        upgrades.iter_mut().filter(|(name, _)| self.frees(name)).for_each(|(_, version)| *version = None);
+        upgrades.extend(
+            self.update
+                .into_iter()
+                .flatten()
+                .filter(|name| made_of(name, "+-."))
+                .map(|name| (name.clone(), None)),
+        );
+        upgrades.retain(|name, _| !is_pinned_by_manifest(class, name));
+        let mut held = Closure {
+            upgrades,
+            ..earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name))
+        };
+        let wheel = |(name, version): &(String, String)| {
+            (name.clone(), Wheel { version: version.clone(), file: String::new(), sha256: String::new() })
+        };
+        held.pip.extend(self.wheels.iter().map(wheel));
         lock.platforms.insert(key.clone(), held);
         let kept = closure::kept_by(Job { context, project, class: &seeded(&lock), options }, Mode::Resolve)?;
 
@@ -130,10 +182,23 @@ impl Locker<'_> {
         let locks = classes.iter().filter_map(|class| class.lock.as_ref());
         let held: HashSet<String> =
             locks.flat_map(|lock| lock.moves_since(None)).map(|one| normalize_pip_name(&one.name)).collect();
-        let unknown =
-            self.update.into_iter().flatten().filter(|name| !held.contains(&normalize_pip_name(name)));
-        Exit::Invalid.unless_empty(Vec::from_iter(unknown.map(|name| {
-            problem!(Usage, "no lock holds a package or an image `{name}`")
+        let mut unknown = Vec::from_iter(
+            self.update.into_iter().flatten().filter(|name| !held.contains(&normalize_pip_name(name))),
+        );
+        for class in classes {
+            if !unknown.is_empty() {
+                let base = BaseImage::of(self.context, class, self.options)?;
+                let packages = Image::from_engine(&self.context.engine, &base.name, base.image)
+                    .inspect(&self.context.home)?
+                    .inventory
+                    .packages;
+                unknown.retain(|name| {
+                    !packages.iter().any(|package| package.kind == PackageKind::Apt && package.name == **name)
+                });
+            }
+        }
+        Exit::Invalid.unless_empty(Vec::from_iter(unknown.iter().map(|name| {
+            problem!(Usage, "no lock holds a package or an image `{name}`, and no base has it")
                 .hint("write it as the lock does; a class goes before `--update`")
         })))
     }

@@ -4,6 +4,7 @@ pub mod base;
 pub mod bootstrap;
 pub mod closure;
 pub mod examine;
+pub mod fix;
 pub mod lock;
 pub mod normalize;
 pub mod prove;

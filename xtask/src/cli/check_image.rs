@@ -31,7 +31,7 @@ impl CheckImage {
     }
 }
 
-fn describe(Examined { inspection, stand_in_base, diff, sbom }: &Examined) -> String {
+fn describe(Examined { inspection, stand_in_base, diff, sbom, audit }: &Examined) -> String {
     let contents = if terminal::VERBOSE.load(Ordering::Relaxed) {
         text::inspection(inspection)
     } else {
@@ -44,5 +44,6 @@ fn describe(Examined { inspection, stand_in_base, diff, sbom }: &Examined) -> St
     let stand_in =
         stand_in_base.as_ref().map(|base| format!(", on the stand-in base `{base}`")).unwrap_or_default();
     let changes = diff.as_ref().map(|diff| format!("\n{}", text::diff(diff))).unwrap_or_default();
-    format!("{contents}  {checks}{stand_in}\n  SBOM: {}\n{changes}", sbom.display())
+    let flaws: String = audit.iter().map(|audit| format!("\n{}", audit.text("Vulnerabilities"))).collect();
+    format!("{contents}  {checks}{stand_in}\n  SBOM: {}\n{changes}{flaws}", sbom.display())
 }

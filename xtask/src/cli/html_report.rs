@@ -7,7 +7,8 @@ use crate::cold_start::{self, plot};
 use crate::host::files;
 use crate::image::Context;
 use crate::inventory::{diff::diff, html};
-use crate::project::ImageOptions;
+use crate::project::advisories::Advisories;
+use crate::project::{ImageOptions, Project};
 use crate::support::{Result, problem};
 
 /// Write one HTML page with a treemap and a searchable table
@@ -25,8 +26,13 @@ pub struct Report {
     /// Replace a file that is not one of sandcast's reports
     #[arg(long)]
     force: bool,
+    /// Also show its vulnerabilities, as `--db` and a project's `[audit]` do
+    #[arg(long)]
+    audit: bool,
     #[command(flatten)]
     options: ImageOptions,
+    #[command(flatten)]
+    advisories: Advisories,
 }
 
 impl Report {
@@ -45,7 +51,16 @@ impl Report {
         let earlier = earlier.transpose()?;
         let changes = earlier.as_ref().map(|earlier| diff(earlier, &inspection));
         let cold_starts = context.or_note(cold_start::recall(context, &inspection)).unwrap_or_default();
-        files::write(&out, html::page(&inspection, changes.as_ref(), &plot::html(&cold_starts)))?;
+        let policy =
+            Project::find_optional(&context.cwd.0).ok().flatten().and_then(|project| project.settings.audit);
+        let audit = self.advisories.if_wanted(
+            context,
+            policy.or(self.audit.then(Default::default)).as_ref(),
+            &inspection,
+        )?;
+        let sections =
+            audit.iter().map(html::vulnerabilities).collect::<String>() + &plot::html(&cold_starts);
+        files::write(&out, html::page(&inspection, changes.as_ref(), &sections))?;
         let outcome =
             Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()));
         Ok(earlier.iter().chain([&inspection]).fold(outcome, Outcome::resting_on))

@@ -4,6 +4,7 @@ use super::outcome::Outcome;
 use crate::build::BuildOptions;
 use crate::build::lock::{Locked, Locker};
 use crate::image::Context;
+use crate::manifest::lock::Move;
 use crate::support::{Result, Table};
 
 /// Pin the base and every apt, pip and npm package, with checksums
@@ -22,16 +23,19 @@ pub struct LockCommand {
 
 impl LockCommand {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let locks =
-            Locker { context, update: self.update.as_deref(), options: &self.build }.lock(&self.classes)?;
-        let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
+        let locks = Locker { context, update: self.update.as_deref(), options: &self.build, wheels: &[] }
+            .lock(&self.classes)?;
         let texts = locks.iter().map(|Locked { lock, moved, .. }| {
-            let rows = moved
-                .iter()
-                .map(|one| [one.kind.into(), one.name.clone(), version(&one.from), version(&one.to)]);
-            let table = Table::new(&["kind", "name", "from", "to"], rows);
-            format!("{table}wrote {lock}: {} moved\n", moved.len())
+            format!("{}wrote {lock}: {} moved\n", table(moved), moved.len())
         });
         Ok(Outcome::new(&json!({ "locks": locks }), texts.collect()))
     }
+}
+
+pub fn table(moved: &[Move]) -> Table {
+    let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
+    Table::new(
+        &["kind", "name", "from", "to"],
+        moved.iter().map(|one| [one.kind.into(), one.name.clone(), version(&one.from), version(&one.to)]),
+    )
 }

@@ -1,6 +1,7 @@
 //! The command line: which command to run, and how its outcome is printed.
 
 mod add;
+mod audit;
 mod changes;
 mod check;
 mod check_image;
@@ -101,7 +102,7 @@ commands! {
     Why(why::Why),
     Diff(diff::Diff),
     Report(html_report::Report),
-    Sbom(sbom::Sbom),
+    Sbom(sbom::Sbom), Audit(audit::Audit),
     ColdStart(cold_start::ColdStart),
     Fit(fit::Fit),
     Lock(lock::LockCommand),

@@ -81,6 +81,22 @@ impl Artifact {
         self.image(self.manifest.digest.as_str(), platforms.find(|platform| platform.os != "unknown"))
     }
 
+    /// One for each platform.
+    pub fn images(&self, name: &str) -> Result<Vec<Image>> {
+        let mut platforms = Vec::from_iter(
+            self.manifest
+                .parsed
+                .children()
+                .iter()
+                .filter_map(|child| child.platform.as_ref())
+                .filter(|platform| platform.os != "unknown")
+                .map(Some),
+        );
+        platforms.dedup_by_key(|platform| platform.map(ToString::to_string));
+        platforms.extend(platforms.is_empty().then_some(None));
+        platforms.into_iter().map(|platform| self.image(name, platform)).collect()
+    }
+
     pub fn image(&self, name: &str, platform: Option<&Platform>) -> Result<Image> {
         Ok(Image {
             name: name.to_owned(),

@@ -11,6 +11,7 @@ mod on_disk;
 pub mod pack;
 pub mod push;
 pub mod registry;
+pub mod signature;
 
 pub use artifact::Artifact;
 pub use blob::{Decompressed, decompressed, verified};

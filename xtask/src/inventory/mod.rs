@@ -1,6 +1,7 @@
 //! What is inside an image, worked out from readers of its layers. Nothing here opens a file.
 
 mod attribute;
+pub mod audit;
 mod conda;
 pub mod diff;
 mod dpkg;

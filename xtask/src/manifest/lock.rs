@@ -41,6 +41,9 @@ pub struct Closure {
     pub pip: BTreeMap<String, Wheel>,
     /// By entry: the `packages` of npm's own lock file.
     pub npm: BTreeMap<String, BTreeMap<String, Value>>,
+    /// Only while it is resolved: apt packages to upgrade if the base has them, each up to a version or else to the newest.
+    #[serde(skip)]
+    pub upgrades: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

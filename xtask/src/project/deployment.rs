@@ -6,10 +6,13 @@ use super::installation::{Installation, previous_release};
 use super::settings::profile::{EXAMPLE, Overlays};
 use super::{Profile, Project, ProjectFile, overlay};
 use crate::host::{Root, git};
+use crate::image::signature::Verifier;
 use crate::image::{Artifact, Context, Destination, registry::Repository};
 use crate::manifest::{Tail, recipe};
 use crate::oci::Reference;
-use crate::support::{Code, Diagnostic, Failure, Result, Source, diagnostic, did_you_mean, problem, quote};
+use crate::support::{
+    Code, Diagnostic, Failure, Result, Source, diagnostic, did_you_mean, printable, problem, quote,
+};
 
 #[derive(clap::Args, Default)]
 pub struct DeploymentOptions {
@@ -29,6 +32,8 @@ pub struct Deployment {
     pub destination: Destination,
     /// The name of the file that describes the installation.
     pub origin: String,
+    /// The key whose signature a release needs.
+    pub trust: Option<Verifier>,
 }
 
 impl Deployment {
@@ -60,7 +65,13 @@ impl Deployment {
         let root = project.as_ref().map_or(Root(profile_folder.clone()), |project| project.root.clone());
         let destination =
             Destination { will_push, ..Destination::new(&context.registries, &installation.registry) };
-        let mut deployment = Self { root, destination, origin: origin.to_owned(), installation, project };
+        let trust = profile
+            .trust
+            .as_ref()
+            .map(|path| Verifier::parse(&*here.read(&here.show(&profile_folder.join(path)))?))
+            .transpose()?;
+        let mut deployment =
+            Self { root, destination, trust, origin: origin.to_owned(), installation, project };
         if deployment.installation.builds() {
             let project = deployment.checkout()?;
             diagnostic::all(
@@ -154,6 +165,58 @@ impl Deployment {
             return Err(problem.hint(did_you_mean(class, classes.iter().map(String::as_str))).invalid());
         }
         Ok(self.destination.direct(&self.installation.deployed_image(class))?.reference.clone())
+    }
+
+    /// The same by digest, if the profile has `trust` and the registry's image passes. An image with an overlay must be
+    /// signed itself, or lie on exactly the layers of a release that is.
+    pub fn trusted(&self, class: &str) -> Result<Option<Reference>> {
+        let Some(key) = &self.trust else { return Ok(None) };
+        let (name, repository) =
+            (self.pullable(class)?, self.destination.direct(&self.installation.base_image(class))?);
+        let deployed = Artifact::of(&repository, repository.manifest(name.selector())?);
+        let is_derived = self.installation.overlays.contains_key(class)
+            && !key.has_signed(&repository, &deployed.manifest.digest)?;
+        let release = if is_derived {
+            Artifact::of(&repository, repository.manifest(&self.installation.version)?)
+        } else {
+            deployed.clone()
+        };
+        self.require_trust(class, &repository, &release)?;
+        for image in deployed.images(&name.to_string())?.iter().filter(|_| is_derived) {
+            if !image
+                .diff_ids()
+                .starts_with(release.image("the release", Some(&image.config.platform))?.diff_ids())
+            {
+                return Err(problem!(Untrusted, "{name} does not lie on the signed release")
+                    .hint("delete that tag, and run `images` again")
+                    .refused());
+            }
+        }
+        Ok(Some(name.with_digest(&deployed.manifest.digest)))
+    }
+
+    /// A signature is of a digest, so another class's image under this one's tag would pass by that alone.
+    pub fn require_trust(&self, class: &str, repository: &Repository, release: &Artifact) -> Result<()> {
+        let Some(key) = &self.trust else { return Ok(()) };
+        key.require(repository, &release.manifest.digest)?;
+        match release
+            .any_image()?
+            .config
+            .config
+            .labels
+            .get(recipe::CLASS_LABEL)
+            .filter(|label| *label != class)
+        {
+            Some(other) => Err(problem!(
+                Untrusted,
+                "{} is signed, but is the class `{}`",
+                repository.reference,
+                printable(other)
+            )
+            .hint("its tag has been moved")
+            .refused()),
+            None => Ok(()),
+        }
     }
 
     pub fn release_commit(&self) -> Result<Option<String>> {

@@ -7,6 +7,7 @@ use super::settings::profile::{EXAMPLE, Mode, Origin, Overlays, Target};
 use super::settings::run::RunSettings;
 use super::{Profile, ProjectFile};
 use crate::image::registry::destination::CLOUDFLARE;
+use crate::inventory::audit::policy::Policy;
 use crate::manifest::Overlay;
 use crate::oci::{Reference, is_namespace};
 use crate::support::{Exit, Location, Result, did_you_mean, problem};
@@ -24,6 +25,7 @@ pub struct Installation {
     pub classes: Vec<String>,
     pub targets: Vec<Target>,
     pub overlays: BTreeMap<String, Overlay>,
+    pub audit: Option<Policy>,
     /// The conditions of each class's runs.
     pub runs: BTreeMap<String, RunSettings>,
     /// Whether this is the project's own release, and not an operator's.
@@ -94,6 +96,11 @@ impl Installation {
             mode: images.mode,
             base: images.base,
             overlays: BTreeMap::new(),
+            audit: project
+                .and_then(|project| project.audit.clone())
+                .into_iter()
+                .chain(profile.audit.clone())
+                .reduce(Policy::then),
             runs: BTreeMap::new(),
             is_release,
             sdk_one,

@@ -2,6 +2,7 @@
 
 pub mod add;
 pub mod adopt;
+pub mod advisories;
 pub mod budget;
 pub mod build_context;
 pub mod check;

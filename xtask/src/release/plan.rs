@@ -147,6 +147,12 @@ pub fn admit(context: &Context, options: &DeploymentOptions) -> Result<(Vec<Step
         problem!(MissingImage, "the registry does not have {}", step.target)
             .hint(format!("run `sandcast images{}`", options.flags()))
     }));
+    for step in steps.iter().filter(|step| step.present) {
+        match deployment.trusted(&step.class) {
+            Err(failure) if failure.is(Code::Untrusted) => findings.extend(failure.findings),
+            trusted => drop(trusted?),
+        }
+    }
     let mut verdict = Verdict { findings, notes: Vec::new() };
     verdict.extend(configs::vet(context, &deployment, options)?);
     Ok((steps, verdict))

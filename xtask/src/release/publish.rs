@@ -4,12 +4,16 @@ use super::plan::{self, Source, Step};
 use super::{built, cloudflare, delta, derive};
 use crate::build::BuildOptions;
 use crate::engine::Network;
+use crate::host;
 use crate::host::terminal;
-use crate::image::{Artifact, Context};
+use crate::image::signature::Signer;
+use crate::image::{Artifact, Context, pack};
+use crate::inventory::audit::statements;
+use crate::project::advisories::Advisories;
 use crate::project::deployment::unpublished;
 use crate::project::installation::Installation;
 use crate::project::{Deployment, DeploymentOptions};
-use crate::support::{Code, Diagnostic, Result, count, problem};
+use crate::support::{Code, Diagnostic, Exit, Result, count, json, problem};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -36,13 +40,37 @@ pub struct Request {
     /// Compress the base's layers here instead of taking them from its registry
     #[arg(long)]
     recompress_base: bool,
+    /// Sign each image that this call builds, with a key of cosign's. Its password is in COSIGN_PASSWORD
+    #[arg(long, value_name = "FILE|env://NAME")]
+    sign: Option<String>,
+    #[command(flatten)]
+    advisories: Advisories,
 }
 
 impl Request {
     /// Also gives the findings against tags that are there.
     pub fn publish(&self, context: &Context) -> Result<(Vec<Step>, Vec<Diagnostic>)> {
         let deployment = Deployment::load_to_push(context, &self.deployment)?;
+        let signer = self.sign.as_ref().map(|key| Signer::read(&context.cwd, key)).transpose()?;
         let (mut steps, findings) = plan::survey(&deployment)?;
+        for step in steps
+            .iter()
+            .filter(|step| step.present && step.source != Source::Derive && deployment.trust.is_some())
+        {
+            let repository = deployment.destination.direct(&step.target)?;
+            deployment.require_trust(
+                &step.class,
+                &repository,
+                &Artifact::of(&repository, repository.manifest(step.target.selector())?),
+            )?;
+        }
+        if let Some(step) =
+            steps.iter().find(|step| signer.is_some() && (step.present || step.source == Source::Pull))
+        {
+            let note =
+                problem!(Untrusted, "`--sign` signs only what this call builds, and so not {}", step.target);
+            context.note(note.hint("if you vouch for it and it has no signature, use `cosign sign`"));
+        }
         if steps.iter().any(|step| step.present && step.source == Source::Built) {
             context.note_all(context.or_note(built::unreleased_changes(&deployment)).flatten());
         }
@@ -67,7 +95,7 @@ impl Request {
                 let base = if follows_base { artifacts.last() } else { None };
                 artifacts.push(self.prepare(context, &deployment, absent[index], base)?);
             }
-            push_all(context, &deployment, &mut absent, &artifacts)?;
+            push_all(context, &deployment, &mut absent, &artifacts, signer.as_ref())?;
         }
         Ok((steps, findings))
     }
@@ -84,6 +112,33 @@ impl Request {
         }
     }
 
+    /// Only what is deployed: an overlay may mend its base. What is accepted is attached.
+    fn hold_to_policy(
+        &self,
+        context: &Context,
+        Deployment { installation, .. }: &Deployment,
+        step: &Step,
+        artifact: &mut Artifact,
+    ) -> Result<()> {
+        let Some(policy) =
+            installation.audit.as_ref().filter(|_| step.target == installation.deployed_image(&step.class))
+        else {
+            return Ok(());
+        };
+        for image in artifact.images(&step.target.to_string())? {
+            let (inspection, now) = (image.inspect(&context.home)?, host::now());
+            let mut audit = self.advisories.audit(context, &inspection)?;
+            let findings = context.findings_of(policy.judge(&inspection.image, &mut audit, &now));
+            Exit::Refused.unless_empty([findings, inspection.inventory.findings()].concat())?;
+            let accepted = statements::openvex(&inspection, &audit, &installation.name, &now);
+            let attached = accepted.map(|document| {
+                (None, pack::referrer(&artifact.manifest, statements::OPENVEX, &json::pretty(&document)))
+            });
+            artifact.attached.extend(attached);
+        }
+        Ok(())
+    }
+
     /// `base` is the class's image, if this call is about to push that too.
     fn prepare(
         &self,
@@ -92,11 +147,12 @@ impl Request {
         step: &mut Step,
         base: Option<&Artifact>,
     ) -> Result<Artifact> {
-        let artifact = match step.source {
+        let mut artifact = match step.source {
             Source::Pull => {
                 let published = context.source(&deployment.installation.published_image(&step.class));
-                Artifact::with_attachments(context, &published)
-                    .map_err(|failure| unpublished(&published, failure))?
+                let release = Artifact::with_attachments(context, &published)
+                    .map_err(|failure| unpublished(&published, failure))?;
+                deployment.require_trust(&step.class, &published, &release).map(|()| release)?
             }
             Source::Built => {
                 let Self { network, fresh, offline, delta: as_delta, .. } = *self;
@@ -112,6 +168,7 @@ impl Request {
                 problem!(NoAttestation, "{target} gets no release attestation: the project did not build it");
             context.note(note.hint("`sandcast sbom` lists what it holds"));
         }
+        self.hold_to_policy(context, deployment, step, &mut artifact)?;
         if deployment.destination.cloudflare.is_some() {
             cloudflare::admit(
                 context,
@@ -129,6 +186,7 @@ fn push_all(
     deployment: &Deployment,
     absent: &mut [&mut Step],
     artifacts: &[Artifact],
+    signer: Option<&Signer>,
 ) -> Result<()> {
     let mut lost_base = None;
     for (step, artifact) in absent.iter_mut().zip(artifacts) {
@@ -137,6 +195,10 @@ fn push_all(
             return Err(Diagnostic::new(Code::TagMismatch, message).hint("run this again").refused());
         }
         terminal::progress("Pushing", &step.target);
+        // Before the tag, so that nobody meets the image unsigned.
+        if let Some(signer) = signer.filter(|_| step.source != Source::Pull) {
+            signer.sign(&deployment.destination.direct(&step.target)?, &artifact.manifest.digest)?;
+        }
         let sent = deployment.destination.publish(&context.engine, artifact, &step.target)?;
         if sent.digest.as_ref().is_some_and(|digest| *digest != artifact.manifest.digest) {
             let note =

@@ -23,12 +23,12 @@ pub fn keep(engine: &Engine, image: &EngineImage) -> Result<()> {
 }
 
 /// Reads the images that no question has needed yet. Gives whether every run's packages are known; notes say why not.
-pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
+pub fn list_packages(context: &Context, store: &Store, needs_sources: bool) -> Result<bool> {
     let mut gaps = Vec::from_iter(store.has_run_without_digest()?.then(|| {
         problem!(NotRestored, "some runs have no digest, so their packages are not known")
             .hint("`sandcast records export` shows them")
     }));
-    for record in store.unlisted_images()? {
+    for (record, is_listed) in store.unlisted_images()? {
         let Some(digest) = record.start() else { continue };
         match image_of(context, &record)
             .and_then(|(image, lost)| Ok((image.inspect(&context.home)?.inventory, lost)))
@@ -37,9 +37,10 @@ pub fn list_packages(context: &Context, store: &Store) -> Result<bool> {
                 let hint = format!("runs of {} may have had packages that are not listed", record.image);
                 let own: Vec<_> =
                     inventory.findings().into_iter().map(|finding| finding.hint(&hint)).chain(lost).collect();
-                store.list_packages(digest, &inventory.packages, own.is_empty())?;
+                store.list_packages(digest, &inventory, own.is_empty())?;
                 gaps.extend(own);
             }
+            Err(_) if is_listed > 0 && !needs_sources => {}
             Err(failure) => {
                 let image = &record.image;
                 let note =

@@ -59,7 +59,7 @@ impl Request {
     ) -> Result<Vec<Unneeded>> {
         if self.yes {
             // While the images are still there, so that old records can still be searched by package.
-            list_packages(context, store)?;
+            list_packages(context, store, false)?;
         }
         match log::expire(&context.home, since, self.yes)? {
             0 => {}

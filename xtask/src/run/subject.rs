@@ -58,11 +58,12 @@ impl Subject {
         let (engine, name) = (&context.engine, &self.name);
         if names_class(name) && self.profile.is_some() {
             let options = DeploymentOptions { profile: self.profile.clone(), registry: None };
-            let tag = Deployment::load(context, &options)?.pullable(name)?.to_string();
+            let deployment = Deployment::load(context, &options)?;
+            let (tag, signed) = (deployment.pullable(name)?.to_string(), deployment.trusted(name)?);
             let hint =
                 format!("`sandcast images{}` publishes it; if it has, check `docker login`", options.flags());
             return engine
-                .obtain(&tag, None)
+                .obtain(&signed.map_or(tag.clone(), |signed| signed.to_string()), None)
                 .map(|image| (tag, image))
                 .map_err(|failure| failure.advising(Code::Registry, &hint));
         } else if names_class(name) {

@@ -1,6 +1,7 @@
 //! The program, tested from outside. A test whose tools are missing shows as ignored; in CI it fails.
 
 mod adopt;
+mod audit;
 mod build;
 mod cold_start;
 mod configs;
@@ -61,6 +62,7 @@ fn main() {
         workers::TESTS,
         network::TESTS,
         work::TESTS,
+        audit::TESTS,
         runs::TESTS,
         cold_start::TESTS,
         inspect::TESTS,

@@ -25,6 +25,16 @@ pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> V
         });
         add("apt.txt".into(), mark.clone() + &debs.collect::<String>());
 
+        if mode == Mode::Resolve {
+            add(
+                "upgrades.txt".into(),
+                closure
+                    .upgrades
+                    .iter()
+                    .map(|(name, version)| format!("{name} {}\n", version.as_deref().unwrap_or_default()))
+                    .collect(),
+            );
+        }
         let hash =
             |sum: &str| if mode == Mode::Resolve { String::new() } else { format!(" --hash=sha256:{sum}") };
         let wheels = closure

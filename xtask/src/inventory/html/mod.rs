@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use treemap::Rectangle;
 
+use super::audit::{Audit, report};
 use super::diff::{Change, Diff};
 use super::{Inspection, Origin, Package, text};
 use crate::support::{json, size, units::size_change};
@@ -132,6 +133,13 @@ fn changes(diff: &Diff) -> String {
     });
     let table = table("changes", &["Name", "Size", "Change", "Version", "Kind", "Architecture"], rows);
     format!("<h2>Changes since {}</h2>\n<p>{}</p>\n{table}", escape(&diff.from), text::diff_totals(diff))
+}
+
+/// A further section for [`page`].
+pub fn vulnerabilities(audit: &Audit) -> String {
+    let totals: String = audit.totals().iter().map(|line| format!("<p>{}</p>\n", escape(line))).collect();
+    let rows = report::rows(audit.actionable()).into_iter().map(Vec::from);
+    format!("<h2>Vulnerabilities</h2>\n{totals}{}", table("vulnerabilities", &report::HEADINGS, rows))
 }
 
 fn table(id: &str, headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

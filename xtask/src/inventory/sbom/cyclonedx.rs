@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{TOOL_VERSION, agent_items, identifier, license_expression, purl, subject_name, timestamp};
+use crate::inventory::audit::version::debian_parts;
 use crate::inventory::{Inspection, Origin, Package, PackageKind, Source};
 use crate::support::json::{self, without_nulls};
 
@@ -87,8 +88,7 @@ fn property(name: &str, value: &str) -> Value {
 
 /// trivy finds the source package only in properties of its own, with the version in its three parts.
 fn for_trivy(source: &Source) -> impl Iterator<Item = Value> {
-    let (epoch, rest) = source.version.split_once(':').unwrap_or(("", &source.version));
-    let (version, release) = rest.rsplit_once('-').unwrap_or((rest, ""));
+    let [epoch, version, release] = debian_parts(&source.version);
     let parts =
         [("Name", source.name.as_str()), ("Version", version), ("Release", release), ("Epoch", epoch)];
     let stated = parts.into_iter().filter(|(_, value)| !value.is_empty());

@@ -44,7 +44,7 @@ fn identifier(index: usize, package: &Package) -> String {
     format!("{}-{name}-{index}", json::word(&package.kind))
 }
 
-fn purl(package: &Package, inspection: &Inspection) -> Option<String> {
+pub fn purl(package: &Package, inspection: &Inspection) -> Option<String> {
     let distribution = inspection.inventory.distribution.as_ref();
     let (kind, namespace, name) = match (package.kind, package.name.split_once('/')) {
         (PackageKind::Apt, _) => {

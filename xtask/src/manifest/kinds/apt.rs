@@ -92,6 +92,24 @@ fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
             .blame(Kind::Apt.all(&manifest.apt))
             .blame(Kind::AptSources.all(sources));
     }
+    if *locked == Some(Mode::Resolve) {
+        out.paragraph(run(&upgrade_base(manifest)));
+    }
+}
+
+/// Nothing that the manifest asks for would move a package that the base has.
+fn upgrade_base(manifest: &Manifest) -> Vec<String> {
+    let is_behind = r#"held=$(dpkg-query -Wf '${db:Status-Status} ${Version}' "$name" 2> /dev/null) && test "${held% *}" = installed && dpkg --compare-versions "${held#* }" lt-nl "$version""#;
+    let choose = format!(
+        "names=$(while read -r name version; do {is_behind} && echo \"$name\"; done < {LOCK}/upgrades.txt; true)"
+    );
+    let upgrade = format!("SANDCAST_KEEP=1 {INSTALL} --only-upgrade $names");
+    [
+        vec![choose, "{ test -n \"$names\" || exit 0; }".into()],
+        update(manifest),
+        vec![upgrade, clean(manifest)],
+    ]
+    .concat()
 }
 
 /// With a snapshot, apt reads only that and the manifest's own sources, for the rest of the `RUN`.

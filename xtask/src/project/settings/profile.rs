@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::cloudflare::CloudflareSettings;
 use super::run::RunSettings;
+use crate::inventory::audit::policy::Policy;
 use crate::support::{Exit, Location, Node, Result, Source, document, problem};
 
 /// For help texts and hints.
@@ -43,6 +44,10 @@ pub struct Profile {
     images: Option<ImagesSpec>,
     /// For the `wrangler` target: a table with `sdk`, and for 1.0 `instance`, `internet`, `inactivity` and `timeout`.
     pub cloudflare: CloudflareSettings,
+    /// What `images` holds each image to: a table with `failOn` and `accept`.
+    pub audit: Option<Policy>,
+    /// The file with cosign's public key, relative to the profile. A release that it did not sign is refused.
+    pub trust: Option<String>,
     #[serde(skip)]
     tree: Option<Node>,
 }
@@ -119,8 +124,9 @@ pub enum Overlays {
 impl Profile {
     pub fn parse(source: &Arc<Source>) -> Result<Self> {
         let mut problems = Vec::new();
-        let (profile, tree): (Self, _) = document::decode(source, &mut problems)?;
+        let (mut profile, tree): (Self, _) = document::decode(source, &mut problems)?;
         super::check_release(&tree, &mut problems);
+        profile.audit.iter_mut().for_each(|policy| policy.validate(&tree, &mut problems));
         profile.cloudflare.validate(&tree, &mut problems);
         for (index, class) in
             profile.classes().iter().flatten().enumerate().filter(|(_, class)| !super::is_name(class))
@@ -141,6 +147,9 @@ impl Profile {
                 let hint = "use `mode = \"registry\"`, with `base = \"built\"` to build from the checkout";
                 problems.push(problem.at(tree.locate(path)).hint(hint));
             };
+            if profile.trust.is_some() {
+                refuse("trust", "`trust`", "it uses no release");
+            }
             if images.overlay.is_some() {
                 let hint = "the deploy tool builds the committed Dockerfile, which no profile changes";
                 refuse("images/overlay", "an overlay", hint);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cloudflare::CloudflareSettings;
 use super::run::RunSettings;
+use crate::inventory::audit::policy::Policy;
 use crate::support::{Exit, Location, Node, Result, Source, did_you_mean, document, problem};
 
 /// A project's name, version, pairs and budgets.
@@ -24,6 +25,8 @@ pub struct ProjectFile {
     pub classes: BTreeMap<String, ClassSettings>,
     /// For the `wrangler` target: a table with `sdk`, and for 1.0 `instance`, `internet`, `inactivity` and `timeout`.
     pub cloudflare: CloudflareSettings,
+    /// What `images` holds each image to: a table with `failOn` and `accept`.
+    pub audit: Option<Policy>,
     #[serde(skip)]
     tree: Option<Node>,
 }
@@ -66,8 +69,9 @@ impl ProjectFile {
 
     pub fn parse(source: &Arc<Source>, known_classes: &[&str]) -> Result<Self> {
         let mut problems = Vec::new();
-        let (file, tree): (Self, _) = document::decode(source, &mut problems)?;
+        let (mut file, tree): (Self, _) = document::decode(source, &mut problems)?;
         super::check_release(&tree, &mut problems);
+        file.audit.iter_mut().for_each(|policy| policy.validate(&tree, &mut problems));
         file.cloudflare.validate(&tree, &mut problems);
         file.classes.iter().for_each(|(class, settings)| settings.run.validate(class, &tree, &mut problems));
         // A misspelt class would lose its pair and its budget in silence.

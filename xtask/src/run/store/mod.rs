@@ -1,6 +1,7 @@
 //! The records of runs, in SQLite. Each is written whole by one statement, so none is ever torn.
 
 mod live;
+mod packages;
 mod search;
 mod snapshots;
 
@@ -12,8 +13,6 @@ use serde::de::DeserializeOwned;
 use super::{Record, record::Ending};
 use crate::host::Home;
 use crate::image::Context;
-use crate::inventory::Package;
-use crate::manifest::requirement::normalize_pip_name;
 use crate::oci::Digest;
 use crate::project::lookup::RUN_PREFIX;
 use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
@@ -22,7 +21,7 @@ pub use search::Filter;
 pub use snapshots::Purpose;
 
 /// Only ever appended to. The store's version is how many of them it has had.
-const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
 pub struct Store {
     connection: Connection,
@@ -123,24 +122,6 @@ impl Store {
         self.find_run(id)?.ok_or_else(|| {
             problem!(NoSuchRun, "there is no run `{id}`").hint("`sandcast records list` shows them").invalid()
         })
-    }
-
-    /// A run of each image whose packages are not known yet. They are read on demand, to keep `run` quick.
-    pub fn unlisted_images(&self) -> Result<Vec<Record>> {
-        self.all("SELECT record FROM images JOIN runs ON runs.id = images.run WHERE NOT is_listed", [])
-    }
-
-    pub fn has_run_without_digest(&self) -> Result<bool> {
-        Ok(self.find::<u8>("SELECT '1' FROM runs WHERE start IS NULL LIMIT 1", [])?.is_some())
-    }
-
-    /// A list that is not whole is looked for again at the next question.
-    pub fn list_packages(&self, digest: &Digest, packages: &[Package], is_whole: bool) -> Result<()> {
-        let rows: Vec<_> =
-            packages.iter().map(|package| (normalize_pip_name(&package.name), &package.version)).collect();
-        let insert = "INSERT OR IGNORE INTO packages SELECT value ->> 0, value ->> 1, ? FROM json_each(?)";
-        self.connection.execute(insert, params![digest.as_str(), json::compact(&rows)])?;
-        self.change("UPDATE images SET is_listed = ? WHERE digest = ?", params![is_whole, digest.as_str()])
     }
 
     /// The digests and ids that runs since then need.

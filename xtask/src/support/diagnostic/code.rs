@@ -96,6 +96,13 @@ codes! {
     NotReproducible "not-reproducible" "Two builds of one class differ.",
     FullImage "full-image" "A delta was asked for, and a full image was published.",
     StillReadable "still-readable" "A deleted file stays readable in a delta's earlier layers.",
+    // Advisories and signatures
+    Vulnerable "vulnerable" "A package has a known vulnerability, or is malware.",
+    NoAdvisories "no-advisories" "Advisories that are needed are missing, or cannot be read.",
+    StaleAdvisories "stale-advisories" "The advisories are more than a week old.",
+    Acceptance "acceptance" "An accepted advisory has expired, or matches nothing.",
+    NotFixed "not-fixed" "A vulnerability has a fix that sandcast could not bring in.",
+    Untrusted "untrusted" "A release has no signature of the trusted key.",
     // Runs
     Store "store" "The store of records is damaged, newer than this release, or cannot be written.",
     NoSuchRun "no-such-run" "No record has that id.",

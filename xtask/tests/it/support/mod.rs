@@ -38,6 +38,7 @@ pub fn is_available(need: &str) -> bool {
         "mount-namespace" => duct::cmd!("unshare", "--mount", "true").stderr_null().run().is_ok(),
         "schemas" => schemas().is_dir(),
         "node22" => node_prefix().is_some(),
+        "cosign2" => std::env::var_os("SANDCAST_TEST_COSIGN2").is_some(),
         "clients" => std::env::var_os("SANDCAST_TEST_CLIENTS").is_some(),
         "buildx" => {
             duct::cmd!("docker", "buildx", "version").stdout_null().stderr_null().run().is_ok()

@@ -1,0 +1,121 @@
+use super::outcome::Outcome;
+use crate::build::{BuildOptions, Job, fix};
+use crate::host;
+use crate::image::Context;
+use crate::inventory::Inspection;
+use crate::inventory::audit::{self, Severity, policy::Policy, statements};
+use crate::manifest::{Class, lock::Move};
+use crate::project::lookup::names_class;
+use crate::project::{Deployment, DeploymentOptions, ImageOptions, Project, advisories::Advisories};
+use crate::support::{Result, Verdict, json, usage};
+
+/// Find an image's known vulnerabilities and malware, and the lines that brought them
+#[derive(clap::Args)]
+#[command(after_help = "Example: sandcast audit sandbox --fix")]
+pub struct Audit {
+    /// An image, a class for its last build, or run:ID for what a run started from
+    #[arg(value_name = "CLASS|IMAGE|run:ID")]
+    image: String,
+    /// Exit 1 for one that has a fix and is at least this severe [default: that of `[audit]`, or high]
+    #[arg(long, value_name = "SEVERITY")]
+    fail_on: Option<Severity>,
+    /// Move what has a fix in the class's lock and manifest, and nothing else; then build and audit again
+    #[arg(long, conflicts_with = "profile")]
+    fix: bool,
+    /// Print a document for other tools instead
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    options: ImageOptions,
+    #[command(flatten)]
+    advisories: Advisories,
+    #[command(flatten)]
+    build: BuildOptions,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Format {
+    Sarif,
+    /// What `[audit]` accepts
+    Openvex,
+}
+
+impl Audit {
+    pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let mut policy = match &self.options.profile {
+            Some(path) => {
+                Deployment::load(context, &DeploymentOptions { profile: Some(path.clone()), registry: None })?
+                    .installation
+                    .audit
+            }
+            None => Project::find_optional(&context.cwd.0)?.and_then(|project| project.settings.audit),
+        }
+        .unwrap_or_default();
+        policy.fail_on = self.fail_on.or(policy.fail_on);
+        let (inspection, moved) = if self.fix {
+            self.fix(context, &policy)?
+        } else {
+            (context.inspect(&self.image, &self.options)?, Vec::new())
+        };
+        let (audit, verdict) = self.judged(context, &policy, &inspection)?;
+        if self.fix {
+            let class = context.project()?.class(&self.image)?;
+            context.note_all(
+                audit.actionable().filter(|one| one.accepted.is_none()).map(|one| fix::unfixed(&class, one)),
+            );
+        }
+        let outcome = match self.format {
+            Some(Format::Sarif) => Outcome::document(json::pretty(&statements::sarif(&inspection, &audit))),
+            Some(Format::Openvex) => {
+                let document = statements::openvex(&inspection, &audit, "sandcast", &host::now());
+                Outcome::document(json::pretty(&document.ok_or_else(|| {
+                    usage("nothing in this image is accepted", "see `accept` under `[audit]`")
+                })?))
+            }
+            None => {
+                let mut data = json::value(&audit);
+                (data["image"], data["digest"], data["moved"]) =
+                    (json::value(&inspection.image), json::value(&inspection.digest), json::value(&moved));
+                Outcome::new(
+                    &data,
+                    format!("{}{}", super::lock::table(&moved), audit.text(&inspection.image)),
+                )
+            }
+        };
+        Ok(outcome.with(verdict).resting_on(&inspection))
+    }
+
+    fn judged(
+        &self,
+        context: &Context,
+        policy: &Policy,
+        inspection: &Inspection,
+    ) -> Result<(audit::Audit, Verdict)> {
+        let mut audit = self.advisories.audit(context, inspection)?;
+        let verdict = policy.judge(&inspection.image, &mut audit, &host::now());
+        Ok((audit, verdict))
+    }
+
+    /// Gives the image as it is afterwards.
+    fn fix(&self, context: &Context, policy: &Policy) -> Result<(Inspection, Vec<Move>)> {
+        if !names_class(&self.image) {
+            return Err(usage(
+                "`--fix` changes a class, and this is an image",
+                "name the class, in its checkout",
+            ));
+        }
+        let project = context.project()?;
+        let build = |class: &Class| {
+            Job { context, project: &project, class, options: &self.build }
+                .tagged()?
+                .inspect(context, &class.name)
+        };
+        let class = project.class(&self.image)?;
+        let before = build(&class)?;
+        let moved = fix::fix(
+            Job { context, project: &project, class: &class, options: &self.build },
+            &self.judged(context, policy, &before)?.0,
+        )?;
+        Ok((if moved.is_empty() { before } else { build(&project.class(&self.image)?)? }, moved))
+    }
+}

@@ -1,0 +1,116 @@
+//! An audit for people: what can be fixed, by the line that brought it.
+
+use std::collections::BTreeSet;
+
+use super::{Audit, Vulnerability};
+use crate::support::text::heading;
+use crate::support::{Location, Table, count, json, printable, units};
+
+pub const HEADINGS: [&str; 7] =
+    ["brought by", "package", "version", "fixed in", "severity", "advisory", "summary"];
+const SUMMARY_COLUMNS: usize = 50;
+
+impl Vulnerability {
+    pub fn headline(&self) -> String {
+        let what = if self.malware { "malware".into() } else { json::word(&self.severity) };
+        printable(&format!("{} {} has {} ({what})", self.package, self.version, self.id))
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        let (file, line) = self.line.as_ref()?.rsplit_once(':')?;
+        Some(Location::new(file, line.parse().ok()?))
+    }
+
+    fn bringer(&self) -> String {
+        match (&self.entry, &self.line) {
+            (Some(entry), Some(line)) => format!("{entry} ({line})"),
+            (Some(entry), None) => entry.clone(),
+            _ if self.origin == crate::inventory::Origin::Base => "the base".into(),
+            _ => "no entry".into(),
+        }
+    }
+}
+
+/// The group with the worst comes first, and each is named once.
+pub fn rows<'a>(listed: impl IntoIterator<Item = &'a Vulnerability>) -> Vec<[String; 7]> {
+    let mut groups: Vec<(String, Vec<&Vulnerability>)> = Vec::new();
+    for one in listed {
+        match groups.iter_mut().find(|(name, _)| *name == one.bringer()) {
+            Some((_, members)) => members.push(one),
+            None => groups.push((one.bringer(), vec![one])),
+        }
+    }
+    let row = |(index, one): (usize, &Vulnerability)| {
+        let (bringer, fixed) =
+            (if index == 0 { one.bringer() } else { String::new() }, one.fixed.clone().unwrap_or("-".into()));
+        let severity = if one.malware { "malware".into() } else { json::word(&one.severity) };
+        let summary =
+            one.accepted.as_ref().map_or(one.summary.clone(), |reason| format!("accepted: {reason}"));
+        [
+            bringer,
+            one.package.clone(),
+            one.version.clone(),
+            fixed,
+            severity,
+            one.id.clone(),
+            units::shortened(&summary, SUMMARY_COLUMNS),
+        ]
+    };
+    groups.into_iter().flat_map(|(_, members)| members.into_iter().enumerate().map(row)).collect()
+}
+
+impl Audit {
+    /// Those with a fix, and malware.
+    pub fn actionable(&self) -> impl Iterator<Item = &Vulnerability> {
+        self.vulnerabilities.iter().filter(|one| one.fixed.is_some() || one.malware)
+    }
+
+    pub fn totals(&self) -> Vec<String> {
+        let ids = |is_fixed: bool| {
+            BTreeSet::from_iter(
+                self.vulnerabilities
+                    .iter()
+                    .filter(|one| (one.fixed.is_some() || one.malware) == is_fixed)
+                    .map(|one| &one.id),
+            )
+            .len()
+        };
+        let ages = Vec::from_iter(
+            self.data.iter().map(|(ecosystem, time)| format!("{} of {time:.16}Z", ecosystem.name())),
+        );
+        let mut lines =
+            vec![format!("{} to act on, and {} with no fix", count(ids(true), "flaw"), ids(false))];
+        lines.extend(
+            (!self.unmatched.is_empty())
+                .then(|| printable(&format!("not matched: {}", self.unmatched.join("; ")))),
+        );
+        lines.extend((!ages.is_empty()).then(|| format!("data: {}", ages.join(", "))));
+        lines
+    }
+
+    pub fn text(&self, image: &str) -> String {
+        let totals: String = self.totals().iter().map(|line| format!("  {line}\n")).collect();
+        format!("{}{}{totals}", heading(image), Table::new(&HEADINGS, rows(self.actionable())))
+    }
+
+    /// For a job summary. With an earlier image's audit, it shows what a change adds and removes.
+    pub fn markdown(&self, earlier: Option<&Self>) -> String {
+        let section = |title: &str, listed: Vec<Vulnerability>| match &listed[..] {
+            [] => format!("{title}: none.\n\n"),
+            _ => format!("{title}:\n\n{}\n", Table::new(&HEADINGS, rows(&listed)).markdown()),
+        };
+        let changes = earlier.map(|earlier| {
+            section("Added", self.beyond(earlier)) + &section("Removed", earlier.beyond(self))
+        });
+        let totals: String = self
+            .totals()
+            .iter()
+            .map(|line| format!("- {}\n", crate::support::table::markdown_text(line)))
+            .collect();
+        format!(
+            "### Vulnerabilities\n\n{totals}\n{}{}",
+            changes.unwrap_or_default(),
+            section("To act on", self.actionable().cloned().collect())
+        )
+    }
+}

@@ -71,6 +71,8 @@ fn a_document(name: &str, text: &str) {
     let (name, image) = ("demo", "demo:1".to_owned());
     let (version, class, origin, remake) = ("1", name, name, name);
     let workload = targets::Workload {
+        formats: &[],
+        pulls_ahead: true,
         name,
         version,
         class,

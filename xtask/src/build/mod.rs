@@ -5,6 +5,7 @@ pub mod bootstrap;
 pub mod closure;
 pub mod examine;
 pub mod fix;
+pub mod hot;
 pub mod lock;
 pub mod normalize;
 pub mod prove;

@@ -40,10 +40,16 @@ struct Normalized {
 /// The tag moves only once the checks have passed.
 pub fn prove(context: &Context, class: &Class, raw: Raw, tag: Option<&str>) -> Result<Proved> {
     let (Context { engine, home, .. }, base) = (context, raw.base.clone());
-    let packer = Packer::cached(home, raw.level)?;
+    let packer = Packer::cached(home, raw.packing.clone())?;
     let key = cache_key(
         "normalized",
-        &(NORMALIZER_VERSION, raw.image.diff_ids(), base.image.diff_ids(), &class.manifest.keep),
+        &(
+            NORMALIZER_VERSION,
+            raw.image.diff_ids(),
+            base.image.diff_ids(),
+            &class.manifest.keep,
+            &raw.packing.hot,
+        ),
     );
     let normalized = match home.recall::<Normalized>(&key) {
         Some(known) if known.layer.iter().all(|layer| packer.find(layer).is_some()) => known,
@@ -155,7 +161,7 @@ impl Proved {
     /// Has every layer of the image: the base's as `published` has them, or else compressed here.
     pub fn packer(&self, engine: &Engine, published: Option<&Image>) -> Result<Packer> {
         let mut packer = self.packer.clone();
-        published.into_iter().for_each(|base| packer.reuse(base));
+        published.into_iter().try_for_each(|base| packer.reuse(base))?;
         packer
             .add_layers_of(&Image::from_engine(engine, &self.base.name, self.base.image.clone()))
             .map(|_| packer)

@@ -4,7 +4,7 @@ use super::{Job, base::BaseImage, closure};
 use crate::dockerfile::render;
 use crate::engine::{Build, Engine, EngineImage, Network};
 use crate::host::{Undo, terminal};
-use crate::image::gzip;
+use crate::image::Packing;
 use crate::manifest::locked::Mode;
 use crate::support::Result;
 
@@ -12,16 +12,15 @@ pub struct Raw {
     pub image: EngineImage,
     pub base: BaseImage,
     pub network: Network,
-    /// The gzip level of its layers.
-    pub level: u32,
+    pub packing: Packing,
     _remove: Undo,
 }
 
 impl Raw {
     pub fn build(engine: &Engine, base: BaseImage, build: &Build) -> Result<Self> {
         let (image, _remove) = engine.build(build)?;
-        let level = gzip::level_of(&build.recipe.manifest);
-        Ok(Self { image, base, network: build.network, level, _remove })
+        let packing = Packing::of(&build.recipe.manifest, &build.class.hot);
+        Ok(Self { image, base, network: build.network, packing, _remove })
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{BuildOptions, Job};
-use crate::image::{Context, layers::outline};
+use crate::image::{Context, formats, layers::outline};
 use crate::oci::tree::{self, Difference};
 use crate::oci::{Digest, Tree, config};
 use crate::project::{ImageOptions, check, locking};
@@ -32,7 +32,8 @@ pub fn reproduce(
         let built = Job { context, project: &project, class: &class, options }.image(None)?;
         let base =
             if options.offline { None } else { context.or_note(built.base.in_registry(context)).flatten() };
-        built.packer(&context.engine, base.as_ref())?.artifact(&built.image)?.any_image()
+        let packer = built.packer(&context.engine, base.as_ref())?;
+        formats::publishable(&packer, packer.artifact(&built.image)?, &class.manifest.formats)?.any_image()
     };
     let images = [build()?, published.map_or_else(build, Ok)?];
     let unlocked =

@@ -39,8 +39,15 @@ fn table(steps: &[Step]) -> String {
         let size = step.size_bytes.map(size).unwrap_or_default();
         [step.class.clone(), json::word(&step.source), step.target.to_string(), state, digest, size]
     });
+    let formats = steps.iter().flat_map(|step| {
+        step.formats.iter().map(|(format, digest)| format!("{format}: {}\n", step.target.with_digest(digest)))
+    });
     match steps {
         [] => "nothing to do: in build mode, the deploy tool builds the committed Dockerfile\n".to_owned(),
-        _ => Table::new(&["class", "source", "target", "state", "digest", ">size"], rows).to_string(),
+        _ => format!(
+            "{}{}",
+            Table::new(&["class", "source", "target", "state", "digest", ">size"], rows),
+            String::from_iter(formats)
+        ),
     }
 }

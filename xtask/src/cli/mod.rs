@@ -11,6 +11,7 @@ mod copy;
 mod diff;
 mod fit;
 mod going;
+mod hot;
 mod html_report;
 mod images;
 mod import;
@@ -105,6 +106,7 @@ commands! {
     Sbom(sbom::Sbom), Audit(audit::Audit),
     ColdStart(cold_start::ColdStart),
     Fit(fit::Fit),
+    Hot(hot::Hot),
     Lock(lock::LockCommand),
     Vendor(vendor::Vendor),
     Reproduce(reproduce::Reproduce),

@@ -56,6 +56,14 @@ impl Request {
                 format!("give it one in {}:\n{}", ProjectFile::PATH, ProjectFile::budget_example(class));
             return Err(usage(format!("`{class}` has no budget to fit"), hint));
         }
+        if self.sampler.format_of(&project, &project.load(class, &source)?)?
+            != project.settings.budget(class).format
+        {
+            return Err(usage(
+                "`--format` is not the one that the budget is for",
+                "name it in the budget, as `format = \"soci\"`",
+            ));
+        }
         let groups =
             diagnostic::all(self.candidates.iter().map(|candidate| locate(context, &project, candidate)))?;
         // Every candidate is validated before the first, slow, build.
@@ -93,9 +101,10 @@ impl Request {
         let (mut findings, mut result, mut receipt) =
             (Vec::from_iter(gate.size(&inspection.inventory)), None, None);
         if findings.is_empty() && gate.has_time_budget() {
-            let (subject, _, base) = super::subjects_of_class(context, &format!("+ {candidate}"), &built)?;
+            let (subject, _, base) =
+                super::subjects_of_class(job, &format!("+ {candidate}"), &built, &self.sampler)?;
             let results = self.sampler.measure(context, &[&base, &subject], None)?;
-            let (baseline, method) = (results.first(), self.sampler.describe(None));
+            let (baseline, method) = (results.first(), self.sampler.describe(None, &results));
             let series = Series { budget_ms: gate.limit_ms(baseline), ..results[1].clone() };
             findings = gate.time(&series, baseline, Some(&inspection.inventory));
             let whole = Series { image: class.name.clone(), ..series.clone() };

@@ -25,7 +25,7 @@ pub struct Request {
     #[arg(long, value_name = "IMAGE")]
     upgrade_from: Option<String>,
     /// Measure the Worker at this address instead, with the token in EXEC_TOKEN
-    #[arg(long, conflicts_with_all = ["baseline", "upgrade_from", "bandwidth", "registry", "base"])]
+    #[arg(long, conflicts_with_all = ["baseline", "upgrade_from", "bandwidth", "latency", "format", "task", "registry", "base"])]
     url: Option<Url>,
     #[command(flatten)]
     sampler: Sampler,
@@ -55,13 +55,16 @@ impl Request {
             return self.measure_worker(context, url);
         }
         let (baselines, candidates) = self.prepare(context)?;
-        let held =
-            self.upgrade_from.as_ref().map(|name| super::subject_of_image(context, name)).transpose()?;
+        let held = self
+            .upgrade_from
+            .as_ref()
+            .map(|name| super::subject_of_image(context, name, &self.sampler))
+            .transpose()?;
         let subjects: Vec<&Subject> =
             baselines.iter().chain(candidates.iter().map(|one| &one.subject)).collect();
         let results =
             self.sampler.measure(context, &subjects, held.as_ref().map(|(held, _)| &held.artifact))?;
-        let timed = self.sampler.describe(self.upgrade_from.as_deref());
+        let timed = self.sampler.describe(self.upgrade_from.as_deref(), &results);
         let mut measured = Measured { results, timed, findings: Vec::new() };
         if held.is_none() {
             for (index, candidate) in (baselines.len()..).zip(&candidates) {
@@ -81,21 +84,24 @@ impl Request {
     fn prepare(&self, context: &Context) -> Result<(Vec<Subject>, Vec<Candidate>)> {
         let (mut baselines, mut candidates) = (Vec::new(), Vec::new());
         if let Some(name) = &self.baseline {
-            baselines.push(super::subject_of_image(context, name)?.0.into_baseline());
+            baselines.push(super::subject_of_image(context, name, &self.sampler)?.0.into_baseline());
         }
         for name in &self.subjects {
             if !names_class(name) {
-                let (subject, inspection) = super::subject_of_image(context, name)?;
+                let (subject, inspection) = super::subject_of_image(context, name, &self.sampler)?;
                 candidates.push(Candidate { subject, inspection, class: None });
                 continue;
             }
             let project = context.project()?;
             let class = project.class(name)?;
-            let built = Job { context, project: &project, class: &class, options: &self.build }.tagged()?;
-            let (subject, inspection, base) = super::subjects_of_class(context, name, &built)?;
-            let known = baselines
-                .iter()
-                .position(|known| self.baseline.is_some() || known.series.image == base.series.image);
+            self.sampler.format_of(&project, &class)?;
+            let job = Job { context, project: &project, class: &class, options: &self.build };
+            let built = job.tagged()?;
+            let (subject, inspection, base) = super::subjects_of_class(job, name, &built, &self.sampler)?;
+            let known = baselines.iter().position(|known| {
+                self.baseline.is_some()
+                    || (&known.series.image, known.series.format) == (&base.series.image, base.series.format)
+            });
             let baseline = known.unwrap_or(baselines.len());
             candidates.push(Candidate { subject, inspection, class: Some((class, baseline)) });
             if known.is_none() {
@@ -129,6 +135,15 @@ impl Measured {
     fn judge(&mut self, context: &Context, candidate: &Candidate, index: usize) -> Result<()> {
         let Candidate { inspection, class: Some((class, baseline)), .. } = candidate else { return Ok(()) };
         let (project, name) = (context.project()?, &class.name);
+        if self.results[index].format != project.settings.budget(name).format {
+            terminal::progress(
+                "Measured",
+                format!(
+                    "{name} in a format that its budget does not name, so there is no verdict and no receipt"
+                ),
+            );
+            return Ok(());
+        }
         let gate = Gate::new(&project.settings, class);
         self.results[index].budget_ms = gate.limit_ms(self.results.get(*baseline));
         let (result, baseline) = (&self.results[index], self.results.get(*baseline));

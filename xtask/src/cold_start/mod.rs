@@ -2,58 +2,88 @@
 
 pub mod fit;
 pub mod measure;
+pub mod node;
 pub mod plot;
 pub mod sampler;
 pub mod server;
 pub mod unique;
 pub mod worker;
 
+use node::Nodes;
+use sampler::Sampler;
+
 use std::path::PathBuf;
 
 use self::sampler::Subject;
-use crate::build::Proved;
+use crate::build::{Job, Proved};
 use crate::engine::Engine;
 use crate::host::{self, Root, home::cache_key};
-use crate::image::{Artifact, Context, Packer, gzip};
+use crate::image::{Artifact, Context, Packer, Packing, Place, formats};
 use crate::inventory::Inspection;
-use crate::manifest::{Class, Recipe};
+use crate::manifest::{Class, LayerFormat, Recipe};
 use crate::oci::document::parse_json;
 use crate::project::{ImageOptions, Project, Receipt, Series, receipt::RECEIPT_VERSION};
-use crate::support::Result;
+use crate::support::{Result, quote};
 
-/// An image as `copy` would push it: with its own blobs, if it has any.
-fn subject_of_image(context: &Context, name: &str) -> Result<(Subject, Inspection)> {
+/// An image as `copy` would push it: with its own blobs, if it has any. It is timed as gzip unless it has the format.
+fn subject_of_image(context: &Context, name: &str, sampler: &Sampler) -> Result<(Subject, Inspection)> {
     let image = context.image(name, &ImageOptions::default())?;
-    let level =
-        Recipe::of(&image.config)?.map_or(gzip::DEFAULT_LEVEL, |recipe| gzip::level_of(&recipe.manifest));
-    let mut packer = Packer::temporary(level)?;
-    packer.reuse(&image);
+    let has = |format: &LayerFormat| matches!(&image.place, Place::Stored(stored) if formats::entry(&stored.siblings, *format, &image.config.platform).is_some());
+    let format = sampler.format.map(|format| if has(&format) { format } else { LayerFormat::Gzip });
+    format.into_iter().try_for_each(Nodes::require)?;
+    let mut packer =
+        Packer::temporary(Packing::of(&Recipe::of(&image.config)?.unwrap_or_default().manifest, &[]).level)?;
+    packer.reuse(&image)?;
     packer.fetch()?;
-    subject(context, name, packer.pack(&image)?)
+    subject(context, name, &packer, packer.pack(&image)?, format, sampler.task.clone())
 }
 
 /// A class's image as `images` would push it, and its base as the baseline.
 fn subjects_of_class(
-    context: &Context,
+    Job { context, project, class, .. }: Job,
     name: &str,
     built: &Proved,
+    sampler: &Sampler,
 ) -> Result<(Subject, Inspection, Subject)> {
     let published = context.or_note(built.base.in_registry(context)).flatten();
     let mut packer = built.packer(&context.engine, published.as_ref())?;
     packer.fetch()?;
-    let (own, inspection) = subject(context, name, packer.artifact(&built.image)?)?;
-    let (base, _) = subject(context, &built.base.name, packer.artifact(&built.base.image)?)?;
+    let (format, typical) = (sampler.format_of(project, class)?, &class.manifest.typical);
+    let in_turn = typical
+        .iter()
+        .map(|command| format!("sh -c {}", quote::shell(command)))
+        .reduce(|all, next| format!("{all} && {next}"));
+    let (own, inspection) = subject(
+        context,
+        name,
+        &packer,
+        packer.artifact(&built.image)?,
+        format,
+        sampler.task.clone().or(in_turn),
+    )?;
+    let (base, _) =
+        subject(context, &built.base.name, &packer, packer.artifact(&built.base.image)?, format, None)?;
     Ok((own, inspection, base.into_baseline()))
 }
 
-fn subject(context: &Context, name: &str, artifact: Artifact) -> Result<(Subject, Inspection)> {
-    let inspection = artifact.image(name, None)?.inspect(&context.home)?;
-    let (size_bytes, compressed_bytes) = (
-        inspection.inventory.size_bytes,
-        artifact.manifest.parsed.layers.iter().map(|layer| layer.size).sum(),
+fn subject(
+    context: &Context,
+    name: &str,
+    packer: &Packer,
+    gzip: Artifact,
+    format: Option<LayerFormat>,
+    task: Option<String>,
+) -> Result<(Subject, Inspection)> {
+    let (inspection, artifact) = (
+        gzip.image(name, None)?.inspect(&context.home)?,
+        formats::publishable(packer, gzip.clone(), format.as_slice())?,
     );
-    let series = Series { image: name.to_owned(), size_bytes, compressed_bytes, ..Series::default() };
-    Ok((Subject { artifact, series }, inspection))
+    let other = artifact.manifest.parsed.children().get(1).filter(|entry| entry.artifact_type.is_none());
+    let manifest = other.map_or(Ok(gzip.manifest), |entry| artifact.store.manifest(&entry.digest))?;
+    let (size_bytes, compressed_bytes) =
+        (inspection.inventory.size_bytes, manifest.parsed.layers.iter().map(|layer| layer.size).sum());
+    let series = Series { image: name.to_owned(), size_bytes, compressed_bytes, format, ..Series::default() };
+    Ok((Subject { artifact, series, task }, inspection))
 }
 
 /// With no `inspection`, it is of a Worker.

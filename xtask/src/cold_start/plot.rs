@@ -20,10 +20,24 @@ pub fn terminal(results: &[Series]) -> String {
             ms(series.p50_ms),
             ms(series.p95_ms),
             ms(series.budget_ms.unwrap_or(0)),
+            series.fetched_bytes.map_or("-".into(), size),
+            ms(series.task_ms.unwrap_or(0)),
         ]
     });
     let table = Table::new(
-        &["image", ">size", ">compressed", ">pull", ">start", ">first command", ">p50", ">p95", ">budget"],
+        &[
+            "image",
+            ">size",
+            ">compressed",
+            ">pull",
+            ">start",
+            ">first command",
+            ">p50",
+            ">p95",
+            ">budget",
+            ">fetched",
+            ">first task",
+        ],
         rows,
     );
 
@@ -88,7 +102,8 @@ pub fn html(results: &[Series]) -> String {
 }
 
 fn label(series: &Series) -> String {
-    format!("{}{}", series.image, if series.is_baseline { " (baseline)" } else { "" })
+    let format = series.format.map(|format| format!(" as {}", format.name())).unwrap_or_default();
+    format!("{}{format}{}", series.image, if series.is_baseline { " (baseline)" } else { "" })
 }
 
 fn longest_ms(results: &[Series]) -> f64 {

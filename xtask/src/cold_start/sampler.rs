@@ -3,14 +3,17 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use super::node::Nodes;
+use super::server::Link;
 use super::{server::Server, unique};
 use crate::engine::temporary::{self, SAMPLES};
 use crate::engine::{Container, Engine};
 use crate::host::{Undo, parallel, terminal, undo};
 use crate::image::{Artifact, Context, parse_reference, push::push};
+use crate::manifest::{Class, LayerFormat};
 use crate::oci::Reference;
-use crate::project::{Series, receipt::Sample};
-use crate::support::{Code, Result, count, problem, units};
+use crate::project::{Project, Series, receipt::Sample};
+use crate::support::{Code, Result, count, problem, units, usage};
 
 const PULL_ATTEMPTS: usize = 3;
 
@@ -23,6 +26,15 @@ pub struct Sampler {
     /// Serve no faster than this link, such as 200Mbit or 25MB (a second)
     #[arg(long, value_name = "RATE", value_parser = units::parse_rate, conflicts_with = "registry")]
     bandwidth: Option<f64>,
+    /// Wait this long before each answer, such as 20ms
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, conflicts_with = "registry")]
+    latency: Option<Duration>,
+    /// Time this format, on a containerd node that is started for each sample; by default, any that the budget names
+    #[arg(long, value_enum, conflicts_with = "registry")]
+    pub format: Option<LayerFormat>,
+    /// A first task, timed after the first command; by default, a class's `typical`
+    #[arg(long, value_name = "SHELL")]
+    pub task: Option<String>,
     /// Pull from this registry, for an engine that cannot reach this machine's loopback
     #[arg(long)]
     registry: Option<String>,
@@ -31,13 +43,14 @@ pub struct Sampler {
     pub command: String,
     /// How long the first command may take to succeed
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 /// An image whose blobs are at hand.
 pub struct Subject {
     pub artifact: Artifact,
     pub series: Series,
+    pub task: Option<String>,
 }
 
 impl Subject {
@@ -55,14 +68,26 @@ impl Sampler {
         subjects: &[&Subject],
         held: Option<&Artifact>,
     ) -> Result<Vec<Series>> {
-        let server = Server::start(self.bandwidth)?;
+        if (held.is_some() || self.registry.is_some())
+            && subjects.iter().any(|subject| subject.series.format.is_some())
+        {
+            return Err(usage(
+                "a format is timed on an empty node, which pulls from loopback",
+                "leave out `--upgrade-from` and `--registry`",
+            ));
+        }
+        let link = Link { bandwidth: self.bandwidth, latency: self.latency.unwrap_or_default() };
+        let (server, nodes) = (Server::start(link, None)?, Nodes::new(link)?);
         // Now, or it would count against the first sample.
         context.engine.reclaim_unrecorded()?;
         let mut samples = vec![Vec::new(); subjects.len()];
         for run in 1..=self.runs {
             for (subject, samples) in subjects.iter().zip(&mut samples) {
                 let held = if subject.series.is_baseline { None } else { held };
-                let sample = self.sample(context, &server, &subject.artifact, held)?;
+                let sample = match subject.series.format {
+                    Some(format) => nodes.sample(self, subject, format)?,
+                    None => self.sample(context, &server, subject, held)?,
+                };
                 terminal::progress(
                     "Sampled",
                     format!("{run}/{} {}: {} ms", self.runs, subject.series.image, sample.total_ms()),
@@ -70,32 +95,53 @@ impl Sampler {
                 samples.push(sample);
             }
         }
-        let series = subjects.iter().zip(samples).map(|(subject, samples)| {
-            let totals = samples.iter().map(Sample::total_ms).collect();
-            Series { samples, ..subject.series.clone() }.with_totals(totals)
-        });
+        let series = subjects
+            .iter()
+            .zip(samples)
+            .map(|(subject, samples)| subject.series.clone().with_samples(samples));
         Ok(series.collect())
     }
 
     /// What a sample times, in words.
-    pub fn describe(&self, held: Option<&str>) -> String {
+    pub fn describe(&self, held: Option<&str>, results: &[Series]) -> String {
         let source = match (&self.registry, self.bandwidth) {
             (Some(registry), _) => registry.clone(),
             (None, Some(rate)) => format!("loopback at {} Mbit/s", rate * 8.0 / 1e6),
             (None, None) => "loopback, with no limit on bandwidth".to_owned(),
         };
+        let source = self.latency.map_or(source.clone(), |latency| {
+            format!("{source} with {} ms before each answer", latency.as_millis())
+        });
+        let engine = if results.iter().any(|series| series.format.is_some()) {
+            "a containerd node"
+        } else {
+            "an engine"
+        };
         let node = held.map_or("holds none of its layers".to_owned(), |held| format!("holds {held}"));
         let (samples, command) = (count(self.runs as usize, "sample"), &self.command);
         format!(
-            "{samples} each of: pull from {source}, onto an engine that {node}; create and start; run `{command}` until it succeeds"
+            "{samples} each of: pull from {source}, onto {engine} that {node}; create and start; run `{command}` until it succeeds"
         )
+    }
+
+    /// The format to time a class in, if that is done on a node.
+    pub fn format_of(&self, project: &Project, class: &Class) -> Result<Option<LayerFormat>> {
+        let Some(format) = self.format.or(project.settings.budget(&class.name).format) else {
+            return Ok(None);
+        };
+        if format != LayerFormat::Gzip && !class.manifest.formats.contains(&format) {
+            let problem = problem!(InvalidValue, "`{}` is not published as {}", class.name, format.name())
+                .at(class.locate("formats"));
+            return Err(problem.hint(format!("add `\"formats\": [\"{}\"]`", format.name())).invalid());
+        }
+        Nodes::require(format).map(|()| Some(format))
     }
 
     fn sample(
         &self,
         context: &Context,
         server: &Server,
-        artifact: &Artifact,
+        Subject { artifact, task, .. }: &Subject,
         held: Option<&Artifact>,
     ) -> Result<Sample> {
         let (engine, nonce) = (&context.engine, temporary::fresh_tag());
@@ -117,6 +163,17 @@ impl Sampler {
         let started = began.elapsed();
         self.first_command(&container)?;
         let answered = began.elapsed();
+        let task_ms = task.as_ref().map(|task| {
+            let output = container.exec(&["sh", "-c", task]).output()?;
+            let failed = || {
+                output
+                    .failure(Code::CheckFailed, "the first task")
+                    .hint("check `--task`, or the manifest's `typical`")
+                    .refused()
+            };
+            output.succeeded.then(|| (began.elapsed() - answered).as_millis() as u64).ok_or_else(failed)
+        });
+        let task_ms = task_ms.transpose()?;
 
         let had: HashSet<_> =
             held.iter().flat_map(|held| &held.manifest.parsed.layers).map(|layer| &layer.digest).collect();
@@ -138,7 +195,7 @@ impl Sampler {
             [pulled, started, answered].map(|elapsed| elapsed.as_millis() as u64);
         let bytes_served = served.map(|served| served.values().sum());
         let (start_ms, first_command_ms) = (started - pulled, answered - started);
-        Ok(Sample { pull_ms: pulled, start_ms, first_command_ms, bytes_served })
+        Ok(Sample { pull_ms: pulled, start_ms, first_command_ms, bytes_served, task_ms })
     }
 
     /// Makes the image pullable under a name of its own, until the guards are dropped.
@@ -160,7 +217,7 @@ impl Sampler {
             push(artifact, &repository)?;
             cleanup.push(undo::later(move || drop(repository.delete_manifest(&digest))));
         } else {
-            server.offer(artifact);
+            server.offer(artifact)?;
         }
         Ok((name, cleanup))
     }

@@ -257,7 +257,8 @@ struct Inspected {
 impl Inspected {
     fn into_image(self) -> Result<EngineImage> {
         let variant = self.variant.filter(|variant| !variant.is_empty());
-        let platform = Platform { architecture: self.architecture, os: self.os, variant };
+        let platform =
+            Platform { architecture: self.architecture, os: self.os, variant, ..Platform::default() };
         // An engine on containerd lists a digest for every tag, pushed or not.
         let repo_digests = self.repo_digests.iter().filter_map(|text| Reference::parse(text));
         // Podman leaves out the `sha256:`.

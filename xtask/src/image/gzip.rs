@@ -5,11 +5,12 @@ use std::io::{self, Read, Write};
 use flate2::{Compression, Crc, write::DeflateEncoder};
 
 use crate::host::parallel;
-use crate::manifest::Manifest;
+
+use crate::oci::{Digest, soci::Span};
 use crate::support::Result;
 
 /// Deflate, no name, no time, an unknown system.
-const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
+pub const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
 /// An empty block that says it is the last.
 const FINAL_BLOCK: [u8; 2] = [3, 0];
 /// Deflate looks back only 32 kB, so cutting this rarely costs next to nothing.
@@ -18,18 +19,38 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// Level 6 takes a sixth longer, for 0.3% fewer bytes.
 pub const DEFAULT_LEVEL: u32 = 5;
 
-pub fn level_of(manifest: &Manifest) -> u32 {
-    manifest.compression.map_or(DEFAULT_LEVEL, |level| level.min(9))
+pub fn compress(input: impl Read, output: &mut impl Write, level: u32) -> Result<()> {
+    write_chunks(input, output, level, std::iter::repeat(CHUNK_BYTES), |_, _| {})
 }
 
-pub fn compress(mut input: impl Read, output: &mut impl Write, level: u32) -> Result<()> {
+/// Cuts where `sizes` say, so that each part decompresses alone. The last span is the stream's ending.
+pub fn compress_spans(
+    input: impl Read,
+    output: &mut impl Write,
+    level: u32,
+    sizes: Vec<u64>,
+) -> Result<Vec<Span>> {
+    let mut spans = Vec::new();
+    let note = |packed: &[u8], plain_bytes| {
+        spans.push(Span { packed_bytes: packed.len() as u64, plain_bytes, digest: Digest::of(packed) })
+    };
+    write_chunks(input, output, level, sizes.into_iter(), note).map(|()| spans)
+}
+
+fn write_chunks(
+    mut input: impl Read,
+    output: &mut impl Write,
+    level: u32,
+    mut sizes: impl Iterator<Item = u64>,
+    mut note: impl FnMut(&[u8], u64),
+) -> Result<()> {
     output.write_all(&HEADER)?;
     let (cores, mut whole) = (parallel::cores().min(16), Crc::new());
     loop {
         let mut chunks = Vec::new();
-        while chunks.len() < cores * 8 {
-            let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
-            if (&mut input).take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
+        for size in sizes.by_ref().take(cores * 8) {
+            let mut chunk = Vec::with_capacity(size as usize);
+            if (&mut input).take(size).read_to_end(&mut chunk)? == 0 {
                 break;
             }
             chunks.push(chunk);
@@ -39,11 +60,13 @@ pub fn compress(mut input: impl Read, output: &mut impl Write, level: u32) -> Re
         }
         for (blocks, sum) in parallel::map(&chunks, cores, |chunk| Ok(deflate(chunk, level)?))? {
             output.write_all(&blocks)?;
+            note(&blocks, sum.amount().into());
             whole.combine(&sum);
         }
     }
-    Ok(output
-        .write_all(&[&FINAL_BLOCK[..], &whole.sum().to_le_bytes(), &whole.amount().to_le_bytes()].concat())?)
+    let ending = [&FINAL_BLOCK[..], &whole.sum().to_le_bytes(), &whole.amount().to_le_bytes()].concat();
+    note(&ending, 0);
+    Ok(output.write_all(&ending)?)
 }
 
 /// Blocks that end on a byte and not with the last one, so that any number of them can be joined.

@@ -1,8 +1,11 @@
 //! An image wherever it is: in a registry, the engine, an archive or an OCI folder.
 
 pub mod artifact;
+pub mod authority;
 mod blob;
 pub mod context;
+pub mod encode;
+pub mod formats;
 pub mod gzip;
 pub mod inspect;
 pub mod layers;
@@ -16,6 +19,7 @@ pub mod signature;
 pub use artifact::Artifact;
 pub use blob::{Decompressed, decompressed, verified};
 pub use context::Context;
+pub use encode::Packing;
 pub use pack::Packer;
 pub use registry::Registries;
 pub use registry::destination::Destination;
@@ -58,12 +62,21 @@ pub struct Stored {
     pub store: Arc<dyn Blobs>,
     pub raw_config: Vec<u8>,
     pub layers: Vec<Descriptor>,
+    /// What the index that led to it lists.
+    pub siblings: Vec<Descriptor>,
 }
 
 /// Content by digest. What comes out has been checked against it by the time it ends.
 pub trait Blobs: Send + Sync {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest>;
     fn blob(&self, blob: &Descriptor) -> Result<Blob>;
+
+    /// The rest of a blob from an offset.
+    fn blob_from(&self, blob: &Descriptor, offset: u64) -> Result<Blob> {
+        let mut content = self.blob(blob)?;
+        std::io::copy(&mut (&mut content).take(offset), &mut std::io::sink())?;
+        Ok(content)
+    }
 }
 
 impl Blobs for Repository {
@@ -132,7 +145,7 @@ impl Image {
         mut manifest: RawManifest,
         platform: Option<&Platform>,
     ) -> Result<Self> {
-        let digest = manifest.digest.clone();
+        let (digest, siblings) = (manifest.digest.clone(), manifest.parsed.children().to_vec());
         for _ in 0..MAX_INDEX_DEPTH {
             if manifest.parsed.manifests.is_some() {
                 manifest = store.manifest(&choose_platform(manifest.parsed.children(), platform)?.digest)?;
@@ -140,7 +153,7 @@ impl Image {
         }
         let config = manifest.parsed.config.ok_or_else(|| corrupt(format!("{digest} leads to no image")))?;
         let raw_config = read_document(store.blob(&config)?)?;
-        Self::from_parts(Some(digest), Stored { store, raw_config, layers: manifest.parsed.layers })
+        Self::from_parts(Some(digest), Stored { store, raw_config, layers: manifest.parsed.layers, siblings })
     }
 
     fn from_parts(digest: Option<Digest>, stored: Stored) -> Result<Self> {
@@ -177,6 +190,7 @@ pub fn parse_reference(text: &str) -> Result<Reference> {
 fn choose_platform<'a>(children: &'a [Descriptor], wanted: Option<&Platform>) -> Result<&'a Descriptor> {
     let is_image = |child: &&Descriptor| {
         child.artifact_type.is_none()
+            && !child.annotations.contains_key(formats::FORMAT)
             && child.platform.as_ref().is_none_or(|platform| platform.os != "unknown")
     };
     let images: Vec<&Descriptor> = children.iter().filter(is_image).collect();

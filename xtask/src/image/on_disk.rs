@@ -113,7 +113,7 @@ fn saved_image(mut files: Files, wanted: Option<&str>) -> Result<Image> {
         }
         layers.push(Descriptor::new("", addressed.unwrap_or(diff_id), files.member(name)?.1));
     }
-    Image::from_parts(None, Stored { store: Arc::new(files), raw_config, layers })
+    Image::from_parts(None, Stored { store: Arc::new(files), raw_config, layers, siblings: Vec::new() })
 }
 
 fn layout_image(files: Files, wanted: Option<&str>, platform: Option<&Platform>) -> Result<Image> {

@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::fs::FileTimes;
-use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::io::{self, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Artifact, Blob, Blobs, Image, Place, Stored, gzip, load};
+use super::{Artifact, Blob, Blobs, Image, Packing, Place, Stored, encode, formats, load};
 use crate::engine::{Engine, EngineImage};
 use crate::host::{Home, Scratch, files, parallel, terminal};
+use crate::manifest::LayerFormat;
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
 use crate::oci::{Descriptor, Digest, Hashing, ImageManifest, Layer, RawManifest, tree::File};
+use crate::support::units::count;
 use crate::support::{Result, json, problem};
 
 const EMPTY: &str = "application/vnd.oci.empty.v1+json";
@@ -22,10 +24,10 @@ const MAX_CACHED_BYTES: u64 = 10_000_000_000;
 /// Collects the blobs of one image, in a folder that also notes which layer became which.
 #[derive(Clone)]
 pub struct Packer {
-    level: u32,
+    packing: Packing,
     folder: PathBuf,
-    /// By diff id, layers that are compressed already, each with the store that has it.
-    borrowed: HashMap<Digest, (Descriptor, Arc<dyn Blobs>)>,
+    /// By format and diff id, what is encoded already, each with the store that has it. For SOCI that is the table.
+    borrowed: HashMap<(LayerFormat, Digest), (Descriptor, Arc<dyn Blobs>)>,
     documents: HashMap<Digest, Vec<u8>>,
     _scratch: Option<Arc<Scratch>>,
 }
@@ -33,32 +35,46 @@ pub struct Packer {
 impl Packer {
     pub fn temporary(level: u32) -> Result<Self> {
         let scratch = Arc::new(Scratch::new()?);
-        Ok(Self { _scratch: Some(scratch.clone()), ..Self::in_folder(scratch.path.clone(), level) })
+        Ok(Self {
+            _scratch: Some(scratch.clone()),
+            ..Self::in_folder(scratch.path.clone(), Packing::plain(level))
+        })
     }
 
     /// One whose layers later calls find.
-    pub fn cached(home: &Home, level: u32) -> Result<Self> {
-        let packer = Self::in_folder(home.cache("blobs")?, level);
+    pub fn cached(home: &Home, packing: Packing) -> Result<Self> {
+        let packer = Self::in_folder(home.cache("blobs")?, packing);
         fs_err::create_dir_all(&packer.folder)?;
         Ok(packer)
     }
 
-    fn in_folder(folder: PathBuf, level: u32) -> Self {
-        Self { level, folder, borrowed: HashMap::new(), documents: HashMap::new(), _scratch: None }
+    fn in_folder(folder: PathBuf, packing: Packing) -> Self {
+        Self { packing, folder, borrowed: HashMap::new(), documents: HashMap::new(), _scratch: None }
     }
 
     /// Takes the layers of an image in a registry as they are, so that they need not be sent again.
-    pub fn reuse(&mut self, image: &Image) {
-        let Place::Stored(stored) = &image.place else { return };
-        // An archive does not say how its layers are compressed.
-        for (diff_id, layer) in
-            image.diff_ids().iter().zip(&stored.layers).filter(|(_, layer)| !layer.media_type.is_empty())
-        {
-            // Docker's name for a gzip layer is not valid in an OCI manifest.
-            let media_type = if layer.media_type.ends_with("gzip") { GZIP_LAYER } else { &layer.media_type };
-            let layer = Descriptor { media_type: media_type.to_owned(), ..layer.clone() };
-            self.borrowed.insert(diff_id.clone(), (layer, stored.store.clone()));
+    /// A lazy image can take only those that have a table.
+    pub fn reuse(&mut self, image: &Image) -> Result<()> {
+        let Place::Stored(stored) = &image.place else { return Ok(()) };
+        let mut others = formats::layers_of(image, stored)?;
+        if self.packing.hot.is_none() || others.contains_key(&LayerFormat::Soci) {
+            others.insert(LayerFormat::Gzip, stored.layers.clone());
         }
+        for (format, layers) in others {
+            // An archive does not say how its layers are compressed.
+            for (diff_id, layer) in
+                image.diff_ids().iter().zip(layers).filter(|(_, layer)| !layer.media_type.is_empty())
+            {
+                // Docker's name for a gzip layer is not valid in an OCI manifest.
+                let media_type =
+                    if layer.media_type.ends_with("gzip") { GZIP_LAYER.to_owned() } else { layer.media_type };
+                self.borrowed.insert(
+                    (format, diff_id.clone()),
+                    (Descriptor { media_type, ..layer }, stored.store.clone()),
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Downloads the layers that it has reused, so that reading them again costs nothing.
@@ -72,13 +88,19 @@ impl Packer {
         Ok(())
     }
 
-    /// The blob of a layer, if it has one.
+    /// The gzip blob of a layer, if it has that and any table that goes with it.
     pub fn find(&self, diff_id: &Digest) -> Option<Descriptor> {
-        if let Some((layer, _)) = self.borrowed.get(diff_id) {
+        let has_table = self.packing.hot.is_none() || self.find_as(LayerFormat::Soci, diff_id).is_some();
+        self.find_as(LayerFormat::Gzip, diff_id).filter(|_| has_table)
+    }
+
+    fn find_as(&self, format: LayerFormat, diff_id: &Digest) -> Option<Descriptor> {
+        if let Some((layer, _)) = self.borrowed.get(&(format, diff_id.clone())) {
             return Some(layer.clone());
         }
-        let note = self.note_of(diff_id).metadata().ok()?;
-        let layer: Descriptor = serde_json::from_slice(&std::fs::read(self.note_of(diff_id)).ok()?).ok()?;
+        let note = self.note_of(format, diff_id).metadata().ok()?;
+        let layer: Descriptor =
+            serde_json::from_slice(&std::fs::read(self.note_of(format, diff_id)).ok()?).ok()?;
         let blob = std::fs::File::open(self.folder.join(layer.digest.hex())).ok()?;
         let about = blob.metadata().ok()?;
         // One that was written to since it was noted is made again.
@@ -108,6 +130,8 @@ impl Packer {
         if layer.entries.is_empty() && layer.hidden.is_empty() {
             return Ok(None);
         }
+        let in_order = self.packing.hot.as_ref().map(|hot| layer.clone().with_first(hot));
+        let layer = in_order.as_ref().unwrap_or(layer);
         let read = |tar: &mut io::PipeReader| {
             let mut hashed = Hashing::new(tar);
             let (blob, made) = parallel::tee(&mut hashed, |tar| self.compress(tar), also)?;
@@ -133,7 +157,10 @@ impl Packer {
 
     /// The image of this config, all of whose layers it has.
     pub fn finish(&self, raw_config: &[u8], diff_ids: &[Digest]) -> Result<Artifact> {
-        let manifest = ImageManifest::image(Descriptor::of(CONFIG, raw_config), self.blobs_of(diff_ids)?);
+        let manifest = ImageManifest::image(
+            Descriptor::of(CONFIG, raw_config),
+            self.blobs_of(LayerFormat::Gzip, diff_ids)?,
+        );
         Ok(self.clone().seal(manifest, &[raw_config]))
     }
 
@@ -151,24 +178,54 @@ impl Packer {
         } else {
             self.add_layers_of(below).map(|_| 0)?
         };
-        let stored =
-            Stored { store: Arc::new(self.clone()), raw_config, layers: self.blobs_of(&diff_ids[held..])? };
+        let stored = Stored {
+            store: Arc::new(self.clone()),
+            raw_config,
+            layers: self.blobs_of(LayerFormat::Gzip, &diff_ids[held..])?,
+            siblings: Vec::new(),
+        };
         load::load(engine, &stored, held, tag)
     }
 
-    fn blobs_of(&self, diff_ids: &[Digest]) -> Result<Vec<Descriptor>> {
+    fn blobs_of(&self, format: LayerFormat, diff_ids: &[Digest]) -> Result<Vec<Descriptor>> {
         let gone = |id| problem!(Io, "the layer {id} has left the cache").hint("run this again");
-        diff_ids.iter().map(|id| self.find(id).ok_or_else(|| gone(id).outside())).collect()
+        diff_ids.iter().map(|id| self.find_as(format, id).ok_or_else(|| gone(id).outside())).collect()
     }
 
-    fn compress(&self, tar: &mut dyn Read) -> Result<Descriptor> {
+    /// An image's layers in a format, made here if it lacks them.
+    pub(super) fn layers_as(&self, format: LayerFormat, image: &Image) -> Result<Vec<Descriptor>> {
+        let lacking = Vec::from_iter(image.diff_ids().iter().filter(|id| self.find_as(format, id).is_none()));
+        let (media_type, encode): (_, fn(&mut dyn Read, &Path) -> Result<()>) = match format {
+            LayerFormat::Zstd if !lacking.is_empty() => (formats::ZSTD_LAYER, encode::zstd),
+            LayerFormat::Erofs if !lacking.is_empty() => (formats::EROFS_LAYER, encode::erofs),
+            _ => return self.blobs_of(format, image.diff_ids()),
+        };
+        terminal::progress("Encoding", format!("{} as {}", count(lacking.len(), "layer"), format.name()));
+        let pass = image.read_layers(&lacking, |tar| {
+            let (file, _remove) = files::stage(&self.folder.join("blob"))?;
+            encode(tar, file.path())?;
+            let mut made = Hashing::new(fs_err::File::open(file.path())?);
+            let layer = Descriptor::new(media_type, made.drain()?, made.bytes);
+            Ok(fs_err::rename(file.path(), self.folder.join(layer.digest.hex()))
+                .map(|()| vec![(format, layer)])?)
+        })?;
+        pass.layers.iter().try_for_each(|(diff_id, made)| self.note(diff_id, made))?;
+        self.blobs_of(format, image.diff_ids())
+    }
+
+    fn compress(&self, tar: &mut dyn Read) -> Result<Vec<(LayerFormat, Descriptor)>> {
         let (file, _remove) = files::stage(&self.folder.join("blob"))?;
         let mut packed = Hashing::new(BufWriter::new(file.as_file()));
-        gzip::compress(tar, &mut packed, self.level)?;
+        let table = self.packing.gzip(tar, &mut packed)?;
         packed.flush()?;
-        let layer = Descriptor::new(GZIP_LAYER, packed.digest(), packed.bytes);
-        fs_err::rename(file.path(), self.folder.join(layer.digest.hex()))?;
-        Ok(layer)
+        let mut made = vec![(LayerFormat::Gzip, Descriptor::new(GZIP_LAYER, packed.digest(), packed.bytes))];
+        fs_err::rename(file.path(), self.folder.join(packed.digest().hex()))?;
+        if let Some(table) = table {
+            let blob = Descriptor::of("application/octet-stream", &table);
+            files::write(&self.folder.join(blob.digest.hex()), table)?;
+            made.push((LayerFormat::Soci, blob));
+        }
+        Ok(made)
     }
 
     /// Other calls may be changing the cache too, so this takes what it can.
@@ -187,31 +244,54 @@ impl Packer {
         }
     }
 
-    fn note(&self, diff_id: &Digest, layer: &Descriptor) -> Result<()> {
-        files::write(&self.note_of(diff_id), json::compact(layer))
+    fn note(&self, diff_id: &Digest, made: &[(LayerFormat, Descriptor)]) -> Result<()> {
+        made.iter()
+            .try_for_each(|(format, blob)| files::write(&self.note_of(*format, diff_id), json::compact(blob)))
     }
 
-    fn note_of(&self, diff_id: &Digest) -> PathBuf {
-        self.folder.join(format!("{}-{}.json", diff_id.hex(), self.level))
+    fn note_of(&self, format: LayerFormat, diff_id: &Digest) -> PathBuf {
+        let way = match (format, &self.packing.hot) {
+            (LayerFormat::Gzip, None) => self.packing.level.to_string(),
+            (LayerFormat::Gzip | LayerFormat::Soci, hot) => {
+                format!("{}-{}-{}", self.packing.level, format.name(), Digest::of(json::compact(hot)).short())
+            }
+            _ => format.name(),
+        };
+        self.folder.join(format!("{}-{way}.json", diff_id.hex()))
     }
 
-    fn seal(mut self, manifest: ImageManifest, documents: &[&[u8]]) -> Artifact {
+    pub(super) fn seal(mut self, manifest: ImageManifest, documents: &[&[u8]]) -> Artifact {
         self.documents.extend(documents.iter().map(|bytes| (Digest::of(bytes), bytes.to_vec())));
-        Artifact::new(self, manifest.seal())
+        let manifest = manifest.seal();
+        self.documents.insert(manifest.digest.clone(), manifest.bytes.clone());
+        Artifact::new(self, manifest)
     }
 }
 
 impl Blobs for Packer {
     fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
-        Err(corrupt(format!("a packed image is no index, so it cannot list {digest}")))
+        RawManifest::parse(
+            self.documents
+                .get(digest)
+                .ok_or_else(|| corrupt(format!("the packed image has no manifest {digest}")))?
+                .clone(),
+        )
     }
 
     fn blob(&self, blob: &Descriptor) -> Result<Blob> {
+        self.blob_from(blob, 0)
+    }
+
+    fn blob_from(&self, blob: &Descriptor, offset: u64) -> Result<Blob> {
+        fn from(mut content: impl Read + Seek + Send + 'static, offset: u64) -> Result<Blob> {
+            content.seek(SeekFrom::Start(offset))?;
+            Ok(Box::new(content))
+        }
         let lender = self.borrowed.values().find(|(layer, _)| layer.digest == blob.digest);
         match (self.documents.get(&blob.digest), lender) {
-            (Some(bytes), _) => Ok(Box::new(Cursor::new(bytes.clone()))),
-            (_, Some((_, store))) => store.blob(blob),
-            _ => Ok(Box::new(fs_err::File::open(self.folder.join(blob.digest.hex()))?)),
+            (Some(bytes), _) => from(Cursor::new(bytes.clone()), offset),
+            (_, Some((_, store))) => store.blob_from(blob, offset),
+            _ => from(fs_err::File::open(self.folder.join(blob.digest.hex()))?, offset),
         }
     }
 }
@@ -221,5 +301,5 @@ pub fn referrer(subject: &RawManifest, media_type: &str, document: &str) -> Arti
     let (config, content) = (Descriptor::of(EMPTY, b"{}"), Descriptor::of(media_type, document.as_bytes()));
     let (artifact_type, subject) = (Some(media_type.to_owned()), Some(subject.descriptor()));
     let manifest = ImageManifest { artifact_type, subject, ..ImageManifest::image(config, vec![content]) };
-    Packer::in_folder(PathBuf::new(), 0).seal(manifest, &[b"{}", document.as_bytes()])
+    Packer::in_folder(PathBuf::new(), Packing::plain(0)).seal(manifest, &[b"{}", document.as_bytes()])
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
+use super::formats::LayerFormat;
 use super::kinds::{self, Definition, Stack};
 use super::{
     Agent, AptSource, Binary, Check, CopiedPath, EnvValue, File, Npm, Step, TailSpec, User, is_default,
@@ -123,6 +124,10 @@ manifest! {
         /// The gzip level of the published layers, from 0 (none, for fast links) to 9. By default 5.
         #[schemars(range(max = 9))]
         compression: Option<u32>,
+        /// Forms to publish beside gzip, under the same tag: any of `soci`, `zstd` and `erofs`.
+        formats: Vec<LayerFormat>,
+        /// Shell commands that stand for a first task. `hot` records what they read, and `cold-start` times them.
+        typical: Vec<String>,
         /// What the agent is made of. Recorded and listed; installs nothing.
         agent: Agent,
     }

@@ -15,7 +15,7 @@ const MAX_INCLUDES: usize = 256;
 const MAX_MERGED_BYTES: usize = 4_000_000;
 
 /// The keys that say what a class is, which an overlay cannot change.
-pub const CLASS_ONLY_KEYS: [&str; 4] = ["from", "platform", "tail", "config"];
+pub const CLASS_ONLY_KEYS: [&str; 5] = ["from", "platform", "tail", "config", "typical"];
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(document::schema_of::<Manifest>);
 
@@ -63,7 +63,7 @@ pub fn load(
     let manifest: Manifest = tree.to_typed()?;
     let sources = manifest.files.iter().filter_map(|file| file.source.clone());
     let folders: BTreeSet<String> = sources.filter(|source| around.probe(source) == Found::Folder).collect();
-    let class = Class { name: name.to_owned(), manifest, tree, folders, lock: None };
+    let class = Class { name: name.to_owned(), manifest, tree, folders, lock: None, hot: Vec::new() };
 
     if role == Role::Class && !merger.has_base {
         let problem = problem!(MissingKey, "the manifest has no `from`").at(class.locate(""));

@@ -5,6 +5,7 @@ pub mod config;
 pub mod conflict;
 pub mod downloads;
 pub mod edit;
+pub mod formats;
 pub mod instructions;
 pub mod keys;
 pub mod kinds;
@@ -22,6 +23,7 @@ pub mod validate;
 pub use agent::{Agent, AgentItem};
 pub use config::Port;
 pub use edit::Edit;
+pub use formats::LayerFormat;
 pub use instructions::{Instruction, Part, Rendered};
 pub use keys::{Kind, Manifest};
 pub use kinds::apt_source::AptSource;
@@ -56,6 +58,8 @@ pub struct Class {
     /// The `source`s in `files` that are folders.
     pub folders: BTreeSet<String>,
     pub lock: Option<Lock>,
+    /// The files that it reads first, if they have been recorded.
+    pub hot: Vec<String>,
 }
 
 impl Class {
@@ -114,6 +118,7 @@ impl Manifest {
         self.steps.extend_from_slice(&overlay.steps);
         self.checks.stack(&overlay.checks);
         self.keep.stack(&overlay.keep);
+        self.formats.stack(&overlay.formats);
         self.agent.models.stack(&overlay.agent.models);
         self.agent.mcp_servers.stack(&overlay.agent.mcp_servers);
         self.agent.tools.stack(&overlay.agent.tools);

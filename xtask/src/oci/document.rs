@@ -145,6 +145,16 @@ impl RawManifest {
     pub fn descriptor(&self) -> Descriptor {
         Descriptor::new(&self.parsed.media_type, self.digest.clone(), self.bytes.len() as u64)
     }
+
+    /// As a list of referrers has it.
+    pub fn as_referrer(&self) -> Descriptor {
+        let ImageManifest { artifact_type, config, annotations, .. } = self.parsed.clone();
+        Descriptor {
+            artifact_type: artifact_type.or(config.map(|config| config.media_type)),
+            annotations,
+            ..self.descriptor()
+        }
+    }
 }
 
 pub fn parse_json<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {

@@ -7,6 +7,7 @@ pub mod layer;
 pub mod paths;
 mod platform;
 mod reference;
+pub mod soci;
 pub mod tree;
 
 pub use digest::{Digest, Hashing, is_sha256_hex, sha256_hex};

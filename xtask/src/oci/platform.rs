@@ -24,6 +24,9 @@ pub struct Platform {
     pub os: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<String>,
+    /// In an index, what a runtime must have to choose the entry.
+    #[serde(default, rename = "os.features", skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
 }
 
 impl Platform {
@@ -36,7 +39,12 @@ impl Platform {
             _ => return None,
         };
         let known = ARCHITECTURES.iter().any(|(name, _)| *name == architecture);
-        known.then(|| Self { architecture: architecture.to_owned(), os: "linux".to_owned(), variant })
+        known.then(|| Self {
+            architecture: architecture.to_owned(),
+            os: "linux".to_owned(),
+            variant,
+            ..Self::default()
+        })
     }
 
     /// Linux on the processor that this program was compiled for.
@@ -44,7 +52,7 @@ impl Platform {
         let machine = std::env::consts::ARCH;
         let name =
             ARCHITECTURES.iter().find(|(_, uname)| *uname == machine).map_or(machine, |(name, _)| name);
-        Self { architecture: name.to_owned(), os: "linux".to_owned(), variant: None }
+        Self { architecture: name.to_owned(), os: "linux".to_owned(), ..Self::default() }
     }
 
     /// The architecture as `uname -m` names it.

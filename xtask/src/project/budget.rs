@@ -82,6 +82,9 @@ impl<'a> Gate<'a> {
             Some(receipt) if is_on_stand_in(receipt) => {
                 vec![self.unproven("was measured on a stand-in base")]
             }
+            Some(receipt) if receipt.result.format != self.budget.format => {
+                vec![self.unproven("is of another format than the budget names")]
+            }
             Some(receipt) => self.staleness(receipt).map_or_else(
                 || self.time(&receipt.result, receipt.baseline.as_ref(), None),
                 |stale| vec![stale],

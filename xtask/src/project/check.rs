@@ -93,5 +93,6 @@ pub fn pins_of_steps(name: &str, tree: &Node, manifest: &Manifest) -> Result<Vec
     let manifest =
         Manifest { env: manifest.env.clone(), steps: manifest.steps.clone(), ..Manifest::default() };
     let (name, tree) = (name.to_owned(), tree.clone());
-    Ok(pins_of(&Class { name, manifest, tree, folders: Default::default(), lock: None })?.findings)
+    Ok(pins_of(&Class { name, manifest, tree, folders: Default::default(), lock: None, hot: Vec::new() })?
+        .findings)
 }

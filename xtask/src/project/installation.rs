@@ -26,6 +26,7 @@ pub struct Installation {
     pub targets: Vec<Target>,
     pub overlays: BTreeMap<String, Overlay>,
     pub audit: Option<Policy>,
+    pub pulls_ahead: bool,
     /// The conditions of each class's runs.
     pub runs: BTreeMap<String, RunSettings>,
     /// Whether this is the project's own release, and not an operator's.
@@ -102,6 +103,7 @@ impl Installation {
                 .chain(profile.audit.clone())
                 .reduce(Policy::then),
             runs: BTreeMap::new(),
+            pulls_ahead: profile.pull_ahead.unwrap_or(project.is_some_and(|project| project.pull_ahead)),
             is_release,
             sdk_one,
             asks_for_wrangler: profile

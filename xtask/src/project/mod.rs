@@ -34,7 +34,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::host::{Root, files};
 use crate::manifest::load::{self, Found, Surroundings};
-use crate::manifest::{Class, Lock, Role};
+use crate::manifest::{Class, Lock, Role, formats};
 use crate::oci::OWN_NAMES;
 use crate::support::{
     Code, Diagnostic, Exit, Location, Result, Source, diagnostic, did_you_mean, document, problem,
@@ -139,7 +139,16 @@ impl Project {
         let (class, _) = load::load(name, Role::Class, source, &around)?;
         let lock =
             self.root.has(&Lock::path(name))?.then(|| Lock::parse(&*self.root.read(&Lock::path(name))?));
-        Ok(Class { lock: lock.transpose()?, ..class })
+        let hot = self
+            .root
+            .has(&formats::hot_path(name))?
+            .then(|| self.root.read(&formats::hot_path(name)))
+            .transpose()?;
+        Ok(Class {
+            lock: lock.transpose()?,
+            hot: hot.map_or(Vec::new(), |list| formats::parse_hot(&list.text)),
+            ..class
+        })
     }
 
     pub fn manifest_path(&self, name: &str) -> Result<&str> {

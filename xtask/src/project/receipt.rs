@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::host::Root;
-use crate::manifest::Base;
+use crate::manifest::{Base, LayerFormat};
 use crate::oci::Digest;
 use crate::support::{Location, Result, problem};
 
@@ -21,6 +21,15 @@ pub struct Series {
     pub p95_ms: u64,
     /// The lowest p95 that the class's budget allows.
     pub budget_ms: Option<u64>,
+    /// For samples on a containerd node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<LayerFormat>,
+    /// The median of what was served until the first command answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fetched_bytes: Option<u64>,
+    /// The median time from the request for the image until a first task ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_ms: Option<u64>,
     pub samples_ms: Vec<u64>,
     /// The same samples, split up. A Worker reports only the whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -35,6 +44,9 @@ pub struct Sample {
     pub first_command_ms: u64,
     /// Not known of a registry that sandcast does not serve itself.
     pub bytes_served: Option<u64>,
+    /// What the first task took, after the first command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_ms: Option<u64>,
 }
 
 /// `deploy/<class>/cold-start.json`.
@@ -58,6 +70,18 @@ pub struct Receipt {
 impl Series {
     pub fn with_totals(self, samples_ms: Vec<u64>) -> Self {
         Self { p50_ms: percentile(&samples_ms, 50), p95_ms: percentile(&samples_ms, 95), samples_ms, ..self }
+    }
+
+    pub fn with_samples(self, samples: Vec<Sample>) -> Self {
+        let median = |of: fn(&Sample) -> Option<u64>| {
+            Some(percentile(&samples.iter().map(of).collect::<Option<Vec<_>>>()?, 50))
+        };
+        let (fetched_bytes, task_ms) = (
+            median(|sample| sample.bytes_served),
+            median(|sample| Some(sample.total_ms() + sample.task_ms?)),
+        );
+        let totals = samples.iter().map(Sample::total_ms).collect();
+        Self { samples, fetched_bytes, task_ms, ..self }.with_totals(totals)
     }
 
     pub fn median_of(&self, phase: fn(&Sample) -> u64) -> u64 {

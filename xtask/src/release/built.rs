@@ -4,9 +4,9 @@ use super::attest::{self, Builder};
 use super::{delta, plan::Step};
 use crate::build::{BuildOptions, Job, bootstrap};
 use crate::host::git;
-use crate::image::{Artifact, Context, pack};
+use crate::image::{Artifact, Context, formats, pack};
 use crate::inventory::sbom;
-use crate::manifest::Recipe;
+use crate::manifest::{LayerFormat, Recipe};
 use crate::project::{Deployment, Gate, Receipt, check};
 use crate::support::{Code, Diagnostic, Exit, Result, count, json, problem};
 
@@ -85,13 +85,23 @@ impl Release {
         let built = Job { context, project, class: &class, options }.image(None)?;
 
         let base = if self.recompresses_base { None } else { built.base.in_registry(context)? };
-        let packer = built.packer(&context.engine, base.as_ref())?;
+        let mut packer = built.packer(&context.engine, base.as_ref())?;
         let mut artifact = packer.artifact(&built.image)?;
         if self.as_delta
-            && let Some((delta, parent)) = delta::pack(context, deployment, step, &built, packer)?
+            && let Some((delta, parent)) = delta::pack(context, deployment, step, &built, &mut packer)?
         {
             (artifact, step.parent) = (delta, Some(parent));
         }
+        if class.hot.is_empty() && class.manifest.formats.contains(&LayerFormat::Soci) {
+            let note = problem!(
+                NotCold,
+                "`{}` is lazy, but has no list of hot files, so a start fetches more than it needs",
+                class.name
+            );
+            context.note(note.hint(format!("run `sandcast hot {}`, and commit the list", class.name)));
+        }
+        let mut artifact =
+            formats::publishable(&packer, artifact, deployment.destination.taken(&class.manifest.formats))?;
         let inspection = artifact.image(&step.target.to_string(), None)?.inspect(&context.home)?;
         step.size_bytes = Some(inspection.inventory.size_bytes);
         Exit::Refused

@@ -77,7 +77,16 @@ fn generated(context: &Context, deployment: &Deployment) -> Result<Vec<Generated
         let image = installation.deployed_image(class);
         let is_wrangled = cloudflare::is_target(installation);
         let deployed = if is_wrangled { Deployed::of(context, deployment, class)? } else { None };
+        let own = deployment
+            .project
+            .iter()
+            .find(|project| project.manifest_path(class).is_ok())
+            .map(|project| project.class(class))
+            .transpose()?;
+        let formats = own.map_or(Vec::new(), |own| own.manifest.formats);
         let workload = |image: String| Workload {
+            formats: &formats,
+            pulls_ahead: installation.pulls_ahead,
             deployed: deployed.as_ref(),
             run: &installation.runs[class],
             name: &installation.name,

@@ -38,7 +38,7 @@ pub fn pack(
     deployment: &Deployment,
     step: &Step,
     built: &Proved,
-    mut packer: Packer,
+    packer: &mut Packer,
 ) -> Result<Option<(Artifact, Reference)>> {
     let Some(parent) = parent(context, deployment, step)? else { return Ok(None) };
     let (base, mut diff_ids) = (built.base.image.diff_ids(), parent.image.diff_ids().to_vec());
@@ -76,7 +76,9 @@ pub fn pack(
         let hint = "if one must really be gone, release without `--delta`";
         context.note(Diagnostic::new(Code::StillReadable, message).hint(hint));
     }
-    packer.reuse(&parent.image);
+    packer.reuse(&parent.image)?;
+    // The parent may not be lazy yet.
+    packer.add_layers_of(&parent.image)?;
     diff_ids.extend(diff_id);
     Ok(Some((packer.finish(&built.image.normalized_config(&diff_ids), &diff_ids)?, parent.reference)))
 }

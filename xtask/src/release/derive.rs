@@ -5,7 +5,7 @@ use crate::build::{Raw, base::BaseImage, prove};
 use crate::dockerfile::render::{self, Inherited};
 use crate::engine::{Build, Network};
 use crate::host::{files, terminal};
-use crate::image::{Artifact, Context};
+use crate::image::{Artifact, Context, formats};
 use crate::manifest::recipe::{self, Derivation};
 use crate::manifest::{Recipe, load::hold_to_tail};
 use crate::project::{Deployment, check, settings::profile::Origin};
@@ -28,8 +28,7 @@ pub fn build(
     let (engine, overlay) = (&context.engine, &deployment.installation.overlays[&step.class]);
     let artifact = base.cloned().map_or_else(|| existing_base(context, deployment, &step.class), Ok)?;
     let base = artifact.image(&deployment.installation.base_image(&step.class).to_string(), None)?;
-    let platforms = artifact.manifest.parsed.children().iter().flat_map(|child| &child.platform);
-    if platforms.filter(|platform| platform.os == "linux").count() > 1 {
+    if artifact.images(&base.name)?.len() > 1 {
         let (target, platform) = (&step.target, &base.config.platform);
         let note =
             problem!(OverlaySkipped, "{target} is for {platform} only, though its base has more platforms");
@@ -53,7 +52,12 @@ pub fn build(
     let raw = Raw::build(engine, BaseImage { image: engine.image(&name)?, name, stand_in: None }, &build)?;
     let built = prove(context, class, raw, None)?;
     step.size_bytes = Some(built.image.size_bytes);
-    built.packer(engine, Some(&base))?.artifact(&built.image)
+    let packer = built.packer(engine, Some(&base))?;
+    formats::publishable(
+        &packer,
+        packer.artifact(&built.image)?,
+        deployment.destination.taken(&recipe.manifest.formats),
+    )
 }
 
 fn existing_base(context: &Context, deployment: &Deployment, class: &str) -> Result<Artifact> {

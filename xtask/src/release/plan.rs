@@ -1,6 +1,6 @@
 //! Which images a registry must hold, and whether those that it holds are the right ones.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
@@ -29,6 +29,9 @@ pub struct Step {
     /// For a delta, the release whose layers it shares.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Reference>,
+    /// Of an image that this call pushed, the formats that are pulled by a digest of their own.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub formats: BTreeMap<String, Digest>,
     #[serde(skip)]
     pub is_done: bool,
 }
@@ -61,8 +64,9 @@ fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'
     });
     let step = |(class, source, target): (&String, Source, Reference)| {
         let (present, digest) = (held(&target).is_some(), held(&target).and_then(|held| held.digest.clone()));
-        let (class, (pushed_bytes, size_bytes, parent, is_done)) = (class.clone(), Default::default());
-        Step { class, source, target, present, digest, pushed_bytes, size_bytes, parent, is_done }
+        let (class, (pushed_bytes, size_bytes, parent, formats, is_done)) =
+            (class.clone(), Default::default());
+        Step { class, source, target, present, digest, pushed_bytes, size_bytes, parent, formats, is_done }
     };
     wanted.map(step).collect()
 }

@@ -7,7 +7,7 @@ use crate::engine::Network;
 use crate::host;
 use crate::host::terminal;
 use crate::image::signature::Signer;
-use crate::image::{Artifact, Context, pack};
+use crate::image::{Artifact, Context, formats, pack};
 use crate::inventory::audit::statements;
 use crate::project::advisories::Advisories;
 use crate::project::deployment::unpublished;
@@ -205,6 +205,9 @@ fn push_all(
                 problem!(TagMismatch, "another call made {} first, and its image was kept", step.target);
             context.note(note.hint("`sandcast plan` checks what that image records"));
             lost_base = Some(step.class.clone());
+        }
+        if lost_base.as_ref() != Some(&step.class) {
+            step.formats = formats::digests(&artifact.manifest);
         }
         (step.digest, step.pushed_bytes, step.is_done) = (sent.digest, sent.bytes, true);
     }

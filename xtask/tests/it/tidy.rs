@@ -61,7 +61,10 @@ fn effects_stay_in_their_place() {
         let effects =
             ["fs::", "fs_err", "process::", "env::var", "Tcp", "ureq", "duct::", "xshell", "::now()"];
         let effect = effects.iter().find(|effect| source.contains(*effect));
-        assert!(place >= first_impure || effect.is_none(), "{path} is pure, but uses {effect:?}");
+        assert!(
+            place >= first_impure || path.ends_with("/tests.rs") || effect.is_none(),
+            "{path} is pure, but uses {effect:?}"
+        );
         assert!(!source.contains("println!"), "{path} prints");
         for maker in ["Engine::new(", "Home::find(", "Registries::default("] {
             assert!(

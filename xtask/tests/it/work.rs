@@ -123,10 +123,16 @@ fn a_long_run_goes_on_by_itself() {
     .stdout;
     let of_run = |command: &str| world.run(&command.replace("ID", id.trim()));
     let about = format!(
-        "docker inspect -f '{{{{.HostConfig.NanoCpus}}}} {{{{.HostConfig.PortBindings}}}}' $(docker ps -q --filter label=sandcast.run={})",
+        "docker inspect -f '{{{{.HostConfig.NanoCpus}}}} {{{{json .HostConfig.PortBindings}}}}' $(docker ps -q --filter label=sandcast.run={})",
         id.trim()
     );
-    assert_eq!(world.sh(&about), format!("500000000 map[80/tcp:[{{127.0.0.1 {port}}}]]"));
+    assert_eq!(
+        world.sh(&about),
+        format!(
+            "500000000 {}",
+            json!({ "80/tcp": [{ "HostIp": "127.0.0.1", "HostPort": port.to_string() }] })
+        )
+    );
     wait_until("it has begun", || of_run("logs ID").exits(0).stdout.contains("*** b on\n"));
     assert_eq!(
         of_run("exec ID -- sh -c 'echo $TOKEN; pwd; exit 3'").exits(3).stdout,

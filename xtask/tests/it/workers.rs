@@ -25,12 +25,13 @@ impl<'a> Worker<'a> {
     fn serve(world: &'a World, token: &str) -> Self {
         let (port, node) = (free_port(), node_prefix().unwrap().join("bin/node"));
         let platform = repository().join("xtask/tests/data/cloudflare/serve.js");
-        let serve =
-            world.command("env", &format!("-C deploy/demo '{}' '{}'", node.display(), platform.display()));
+        let serve = world.command(
+            "env",
+            &format!("-C deploy/demo EXEC_TOKEN={token} '{}' '{}'", node.display(), platform.display()),
+        );
         let settings = [
             ("PORT", port.to_string()),
             ("LABEL", format!("sandcast-test-{port}")),
-            ("EXEC_TOKEN", token.into()),
             ("START_DELAY_MS", "1500".into()),
         ];
         let serve = settings.iter().fold(serve, |serve, (name, value)| serve.env(name, value));

@@ -4,6 +4,7 @@ use super::{Repository, cloudflare::Cloudflare};
 use crate::engine::Engine;
 use crate::image::push::{Pushed, push};
 use crate::image::{Artifact, Registries};
+use crate::manifest::LayerFormat;
 use crate::oci::Reference;
 use crate::support::{Result, problem};
 
@@ -31,6 +32,11 @@ impl Destination {
             None => Some(self.registries.repository(image)),
             Some(cloudflare) => cloudflare.repository(&self.registries, image),
         }
+    }
+
+    /// Cloudflare prepares each image itself, from gzip.
+    pub fn taken<'a>(&self, formats: &'a [LayerFormat]) -> &'a [LayerFormat] {
+        if self.cloudflare.is_some() { &[] } else { formats }
     }
 
     /// For a job that wrangler's own commands cannot do.

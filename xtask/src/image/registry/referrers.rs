@@ -23,9 +23,7 @@ impl Repository {
         let mut listed =
             self.find_manifest(&tag)?.and_then(|index| index.parsed.manifests).unwrap_or_default();
         if listed.iter().all(|other| other.digest != referrer.digest) {
-            let ImageManifest { artifact_type, config, annotations, .. } = referrer.parsed.clone();
-            let artifact_type = artifact_type.or(config.map(|config| config.media_type));
-            listed.push(Descriptor { artifact_type, annotations, ..referrer.descriptor() });
+            listed.push(referrer.as_referrer());
             self.put_manifest(&tag, &ImageManifest::index(listed).seal())?;
         }
         Ok(())

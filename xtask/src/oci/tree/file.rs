@@ -121,6 +121,15 @@ impl Layer<File> {
         })
     }
 
+    /// The same files with these ones together, right after the folders.
+    pub fn with_first(mut self, first: &[String]) -> Self {
+        let places: HashMap<&String, usize> = first.iter().zip(0..).collect();
+        self.entries.sort_by_cached_key(|(path, file)| {
+            (!file.is_folder()).then(|| places.get(path).copied().unwrap_or(usize::MAX))
+        });
+        self
+    }
+
     pub fn write(&self, tar: impl Write) -> io::Result<()> {
         let (mut archive, mut first_names) = (tar::Builder::new(tar), HashMap::new());
         let name = |path: &str| OsString::from_vec(paths::encode(path));

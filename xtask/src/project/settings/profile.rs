@@ -46,6 +46,9 @@ pub struct Profile {
     pub cloudflare: CloudflareSettings,
     /// What `images` holds each image to: a table with `failOn` and `accept`.
     pub audit: Option<Policy>,
+    /// For the `kubernetes` target: whether every node pulls the images before a sandbox asks.
+    #[serde(rename = "pullAhead")]
+    pub pull_ahead: Option<bool>,
     /// The file with cosign's public key, relative to the profile. A release that it did not sign is refused.
     pub trust: Option<String>,
     #[serde(skip)]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cloudflare::CloudflareSettings;
 use super::run::RunSettings;
 use crate::inventory::audit::policy::Policy;
+use crate::manifest::LayerFormat;
 use crate::support::{Exit, Location, Node, Result, Source, did_you_mean, document, problem};
 
 /// A project's name, version, pairs and budgets.
@@ -27,6 +28,9 @@ pub struct ProjectFile {
     pub cloudflare: CloudflareSettings,
     /// What `images` holds each image to: a table with `failOn` and `accept`.
     pub audit: Option<Policy>,
+    /// For the `kubernetes` target: whether every node pulls the images before a sandbox asks.
+    #[serde(rename = "pullAhead")]
+    pub pull_ahead: bool,
     #[serde(skip)]
     tree: Option<Node>,
 }
@@ -37,7 +41,7 @@ pub struct ProjectFile {
 pub struct ClassSettings {
     /// Holds the base's tag to a dependency's version: a table with `file` and `package`.
     pub pair: Option<Pair>,
-    /// A table with any of `sizeMb`, `coldStartP95Ms` and `coldStartRatio`.
+    /// A table with any of `sizeMb`, `coldStartP95Ms`, `coldStartRatio` and `format`.
     pub budget: Budget,
     /// The conditions of its runs: a table with any of `allow`, `secrets`, `env`, `timeout`, `cpus`, `memory` and `pids`.
     pub run: RunSettings,
@@ -62,6 +66,8 @@ pub struct Budget {
     pub cold_start_p95_ms: Option<f64>,
     /// The most that the p95 may be, as a multiple of the baseline's.
     pub cold_start_ratio: Option<f64>,
+    /// The format that the times are for, which are then taken on a containerd node.
+    pub format: Option<LayerFormat>,
 }
 
 impl ProjectFile {

@@ -9,7 +9,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::cloudflare::Deployed;
-use crate::manifest::edit::set;
+use crate::manifest::{LayerFormat, edit::set};
 use crate::oci::sha256_hex;
 use crate::project::settings::profile::Target;
 use crate::project::settings::run::RunSettings;
@@ -27,6 +27,9 @@ pub struct Workload<'a> {
     pub image: String,
     pub is_built_by_target: bool,
     pub run: &'a RunSettings,
+    /// As far as a checkout tells.
+    pub formats: &'a [LayerFormat],
+    pub pulls_ahead: bool,
     /// For the `wrangler` target under SDK 1.0.
     pub deployed: Option<&'a Deployed>,
     /// The file that says so, and the command that renders from it.
@@ -97,7 +100,12 @@ impl Workload<'_> {
             return Err(unusable(template, "does not say where the image goes", hint));
         }
         let revision = format!("{:.8}", sha256_hex(&self.image));
-        let named = template.text.replace("{{name}}", &self.label());
+        let needs = self.formats.iter().map(|format| {
+            format!("# For {}, a node needs {}. Any other gets gzip.\n", format.name(), format.node_needs())
+        });
+        let holder = if self.pulls_ahead { include_str!("pull-ahead.yaml") } else { "" };
+        let named = format!("{}{}\n{holder}", String::from_iter(needs), template.text.trim_end())
+            .replace("{{name}}", &self.label());
         Ok(self.in_kubernetes(&named.replace("{{revision}}", &revision).replace("{{image}}", &self.image)))
     }
 

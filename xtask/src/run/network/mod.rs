@@ -1,6 +1,5 @@
 //! The way out of a container that has no network device but loopback. It is open only while this process lives.
 
-mod authority;
 pub mod frames;
 pub mod greeting;
 mod inside;
@@ -25,8 +24,9 @@ use super::spec::RunSpec;
 use crate::engine::Engine;
 use crate::host::address::Pattern;
 use crate::image::Context;
+use crate::image::authority::Authority;
 use crate::support::{Diagnostic, Result, count, problem};
-use authority::Authority;
+
 pub use ledger::Connections;
 use ledger::Metered;
 use proxy::Proxy;

@@ -15,13 +15,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use super::authority::Authority;
 use super::greeting::{self, Greeting};
 use super::ledger::{Ledger, Metered};
 use super::outbound::{self, Route};
 use super::rules::{self, Refusal, Rules};
 use super::{Wire, join};
 use crate::host::address::{Pattern, Target};
+use crate::image::authority::Authority;
 use crate::run::secrets::Secret;
 
 /// A fatal `access_denied`, in the clear.

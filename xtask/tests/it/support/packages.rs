@@ -46,13 +46,15 @@ impl Mirror {
     /// A package with one command, which prints the package's name and version.
     pub fn deb(&self, name: &str, version: &str, fields: &str) -> Vec<u8> {
         let root = format!("deb/{name}-{version}");
+        // Builders take a file of the same size and time for unchanged.
+        let time = 1_700_000_000 + version.bytes().map(u32::from).sum::<u32>();
         let control = format!(
             "Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: sandcast\nDescription: a test\n{fields}"
         );
         self.files.write(&format!("{root}/DEBIAN/control"), control);
         self.files.write(&format!("{root}/usr/bin/{name}"), format!("#!/bin/sh\necho {name} {version}\n"));
         self.files.sh(&format!(
-            "chmod -R 0755 {root} && SOURCE_DATE_EPOCH=1700000000 dpkg-deb --root-owner-group -Zgzip --build {root} {root}.deb"
+            "chmod -R 0755 {root} && SOURCE_DATE_EPOCH={time} dpkg-deb --root-owner-group -Zgzip --build {root} {root}.deb"
         ));
         std::fs::read(self.files.path(&format!("{root}.deb"))).unwrap()
     }

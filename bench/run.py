@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start] [lazy]
 """
 
 import json
@@ -28,6 +28,7 @@ from harness import (
     sh,
     timed,
 )
+from lazy import bench_lazy
 from releases import bench_chain, bench_delta, bench_reproduce
 from scale import bench_scale
 
@@ -62,7 +63,7 @@ def bench_inspect(work: Path, source: str) -> None:
 def bench_copy(_work: Path, source: str) -> None:
     ours, crane = f"{SANDCAST} copy docker://{source}", f"crane copy {source}"
     compare("copy to an empty registry", 5, {"sandcast": into_empty_registry(f"{ours} TARGET"), "crane": into_empty_registry(f"{crane} TARGET")})
-    compare("the same, against Docker", 1, {
+    compare("the same, against Docker", 3, {
         "sandcast": into_empty_registry(f"{ours} TARGET"),
         "docker pull, tag and push": into_empty_registry(f"docker pull -q {source}; {docker_push(source)}; docker rmi {source}"),
     })
@@ -122,7 +123,7 @@ def bench_run(work: Path, _source: str) -> None:
 
     set_up = "sh -c 'apt-get update && apt-get install -y --no-install-recommends python3 jq'"
     key = sh(f"{ours} prepare {image} --network bridge -- {set_up}")
-    compare("a prepared start", 1, {"prepared": timed(f"{ours} run {image} --prepared {key} -- jq --version"), "set-up": timed(f"{ours} run {image} --network bridge -- {set_up}")})
+    compare("a prepared start", 3, {"prepared": timed(f"{ours} run {image} --prepared {key} -- jq --version"), "set-up": timed(f"{ours} run {image} --network bridge -- {set_up}")})
 
     sh(f"{ours} records list --package bash")
     with sqlite3.connect(work / "home/state/records.sqlite") as store:
@@ -136,7 +137,7 @@ def bench_run(work: Path, _source: str) -> None:
 
 def main() -> None:
     quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "save": bench_save, "agent": bench_agent, "audit": bench_audit, "scale": bench_scale}
-    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start}
+    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start, "lazy": bench_lazy}
     chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:
         sh(f"cd {ROOT} && cargo build --release --locked")

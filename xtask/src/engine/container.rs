@@ -145,7 +145,7 @@ impl Container {
         let (mut archive, mut bytes) = (tar::Archive::new(self.download(path, true)?), Vec::new());
         let read = archive.entries()?.next().map(|entry| entry?.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         match read.transpose().map_err(Failure::from) {
-            Err(failure) if says_absent(&failure, path) => Ok(None),
+            Err(failure) if self.lacks(&failure, path) => Ok(None),
             read => Ok(read?.map(|_| String::from_utf8_lossy(&bytes).into_owned())),
         }
     }
@@ -176,13 +176,25 @@ impl Container {
         self._remove.cancel();
     }
 
-    /// A file or a folder in it, as a tar. Reading fails with words that [`says_absent`] knows if there is none.
+    /// A file or a folder in it, as a tar. Reading fails with words that [`Self::lacks`] knows if there is none.
     pub fn download(&self, path: &str, follows_link: bool) -> Result<Stream> {
         // Podman always follows links, and has no flag for it.
         let follow = (follows_link && !self.engine.is_podman()).then_some("--follow-link");
         self.engine
             .command(["cp"].into_iter().chain(follow).chain([&format!("{}:{path}", self.id)[..], "-"]))
             .stream(Code::Engine)
+    }
+
+    /// Whether a download failed because nothing is at `path`. Docker says the same when it can read nothing at all.
+    pub fn lacks(&self, failure: &Failure, path: &str) -> bool {
+        let words = failure.to_string().to_lowercase();
+        let is_readable = || {
+            self.download("/etc/hostname", false)
+                .is_ok_and(|mut tar| std::io::copy(&mut tar, &mut std::io::sink()).is_ok())
+        };
+        words.contains(path)
+            && ["could not find", "no such", "not be found"].iter().any(|phrase| words.contains(phrase))
+            && (self.engine.is_podman() || is_readable())
     }
 
     fn ids_of(&self, user: &str) -> Result<(u64, u64)> {
@@ -211,12 +223,6 @@ pub fn noted_id(id_file: &Path) -> Option<String> {
 
 pub(super) fn says_gone(complaint: &str) -> bool {
     complaint.to_lowercase().contains("no such container")
-}
-
-pub fn says_absent(failure: &Failure, path: &str) -> bool {
-    let words = failure.to_string().to_lowercase();
-    words.contains(path)
-        && ["could not find", "no such", "not be found"].iter().any(|phrase| words.contains(phrase))
 }
 
 pub(super) fn forget(id_file: &Path) {

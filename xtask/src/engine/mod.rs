@@ -22,7 +22,7 @@ use crate::support::{Code, Failure, Result, problem};
 
 pub use attach::Ended;
 pub use build::{Build, Network, failed_check};
-pub use container::{Container, Upload, noted_id, says_absent};
+pub use container::{Container, Upload, noted_id};
 pub use lease::Lease;
 pub use watch::{GRACE, Log, Streams, Watch};
 

@@ -14,7 +14,7 @@ use super::branch::Branch;
 use super::secrets::{self, Secret};
 use super::workspace::Workspace;
 use super::{Store, log};
-use crate::engine::{Container, says_absent};
+use crate::engine::Container;
 use crate::host::{Home, files, git, parallel, terminal};
 use crate::image::{Context, layers::spool};
 use crate::oci::tree::{Content, Facts, File};
@@ -274,7 +274,7 @@ fn on_disk(folder: &Path, path: &str) -> Result<Option<(String, File)>> {
 
 fn in_container(container: &Container) -> Result<Files> {
     let layer = match spool(&mut parallel::read_ahead(container.download("/workspace", false)?)) {
-        Err(failure) if says_absent(&failure, "/workspace") => return Ok(Files::new()),
+        Err(failure) if container.lacks(&failure, "/workspace") => return Ok(Files::new()),
         layer => layer?,
     };
     let inside = Tree::new()

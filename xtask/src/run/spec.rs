@@ -49,7 +49,8 @@ impl RunSpec {
 
     /// With no record. Leaves the container stopped.
     pub fn run(&self, context: &Context) -> Result<(Ended, Container)> {
-        let gate = Gate::of(context, self, false)?;
+        // The container outlasts the gate, so it gets no mount of the gate's.
+        let gate = Gate::of(context, self, true)?;
         let container =
             self.create(context, gate.as_ref(), None, |arguments| context.engine.create(arguments))?;
         let _serving =
@@ -73,7 +74,7 @@ impl RunSpec {
         kept::keep(engine, &self.start)?;
         store.begin(&record)?;
         let ran = (|| {
-            let unsaved = Unsaved::plan(context, self, &record, keep)?;
+            let unsaved = Unsaved::plan(context, self, &record, keep, gate.as_ref().and_then(Gate::folder))?;
             let log = log::open(&context.home, &record.id, self)?;
             let (watch, gate) = (self.watch(Some(&log)), gate.as_ref());
             let _serving = gate.map(|gate| gate.serve(engine, lease.id_file())).transpose()?;
@@ -97,7 +98,7 @@ impl RunSpec {
             };
             Ok((ended, Some((container, unsaved))))
         })();
-        let mut connections = gate.map(|gate| gate.connections()).unwrap_or_default();
+        let mut connections = gate.as_ref().map(Gate::connections).unwrap_or_default();
         // A host's name is the command's own text.
         connections.iter_mut().for_each(|line| line.mask(&self.secrets));
         context.note_all(network::refusals(&connections));

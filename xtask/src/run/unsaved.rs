@@ -1,6 +1,7 @@
 //! Work that is still only in a container. A mark on disk says what is to become of it. While the mark is there
 //! nothing removes the container, and any later call can finish what a killed one began.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -47,11 +48,20 @@ pub struct Unsaved {
     secrets: Vec<String>,
     task: Option<Task>,
     baseline: Option<Baseline>,
+    /// A folder that goes with its call. An engine copies nothing out of a container that has lost a mount.
+    #[serde(default)]
+    mounted: Option<PathBuf>,
 }
 
 impl Unsaved {
     /// `None` if nothing is to be kept.
-    pub fn plan(context: &Context, spec: &RunSpec, record: &Record, keep: Keep) -> Result<Option<Self>> {
+    pub fn plan(
+        context: &Context,
+        spec: &RunSpec,
+        record: &Record,
+        keep: Keep,
+        mounted: Option<PathBuf>,
+    ) -> Result<Option<Self>> {
         let copy = spec.workspace.as_ref().filter(|workspace| keep.changes && workspace.copied.is_some());
         let baseline = match copy
             .map(|workspace| Baseline::take(context, &record.id, workspace, &spec.secrets, keep.branch))
@@ -69,8 +79,14 @@ impl Unsaved {
             taken => taken?,
         };
         let secrets = spec.shown_secrets().map(|secret| secret.name.clone()).collect();
-        let unsaved =
-            Self { run: record.id.clone(), start: spec.start.id.clone(), secrets, task: keep.task, baseline };
+        let unsaved = Self {
+            run: record.id.clone(),
+            start: spec.start.id.clone(),
+            secrets,
+            task: keep.task,
+            baseline,
+            mounted,
+        };
         Ok(Some(unsaved).filter(|unsaved| unsaved.task.is_some() || unsaved.baseline.is_some()))
     }
 
@@ -94,6 +110,7 @@ impl Unsaved {
                 if context.engine.stop(&container.id, Duration::from_secs(1))?
                     && container.state()?.has_started() =>
             {
+                self.mounted.iter().try_for_each(fs_err::create_dir_all)?;
                 let secrets = launch::secrets_of(&container, &self.secrets);
                 self.save(context, store, lease, &container, secrets.as_deref().map_err(Clone::clone))
             }

@@ -7,6 +7,7 @@ mod cold_start;
 mod configs;
 mod engines;
 mod faults;
+mod formats;
 mod guards;
 mod hosted;
 mod inspect;
@@ -63,6 +64,7 @@ fn main() {
         network::TESTS,
         work::TESTS,
         audit::TESTS,
+        formats::TESTS,
         runs::TESTS,
         cold_start::TESTS,
         inspect::TESTS,

@@ -14,6 +14,7 @@ crate::tests! {
     conditions_come_from_the_project_and_the_profile "docker busybox git",
     git_works_inside_a_worktree "docker apt-get node22 python3 git curl",
     a_port_is_published_beside_allowed_hosts "docker apt-get node22 python3 git curl",
+    changes_are_kept_behind_the_proxy "docker git apt-get",
 }
 
 const GIT: &str = "git -c user.name=sandcast -c user.email=test@localhost -c protocol.file.allow=always";
@@ -276,4 +277,15 @@ fn a_port_is_published_beside_allowed_hosts() {
     wait_until("the server answers", || world.sh(&fetch) == expected);
     world.run("exec one -- curl -s http://b.test/").exits(0).says("--allow b.test");
     assert_eq!(world.run("stop one --json").exits(0).json()["connections"][0]["host"], "b.test");
+}
+
+fn changes_are_kept_behind_the_proxy() {
+    let world = World::new();
+    world.write("app/kept", "1\n");
+    let flags = "--id edit --workspace app --allow other.test --save --task edit";
+    world
+        .run(&format!("run {} {flags} -- sh -c 'echo 2 >> kept'", crate::support::images::debian()))
+        .exits(0);
+    world.run("changes edit").exits(0).says(" 1\n+2\n");
+    world.run("snapshots drop edit").exits(0);
 }

@@ -1,5 +1,7 @@
 //! What a container needs so that its tools find the proxy and trust the run's authority with no set-up.
 
+use std::path::PathBuf;
+
 use super::Gate;
 use super::transport::{SOCKET, Transport};
 use crate::run::{launch::OWN, workspace};
@@ -25,8 +27,14 @@ const TRUST_VARIABLES: [&str; 10] = [
 impl Gate {
     /// An option of `docker create`.
     pub fn mount(&self) -> Result<Option<String>> {
-        let Transport::Handover { folder, .. } = &self.transport else { return Ok(None) };
+        let Some(folder) = self.folder() else { return Ok(None) };
         workspace::mount_flag([folder.to_string_lossy().into_owned(), SHARED.into()], true, false).map(Some)
+    }
+
+    /// What [`Self::mount`] mounts.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let Transport::Handover { folder, .. } = &self.transport else { return None };
+        Some(folder.clone())
     }
 
     /// A line of shell that ends once the way is open.

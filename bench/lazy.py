@@ -4,7 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
-from harness import ROOT, SANDCAST, bare_image, compare, docker_push, hand_written, into_empty_registry, registry, sh
+from harness import (
+    ROOT,
+    SANDCAST,
+    bare_image,
+    compare,
+    docker_push,
+    hand_written,
+    into_empty_registry,
+    registry,
+    sh,
+)
 
 TASK = "python3 -c 'import json, subprocess' && echo 'int main(void) { return 0; }' > /tmp/a.c && gcc /tmp/a.c -o /tmp/a && /tmp/a"
 SLOW_LINK = "--bandwidth 200Mbit --latency 20ms"
@@ -42,6 +52,13 @@ def bench_lazy(work: Path, _source: str) -> None:
         for layer_format, link, subjects in [("soci", "", peer), ("soci", SLOW_LINK, peer), ("zstd", "", ""), ("erofs", "", "")]:
             names = " ".join(f"docker://{name}" for name in [subjects, f"{host}/bench-workstation:1"] if name)
             show(f"cold start, median of 3 {link}", json.loads(sh(f"{ours} cold-start {names} --format {layer_format} {link} {timing}"))["results"])
+
+        # A file with another group is written to the class's own layer, so this puts the base's hot files in order too.
+        own = project / "manifests/workstation.json"
+        kept, hot = own.read_text(), (project / "manifests/workstation.hot").read_text().splitlines()[1:]
+        own.write_text(json.dumps({**json.loads(kept), "steps": [{"run": f"chgrp daemon {' '.join(hot)} || true"}]}))
+        show(f"with the base's hot files flattened in {SLOW_LINK}", json.loads(sh(f"{ours} render > /dev/null; {ours} cold-start workstation --format soci {SLOW_LINK} {timing}"))["results"][1:])
+        own.write_text(kept)
 
         settings.write_text('[classes.workstation]\nbudget = { coldStartP95Ms = 3000, format = "soci" }\n')
         trial = json.loads(sh(f"{ours} fit workstation browser {timing}"))["candidates"][0]

@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # Runs each argument in a shell, and prints every file that was opened meanwhile, once and in order.
 # Only perl-base is needed, which Debian and Ubuntu always have.
 use strict;

@@ -13,7 +13,7 @@ const TOKEN_VARIABLE: &str = "EXEC_TOKEN";
 
 pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
     let token = std::env::var(TOKEN_VARIABLE)
-        .map_err(|_| usage("the Worker needs its token", &format!("set {TOKEN_VARIABLE}")))?;
+        .map_err(|_| usage("the Worker needs its token", format!("set {TOKEN_VARIABLE}")))?;
     if worker.scheme() != "https" && !worker.host_str().is_some_and(is_loopback) {
         return Err(usage("the token would travel in the clear", "use an https URL"));
     }

@@ -12,6 +12,9 @@ use crate::support::diagnostic::Code;
 
 const ZSTD_LEVEL: i32 = 9;
 
+/// Writes an archive to a file.
+pub type Encoder = fn(&mut dyn Read, &Path) -> Result<()>;
+
 /// How an image's gzip layers are made.
 #[derive(Clone)]
 pub struct Packing {

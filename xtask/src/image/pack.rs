@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::FileTimes;
 use std::io::{self, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -195,7 +195,7 @@ impl Packer {
     /// An image's layers in a format, made here if it lacks them.
     pub(super) fn layers_as(&self, format: LayerFormat, image: &Image) -> Result<Vec<Descriptor>> {
         let lacking = Vec::from_iter(image.diff_ids().iter().filter(|id| self.find_as(format, id).is_none()));
-        let (media_type, encode): (_, fn(&mut dyn Read, &Path) -> Result<()>) = match format {
+        let (media_type, encode): (_, encode::Encoder) = match format {
             LayerFormat::Zstd if !lacking.is_empty() => (formats::ZSTD_LAYER, encode::zstd),
             LayerFormat::Erofs if !lacking.is_empty() => (formats::EROFS_LAYER, encode::erofs),
             _ => return self.blobs_of(format, image.diff_ids()),

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Kind, Manifest, is_default, validate::Rules};
 use crate::support::{Code, did_you_mean};
 
-const EXEMPTABLE: [Code; 4] =
-    [Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];
+const EXEMPTABLE: [Code; 5] =
+    [Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit, Code::FloatingTool];
 
 /// A table with `run`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -46,9 +46,28 @@ pub fn recognize(words: &[Word], is_global: bool) -> Option<Install> {
     let (program, rest) = (program_of(words), words.get(1..)?);
     match program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
         "npm" | "pnpm" | "yarn" | "yarnpkg" | "bun" | "corepack" => node(program, rest, is_global),
+        "npx" | "bunx" | "uvx" => run_once(program, rest),
         tool @ ("pip" | "pipx" | "uv") => python(tool, rest),
         _ => None,
     }
+}
+
+/// A program that is fetched and run. Without `--yes`, npx in a build runs the project's own copy.
+fn run_once(program: &str, rest: &[Word]) -> Option<Install> {
+    let (ecosystem, valued, named) = match program {
+        "npx" | "bunx" => (Ecosystem::Npm, format!("{NPM_VALUED} -p --package"), "-p --package"),
+        _ => (Ecosystem::Pip, PIP_VALUED.to_owned(), "--from --spec"),
+    };
+    let arguments = Arguments::leading(rest, &valued);
+    let mut specs = Vec::from_iter(arguments.values(named).cloned());
+    specs.extend(arguments.operands.first().filter(|_| !arguments.has(named)).cloned());
+    for spec in specs.iter_mut().filter(|spec| program == "uvx" && !spec.text.contains("://")) {
+        spec.text = spec.text.replacen('@', "==", 1);
+    }
+    let fetches = ecosystem == Ecosystem::Pip
+        || arguments.has("-y --yes")
+        || specs.iter().any(|spec| spec.text.ends_with("@latest"));
+    fetches.then(|| Install { ecosystem, tool: program.to_owned(), specs, arguments })
 }
 
 fn node(program: &str, rest: &[Word], by_environment: bool) -> Option<Install> {
@@ -74,6 +93,8 @@ fn python(program: &str, rest: &[Word]) -> Option<Install> {
     let (tool, first_spec) = match (program, arguments.operand(0), arguments.operand(1)) {
         ("pip" | "pipx", "install", _) => (program, 1),
         ("pipx", "inject", _) => (program, 2),
+        ("pipx", "run", _) if rest[0].text == "run" => return run_once(program, &rest[1..]),
+        ("uv", "tool", "run") if rest[1].text == "run" => return run_once("uvx", &rest[2..]),
         ("uv", "pip", "install") => ("uv pip", 2),
         ("uv", "tool", "install") => ("uv tool", 2),
         _ => return None,

@@ -4,8 +4,14 @@ use super::Observation;
 use crate::dockerfile::parse::{Comment, Dockerfile};
 use crate::support::{Code, Diagnostic, Source, Verdict, did_you_mean, problem};
 
-const RULES: [Code; 5] =
-    [Code::FloatingBase, Code::FloatingNpm, Code::FloatingPip, Code::UncheckedDownload, Code::FloatingGit];
+const RULES: [Code; 6] = [
+    Code::FloatingBase,
+    Code::FloatingNpm,
+    Code::FloatingPip,
+    Code::UncheckedDownload,
+    Code::FloatingGit,
+    Code::FloatingTool,
+];
 
 /// The text of the comment, without its `#`.
 pub fn comment(code: &str, reason: &str) -> String {

@@ -6,6 +6,7 @@ mod download;
 mod exemption;
 pub mod literal;
 mod packages;
+mod tools;
 
 use std::ops::Range;
 
@@ -62,6 +63,7 @@ pub fn pins(source: &Source, strict: bool) -> Result<Verdict> {
             "RUN" => {
                 let calls = calls::of_run(instruction, &scope.variables);
                 seen.extend(calls.list.iter().flat_map(|call| packages::observe(call, &scope.variables)));
+                seen.extend(calls.list.iter().flat_map(tools::observe));
                 downloads.observe_run(&calls.list);
                 seen.extend(unread_parts(source, instruction, &calls));
             }

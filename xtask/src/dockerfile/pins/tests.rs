@@ -312,3 +312,64 @@ proptest! {
         prop_assert!(diagnostics.iter().all(|d| d.location.as_ref().is_some_and(|at| at.line <= lines)));
     }
 }
+
+#[test]
+fn toolchains_and_programs_that_are_run_once() {
+    check_runs(
+        &[
+            "go install golang.org/x/tools/gopls@latest",
+            "go install -v a.test/b@v1.2",
+            "cargo install --locked ripgrep",
+            "cargo +1.85.0 install a --version ^1.2.3",
+            "cargo install --git https://a.test/b --tag v1",
+            "rustup default stable",
+            "rustup toolchain install nightly -c clippy",
+            "rustup install 1.85",
+            "mise use -g node@latest",
+            "mise use node@22",
+            "conda install -y -c conda-forge numpy",
+            "micromamba create -n a python=3.12",
+            "gem install rails",
+            "gem install rails -v '~> 7.1.0'",
+        ],
+        "2:floating-tool",
+    );
+    check_runs(&["npx -y cowsay hello", "npx create-vite@latest", "npx --yes -p a@1 b"], "2:floating-npm");
+    check_runs(
+        &[
+            "uvx ruff check .",
+            "uvx ruff@latest",
+            "uv tool run --from a b",
+            "pipx run black .",
+            "pipx install black",
+            "uv tool install ruff",
+        ],
+        "2:floating-pip",
+    );
+    check_runs(
+        &[
+            "go install a.test/b@v1.2.3",
+            "go install ./...",
+            "go build a@b",
+            "cargo install a@1.2.3",
+            "cargo install --version 1.2.3 a",
+            "cargo install --path .",
+            "cargo install --git https://a.test/b --rev abc1234",
+            "rustup default 1.85.0",
+            "rustup toolchain install nightly-2025-01-01",
+            "rustup component add clippy",
+            "mise use -g node@22.11.0",
+            "mise install",
+            "conda install -c conda-forge a=1.2.3 b==1.2 --file more.txt",
+            "conda clean --all",
+            "gem install a:1.2.3 ./b.gem",
+            "gem install a -v 1.2.3",
+            "npx tsc -y",
+            "npx -y a@1.2.3 b",
+            "uvx ruff@0.8.4 check --with x",
+            "pipx run --spec a==1.0 b",
+        ],
+        "",
+    );
+    check("FROM a:1\nARG V\nRUN cargo install a@$V\n", "3:(unknown-pin)");
+}

@@ -85,7 +85,7 @@ impl CloudflareSettings {
     }
 
     /// `None` for 0.12. A profile's keys go over the project's.
-    pub fn resolve(profile: &Self, project: &Self) -> Result<Option<SdkOne>, Diagnostic> {
+    pub fn resolve(profile: &Self, project: &Self) -> Result<Option<SdkOne>, Box<Diagnostic>> {
         let time = |own: &Option<String>, other: &Option<String>, minutes: u64| {
             duration(own).or(duration(other)).unwrap_or(Duration::from_secs(minutes * 60))
         };
@@ -103,7 +103,9 @@ impl CloudflareSettings {
             })),
             _ if is_unheeded(profile) || (project.sdk != Some(1) && is_unheeded(project)) => {
                 let problem = problem!(Conflict, "the other keys of `cloudflare` are for Sandbox SDK 1.0");
-                Err(problem.hint("add `sdk = 1`; for 0.12, set the instance in wrangler.template.jsonc"))
+                Err(problem
+                    .hint("add `sdk = 1`; for 0.12, set the instance in wrangler.template.jsonc")
+                    .into())
             }
             _ => Ok(None),
         }

@@ -44,6 +44,7 @@ codes! {
     FloatingPip "floating-pip" "A Python package has no exact version.",
     UncheckedDownload "unchecked-download" "A download is not checked against a checksum before use.",
     FloatingGit "floating-git" "A repository is cloned at a branch or tag, which can move.",
+    FloatingTool "floating-tool" "A toolchain or a program from Go, Cargo, rustup, mise, conda or gem has no exact version.",
     FloatingAction "floating-action" "A GitHub Action is not pinned to a commit.",
     FloatingAgent "floating-agent" "A model, MCP server or tool has no exact version.",
     UnknownPin "unknown-pin" "Whether something is pinned cannot be told from the text.",

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start] [lazy]
+    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start] [lazy] [quick]
 """
 
 import json
@@ -24,6 +24,7 @@ from harness import (
     docker_push,
     hand_written,
     into_empty_registry,
+    measure,
     registry,
     sh,
     timed,
@@ -47,6 +48,19 @@ def bench_check(work: Path, _source: str) -> None:
     for copies in (40, 400):
         (work / f"long-{copies}").write_text(text * copies)
     compare("pins, one long file", 5, {f"{len(text) * n // 1000} kB": timed(f"{SANDCAST} pins {work}/long-{n}") for n in (40, 400)})
+
+
+def bench_quick(work: Path, _source: str) -> None:
+    sh(f"cp -R {ROOT}/manifests {ROOT}/deploy {work}")
+    ours = f"{SANDCAST} -C {work}"
+    check = f"{ours} check-image workstation --base bootstrap"
+    packages = iter(["jq", "tree", "ed"])
+
+    def try_one() -> tuple[float, float]:
+        sh(f"{ours} add workstation apt {next(packages)}")
+        return measure(f"{check} --quick")
+
+    compare("after adding one small package", 3, {"a clean build": timed(f"{check} --fresh"), "--quick": try_one})
 
 
 def bench_inspect(work: Path, source: str) -> None:
@@ -137,7 +151,7 @@ def bench_run(work: Path, _source: str) -> None:
 
 def main() -> None:
     quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "save": bench_save, "agent": bench_agent, "audit": bench_audit, "scale": bench_scale}
-    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start, "lazy": bench_lazy}
+    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start, "lazy": bench_lazy, "quick": bench_quick}
     chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:
         sh(f"cd {ROOT} && cargo build --release --locked")

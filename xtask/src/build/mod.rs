@@ -9,6 +9,7 @@ pub mod hot;
 pub mod lock;
 pub mod normalize;
 pub mod prove;
+pub mod quick;
 pub mod raw;
 pub mod reproduce;
 pub mod vendor;

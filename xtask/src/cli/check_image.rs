@@ -5,6 +5,7 @@ use serde_json::json;
 use super::outcome::Outcome;
 use crate::build::BuildOptions;
 use crate::build::examine::{Against, Examined, examine};
+use crate::build::quick::{Tried, try_all};
 use crate::host::terminal;
 use crate::image::Context;
 use crate::inventory::text;
@@ -17,6 +18,9 @@ pub struct CheckImage {
     /// By default, all
     #[arg(value_name = "CLASS")]
     classes: Vec<String>,
+    /// Install only what was added, on top of the last build, and run the checks
+    #[arg(long, conflicts_with_all = ["against", "fresh", "offline"])]
+    quick: bool,
     #[command(flatten)]
     against: Against,
     #[command(flatten)]
@@ -25,9 +29,23 @@ pub struct CheckImage {
 
 impl CheckImage {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let (images, findings) = examine(context, &self.classes, &self.against, &self.build)?;
-        let texts: Vec<String> = images.iter().map(describe).collect();
-        Ok(Outcome::new(&json!({ "images": images }), texts.join("\n")).with_findings(findings))
+        let (tried, left) = if self.quick {
+            try_all(context, &self.classes, &self.build)?
+        } else {
+            (Vec::new(), self.classes.clone())
+        };
+        let (images, findings) = if self.quick && left.is_empty() {
+            Default::default()
+        } else {
+            examine(context, &left, &self.against, &self.build)?
+        };
+        let texts: Vec<String> = tried.iter().map(describe_try).chain(images.iter().map(describe)).collect();
+        let data = if self.quick {
+            json!({ "images": images, "tried": tried })
+        } else {
+            json!({ "images": images })
+        };
+        Ok(Outcome::new(&data, texts.join("\n")).with_findings(findings))
     }
 }
 
@@ -46,4 +64,12 @@ fn describe(Examined { inspection, stand_in_base, diff, sbom, audit }: &Examined
     let changes = diff.as_ref().map(|diff| format!("\n{}", text::diff(diff))).unwrap_or_default();
     let flaws: String = audit.iter().map(|audit| format!("\n{}", audit.text("Vulnerabilities"))).collect();
     format!("{contents}  {checks}{stand_in}\n  SBOM: {}\n{changes}{flaws}", sbom.display())
+}
+
+fn describe_try(Tried { image, added, checks, .. }: &Tried) -> String {
+    let added = if added.is_empty() { "no new package or file".into() } else { added.join(", ") };
+    format!(
+        "{image}: the last build with {added}\n  {} passed; sizes and the budget need a full `check-image`\n",
+        units::count(*checks, "check")
+    )
 }

@@ -53,7 +53,7 @@ impl Engine {
             let command =
                 self.command(arguments).with(|docker| docker.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1"));
             // A builder in a container cannot see a base that only the engine has.
-            let is_local = build.recipe.base.stand_in || build.recipe.overlay.is_some();
+            let is_local = build.recipe.base.stand_in || build.recipe.quick || build.recipe.overlay.is_some();
             let output = command
                 .with(|docker| if is_local { docker.env_remove("BUILDX_BUILDER") } else { docker.clone() })
                 .show_briefly()?;

@@ -1,5 +1,6 @@
 //! The manifest: what a class holds.
 
+pub mod additions;
 pub mod agent;
 pub mod config;
 pub mod conflict;

@@ -31,6 +31,9 @@ pub struct Recipe {
     pub lock: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overlay: Option<Derivation>,
+    /// Made by `check-image --quick`, and so not what a release would be.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quick: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -56,7 +59,7 @@ impl Recipe {
     pub fn new(class: &Class, commit: Option<String>, base: Base) -> Self {
         let (manifest, lines) = (class.manifest.clone(), lines_of(class));
         let (class, lock) = (class.name.clone(), class.lock.as_ref().map(|lock| Digest::of(lock.text())));
-        Self { version: VERSION, class, manifest, lines, commit, base, lock, overlay: None }
+        Self { version: VERSION, class, manifest, lines, commit, base, lock, overlay: None, quick: false }
     }
 
     /// The recipe of `base` with an overlay's entries after its own.

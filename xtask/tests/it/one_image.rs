@@ -14,6 +14,7 @@ crate::tests! {
     a_git_that_fails_releases_nothing "docker busybox git docker-registry crane",
     the_base_keeps_its_blobs_or_the_release_stops "docker busybox git docker-registry crane",
     success_is_quiet "docker busybox",
+    an_addition_is_tried_on_the_last_build "docker busybox",
 }
 
 fn every_command_means_the_same_image() {
@@ -104,4 +105,29 @@ fn success_is_quiet() {
     let quiet = world.run("check-image --fresh").exits(0);
     assert!(quiet.stdout.lines().chain(quiet.stderr.lines()).count() < 15, "{quiet:?}");
     world.run("check-image --fresh --verbose").exits(0).says("770100");
+}
+
+fn an_addition_is_tried_on_the_last_build() {
+    let mut manifest = json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }], "steps": [{ "run": "cat /proc/sys/kernel/random/uuid > /once" }], "config": { "user": "app" } });
+    let world = World::with_class(&manifest);
+    let quick = |manifest: &serde_json::Value| {
+        world.render("demo", manifest);
+        world.run("check-image --quick --network none --json")
+    };
+    let full = quick(&manifest).exits(0).says("it has no last build").json()["images"][0]["image"].take();
+
+    manifest["files"] = json!([{ "path": "/a", "text": "a" }, { "path": "/b", "text": "b" }]);
+    let tried = quick(&manifest).exits(0).json();
+    assert_eq!((&tried["images"], &tried["tried"][0]["added"]), (&json!([]), &json!(["files /b"])));
+    let (full, tried) = (text(&full), text(&tried["tried"][0]["image"]));
+    assert_eq!(
+        world.inside(tried, "cat /once /b; id -un"),
+        world.inside(full, "test ! -e /b; cat /once; printf b; id -un")
+    );
+    world.run(&format!("inspect {tried} --json")).exits(0).says(r#""quick": true"#);
+
+    manifest["checks"] = json!(["test -e /c"]);
+    assert_eq!(quick(&manifest).exits(1).findings(), ["3:check-failed"]);
+    (manifest["checks"], manifest["files"]) = (json!(["test ! -e /a"]), json!([]));
+    quick(&manifest).exits(0).says("an entry of `files` has gone");
 }

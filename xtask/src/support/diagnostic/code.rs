@@ -95,7 +95,7 @@ codes! {
     // Locks and reproducible images
     OutsideLock "outside-lock" "Something can still change, since no lock holds it.",
     NotReproducible "not-reproducible" "Two builds of one class differ.",
-    FullImage "full-image" "A delta was asked for, and a full image was published.",
+    FullImage "full-image" "A delta or a quick build was asked for, and a full image was made.",
     StillReadable "still-readable" "A deleted file stays readable in a delta's earlier layers.",
     // Advisories and signatures
     Vulnerable "vulnerable" "A package has a known vulnerability, or is malware.",

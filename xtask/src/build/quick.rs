@@ -1,0 +1,81 @@
+//! `check-image --quick`: a class's new entries tried on top of its last build. The result is neither normalised nor released.
+
+use serde::Serialize;
+
+use super::{BuildOptions, Job, base::BaseImage};
+use crate::dockerfile::render::{self, Inherited};
+use crate::engine::Build;
+use crate::host::terminal;
+use crate::image::Context;
+use crate::manifest::{Class, Recipe, additions};
+use crate::project::check;
+use crate::support::{Exit, Result, problem};
+
+#[derive(Serialize)]
+pub struct Tried {
+    pub class: String,
+    pub image: String,
+    /// Since the last full build.
+    pub added: Vec<String>,
+    pub checks: usize,
+}
+
+/// Also gives the classes that need a full build, with a note on why.
+pub fn try_all(
+    context: &Context,
+    names: &[String],
+    options: &BuildOptions,
+) -> Result<(Vec<Tried>, Vec<String>)> {
+    let project = context.project()?;
+    let (classes, mut tried, mut left) = (project.classes(names)?, Vec::new(), Vec::new());
+    Exit::Refused.unless_empty(context.findings_of(check::check(&project, &classes)?))?;
+    for class in &classes {
+        match try_one(Job { context, project: &project, class, options })? {
+            Ok(one) => tried.push(one),
+            Err(why) => {
+                context.note(
+                    problem!(FullImage, "`{}` is built in full: {why}", class.name)
+                        .hint("the next addition can be quick"),
+                );
+                left.push(class.name.clone());
+            }
+        }
+    }
+    Ok((tried, left))
+}
+
+fn try_one(Job { context, project, class, options }: Job) -> Result<Result<Tried, String>> {
+    let (engine, tag) = (&context.engine, project.tag_of(&class.name));
+    let last = engine.find_image(&tag)?;
+    let Some((last, recipe)) =
+        last.as_ref().zip(last.as_ref().map_or(Ok(None), |last| Recipe::of(&last.config))?)
+    else {
+        return Ok(Err("it has no last build".into()));
+    };
+    let added: Class = match additions::since(class, &recipe.manifest) {
+        Ok(_) if !last.diff_ids().starts_with(BaseImage::of(context, class, options)?.image.diff_ids()) => {
+            return Ok(Err("the base has changed".into()));
+        }
+        Ok(added) => added,
+        Err(why) => return Ok(Err(why)),
+    };
+    let inherited = Inherited {
+        user: last.config.config.user.clone(),
+        platform: last.config.platform.to_string(),
+        tail: class.manifest.tail(),
+    };
+    terminal::progress("Trying", format!("{} on its last build", class.name));
+    let build = Build {
+        class: &added,
+        rendered: &render::overlay_dockerfile(&added, &tag, &inherited),
+        context: &project.context(&class.name),
+        recipe: &Recipe { quick: true, ..Recipe::new(class, None, recipe.base) },
+        network: options.network,
+        no_cache: false,
+    };
+    let ((built, _remove), image) = (engine.build(&build)?, format!("{tag}-quick"));
+    engine.tag(&built.id, &image)?;
+    let is_new = |label: &String| !recipe.lines.contains_key(label);
+    let added = added.manifest.entries().map(|(entry, name)| entry.label(name)).filter(is_new).collect();
+    Ok(Ok(Tried { class: class.name.clone(), image, added, checks: class.manifest.checks.len() }))
+}

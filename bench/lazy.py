@@ -3,64 +3,79 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
-from harness import (
-    ROOT,
-    SANDCAST,
-    bare_image,
-    compare,
-    docker_push,
-    hand_written,
-    into_empty_registry,
-    registry,
-    sh,
-)
+import harness
+from harness import ROOT, SANDCAST, compare, sh
 
 TASK = "python3 -c 'import json, subprocess' && echo 'int main(void) { return 0; }' > /tmp/a.c && gcc /tmp/a.c -o /tmp/a && /tmp/a"
+TIMING = f"--runs 3 --command 'git --version' --task \"{TASK}\" --json"
 SLOW_LINK = "--bandwidth 200Mbit --latency 20ms"
 
 
+class Workstation:
+    """A copy of the class in a project of its own, with its hot files recorded. Its base is in a registry, as a real one is."""
+
+    def __init__(self, work: Path, host: str) -> None:
+        self.bare, self.base, self.folder = harness.bare_image(work), f"{host}/base:1", work / "lazy"
+        self.sandcast = f"SANDCAST_HOME={work}/home {SANDCAST} -C {self.folder}"
+        sh(f"docker tag {self.bare['recipe']['base']['digest']} {self.base}; docker push -q {self.base}")
+        shutil.copytree(ROOT / "manifests/groups", self.folder / "manifests/groups")
+        shutil.copytree(ROOT / "deploy/workstation", self.folder / "deploy/workstation", ignore=shutil.ignore_patterns("*.json"))
+        self.set(formats=["soci"])
+        sh(f"{self.sandcast} hot workstation")
+
+    def set(self, **keys: Any) -> None:
+        manifest = {**json.loads((ROOT / "manifests/workstation.json").read_text()), "from": self.base, "typical": [TASK], **keys}
+        (self.folder / "manifests/workstation.json").write_text(json.dumps(manifest))
+        sh(f"{self.sandcast} render")
+
+    def release(self, formats: list[str]) -> str:
+        """The command that publishes it, but for the registry's name."""
+        self.set(formats=formats)
+        (self.folder / "deploy/images.toml").write_text('name = "bench"\nversion = "1"\n')
+        sh(f"""cd {self.folder}; git init -q; git add -A; git -c user.name=bench -c user.email=bench@localhost commit -qm 1
+            git tag -f v1; {self.sandcast} check-image""")
+        return f"{self.sandcast} images --registry"
+
+    def cold_start(self, arguments: str) -> Any:
+        return json.loads(sh(f"{self.sandcast} cold-start {arguments} {TIMING}"))["results"]
+
+
+def show(title: str, results: Any) -> None:
+    print(f"{title} (median of 3)")
+    for one in results:
+        print(f"  {one['image']:50}{one['format']:6}{one['p50Ms']:7} ms, task{one['taskMs']:7} ms,{one['fetchedBytes']:11} bytes", flush=True)
+
+
 def bench_lazy(work: Path, _source: str) -> None:
-    with registry() as host:
-        bare = bare_image(work)
-        base, peer, project = f"{host}/base:1", f"{host}/hand-written:1", work / "lazy"
-        sh(f"docker tag {bare['recipe']['base']['digest']} {base}; docker push -q {base}")
-        sh(docker_push(hand_written(bare)).replace("TARGET", peer).replace("rmi", "rmi --no-prune"))
-        shutil.copytree(ROOT / "manifests/groups", project / "manifests/groups")
-        shutil.copytree(ROOT / "deploy/workstation", project / "deploy/workstation", ignore=shutil.ignore_patterns("*.json"))
-        manifest = {**json.loads((ROOT / "manifests/workstation.json").read_text()), "from": base, "typical": [TASK]}
-        settings, ours = project / "deploy/images.toml", f"SANDCAST_HOME={work}/home {SANDCAST} -C {project}"
-        settings.write_text('name = "bench"\nversion = "1"\n')
-
-        def release(formats: list[str]) -> str:
-            (project / "manifests/workstation.json").write_text(json.dumps({**manifest, "formats": formats}))
-            sh(f"""{ours} render; cd {project}; test -e manifests/workstation.hot || {ours} hot workstation; git init -q; git add -A
-                git -c user.name=bench -c user.email=bench@localhost commit -qm 1; git tag -f v1; {ours} check-image""")
-            return f"{ours} images --registry"
-
+    with harness.registry() as host:
+        ours, peer = Workstation(work, host), f"{host}/hand-written:1"
+        sh(harness.docker_push(harness.hand_written(ours.bare)).replace("TARGET", peer).replace("rmi", "rmi --no-prune"))
         for name, formats in {"gzip": [], "soci": ["soci"]}.items():
-            images = release(formats)
-            compare(f"images as {name}, with sandcast's cache emptied", 3, {"sandcast": into_empty_registry(f"rm -r {work}/home/cache; {images} HOST")})
-        sh(f"{release(['soci', 'zstd', 'erofs'])} {host}")
+            images = f"rm -r {work}/home/cache; {ours.release(formats)} HOST"
+            compare(f"images as {name}, with sandcast's cache emptied", 3, {"sandcast": harness.into_empty_registry(images)})
+        sh(f"{ours.release(['soci', 'zstd', 'erofs'])} {host}")
+        own = f"docker://{host}/bench-workstation:1"
+        for link in ["", SLOW_LINK]:
+            show(f"cold start {link}", ours.cold_start(f"docker://{peer} {own} --format soci {link}"))
+        for name in ["zstd", "erofs"]:
+            show("cold start", ours.cold_start(f"{own} --format {name}"))
+        sh(f"docker rmi {ours.base}")
 
-        def show(title: str, results: list[dict[str, object]]) -> None:
-            print(title)
-            for one in results:
-                print(f"  {one['image']:50}{one['format']:6}{one['p50Ms']:7} ms, task{one['taskMs']:7} ms,{one['fetchedBytes']:11} bytes", flush=True)
 
-        timing = f"--runs 3 --command 'git --version' --task \"{TASK}\" --json"
-        for layer_format, link, subjects in [("soci", "", peer), ("soci", SLOW_LINK, peer), ("zstd", "", ""), ("erofs", "", "")]:
-            names = " ".join(f"docker://{name}" for name in [subjects, f"{host}/bench-workstation:1"] if name)
-            show(f"cold start, median of 3 {link}", json.loads(sh(f"{ours} cold-start {names} --format {layer_format} {link} {timing}"))["results"])
-
-        # A file with another group is written to the class's own layer, so this puts the base's hot files in order too.
-        own = project / "manifests/workstation.json"
-        kept, hot = own.read_text(), (project / "manifests/workstation.hot").read_text().splitlines()[1:]
-        own.write_text(json.dumps({**json.loads(kept), "steps": [{"run": f"chgrp daemon {' '.join(hot)} || true"}]}))
-        show(f"with the base's hot files flattened in {SLOW_LINK}", json.loads(sh(f"{ours} render > /dev/null; {ours} cold-start workstation --format soci {SLOW_LINK} {timing}"))["results"][1:])
-        own.write_text(kept)
-
-        settings.write_text('[classes.workstation]\nbudget = { coldStartP95Ms = 3000, format = "soci" }\n')
-        trial = json.loads(sh(f"{ours} fit workstation browser {timing}"))["candidates"][0]
+def bench_browser(work: Path, _source: str) -> None:
+    with harness.registry() as host:
+        ours = Workstation(work, host)
+        show("without Chromium", ours.cold_start("workstation --format soci")[1:])
+        (ours.folder / "deploy/images.toml").write_text('[classes.workstation]\nbudget = { coldStartP95Ms = 3000, format = "soci" }\n')
+        trial = json.loads(sh(f"{ours.sandcast} fit workstation browser {TIMING}"))["candidates"][0]
         show(f"with Chromium, {trial['sizeBytes'] / 1e6:.0f} MB; it fits a SOCI budget of 3 s: {trial['fits']}", [trial["result"]])
-        sh(f"docker rmi {base}")
+        (ours.folder / "deploy/images.toml").unlink()
+
+        show(f"as it is {SLOW_LINK}", ours.cold_start(f"workstation --format soci {SLOW_LINK}")[1:])
+        # A file with another group is written to the class's own layer, so this puts the base's hot files in order too.
+        hot = (ours.folder / "manifests/workstation.hot").read_text().splitlines()[1:]
+        ours.set(formats=["soci"], steps=[{"run": f"chgrp daemon {' '.join(hot[at:at + 200])}"} for at in range(0, len(hot), 200)])
+        show(f"with the base's hot files flattened in {SLOW_LINK}", ours.cold_start(f"workstation --format soci {SLOW_LINK}")[1:])
+        sh(f"docker rmi {ours.base}")

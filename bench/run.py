@@ -94,7 +94,8 @@ def bench_push(work: Path, _source: str) -> None:
     with registry() as bases:
         base, digest = f"{bases}/base:1", bare_image(work)["recipe"]["base"]["digest"]
         sh(f"""docker tag {digest} {base}; docker push -q {base}; mkdir -p {work}/release/deploy {work}/release/manifests; cd {work}/release
-            cp -R {ROOT}/manifests/groups manifests; sed 's|"from": "[^"]*"|"from": "{base}"|' {ROOT}/manifests/workstation.json > manifests/workstation.json
+            cp -R {ROOT}/manifests/groups manifests; mkdir deploy/workstation; cp {ROOT}/deploy/workstation/gitconfig deploy/workstation
+            sed 's|"from": "[^"]*"|"from": "{base}"|' {ROOT}/manifests/workstation.json > manifests/workstation.json
             printf 'name = "bench"\\nversion = "1"\\n' > deploy/images.toml; {SANDCAST} render; git init -q; git add -A
             git -c user.name=bench -c user.email=bench@localhost commit -qm 1; git tag v1""")
         ours = f"SANDCAST_HOME={work}/home {SANDCAST} -C {work}/release"
@@ -109,7 +110,7 @@ def bench_push(work: Path, _source: str) -> None:
 
 def bench_save(work: Path, _source: str) -> None:
     for name, image in {"the base": bare_image(work), "the workstation": built(ROOT, "workstation")}.items():
-        run, change = f"SANDCAST_HOME={work}/home {SANDCAST} run {image['image']}", "-- sh -c 'date +%N > /file' < /dev/null"
+        run, change = f"SANDCAST_HOME={work}/home {SANDCAST} run {image['image']}", "-- sh -c 'date +%N > /tmp/file' < /dev/null"
         compare(f"a run that changes one file of {name}", 9, {"plain": timed(f"{run} {change}"), "--save": timed(f"{run} --save --ttl 0s --task $$ {change}")})
     sh(f"SANDCAST_HOME={work}/home {SANDCAST} prune --keep 0s --yes")
 

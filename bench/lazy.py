@@ -9,7 +9,8 @@ import harness
 from harness import ROOT, SANDCAST, compare, sh
 
 TASK = "python3 -c 'import json, subprocess' && echo 'int main(void) { return 0; }' > /tmp/a.c && gcc /tmp/a.c -o /tmp/a && /tmp/a"
-TIMING = f"--runs 3 --command 'git --version' --task \"{TASK}\" --json"
+# The base, which is a class's baseline, has no git.
+TIMING = f"--runs 3 --command 'test ! -e /usr/bin/git || git --version' --task \"{TASK}\" --json"
 SLOW_LINK = "--bandwidth 200Mbit --latency 20ms"
 
 

@@ -67,7 +67,17 @@ fn a_document(name: &str, text: &str) {
             .expect("an edit leaves a file that can be read");
     }
     let _ = (Profile::parse(&source), ProjectFile::parse(&source, &["demo"]));
-    let _ = clean_room::declared(|_| Ok(Some(source.clone())), true);
+    for names in [
+        &["pyproject.toml", "uv.lock"][..],
+        &["pyproject.toml", "requirements.txt"],
+        &["package.json", "yarn.lock"],
+        &["Cargo.toml"],
+        &["go.mod"],
+        &["pom.xml"],
+    ] {
+        let paths = Vec::from_iter(names.iter().map(|name| name.to_string()));
+        let _ = clean_room::declared(&clean_room::Files { paths: &paths, read: &|_| Ok(source.clone()) });
+    }
     let (name, image) = ("demo", "demo:1".to_owned());
     let (version, class, origin, remake) = ("1", name, name, name);
     let workload = targets::Workload {
@@ -112,7 +122,7 @@ fn a_lock(text: &str) {
 fn lines(text: &str) {
     pins::actions::pins(&Source::new("ci.yml", text));
     installation::previous_release(&text.lines().map(str::to_owned).collect::<Vec<_>>(), text.lines().next());
-    clean_room::missing_modules(text);
+    clean_room::output::missing_modules(text);
     for line in text.lines() {
         assert!(Reference::parse(line).is_none_or(|reference| reference.to_string() == line));
         let _ = (Platform::parse(line), Requirement::npm(line), Requirement::pip(line));

@@ -1,18 +1,20 @@
 //! The image that a class is built on.
 
+use super::platforms;
 use super::{BuildOptions, bootstrap, closure};
-use crate::engine::EngineImage;
+use crate::engine::{Engine, EngineImage};
 use crate::host::git;
-use crate::image::{Context, Image, has_transport};
-use crate::manifest::{Base, Class, Manifest, Recipe};
+use crate::image::{Context, Image, Place, has_transport, parse_reference};
+use crate::manifest::{Base, Class, Recipe};
 use crate::oci::{Platform, Reference};
 use crate::project::Project;
 use crate::support::{Code, Diagnostic, Result, problem};
 
 #[derive(Clone)]
 pub struct BaseImage {
-    /// As `FROM` takes it.
     pub name: String,
+    /// As `FROM` takes it: `name`, unless that means another platform's image to the engine.
+    pub local_name: String,
     pub image: EngineImage,
     /// The value of `--base`, unless that is the manifest's own base by another name.
     pub stand_in: Option<String>,
@@ -21,21 +23,33 @@ pub struct BaseImage {
 impl BaseImage {
     /// Has the engine hold it.
     pub fn of(context: &Context, class: &Class, options: &BuildOptions) -> Result<Self> {
-        let (engine, Manifest { from, platform, .. }) = (&context.engine, &class.manifest);
+        let (engine, from) = (&context.engine, &class.manifest.from);
+        let platform = platforms::chosen(engine, class, options.platform.as_ref())?;
         let own = class.lock.as_ref().map_or(from.clone(), |lock| lock.base.pinned(from));
+        let is_beside = class.manifest.platform.is_none() && is_foreign(engine, platform.as_ref())?;
+        let obtain = |name: String| match &platform {
+            Some(platform) if is_beside => Self::loaded(context, name, platform),
+            _ => {
+                let image = engine.obtain(&name, platform.as_ref().map(Platform::to_string).as_deref())?;
+                Ok(Self { local_name: name.clone(), name, image, stand_in: None })
+            }
+        };
         let name = match options.base.as_deref() {
             None => {
                 let hint = "check the name and `docker login`; on a machine with no registry, try `--base bootstrap`";
-                let image = engine.obtain(&own, platform.as_deref()).map_err(|mut failure| {
+                return obtain(own).map_err(|mut failure| {
                     let of_registry =
                         failure.findings.iter_mut().filter(|finding| finding.code == Code::Registry);
                     of_registry
                         .for_each(|finding| *finding = finding.clone().at(class.locate("from")).hint(hint));
                     failure
-                })?;
-                return Ok(Self { name: own, image, stand_in: None });
+                });
             }
-            Some("bootstrap") => bootstrap::base(engine, &context.home)?,
+            Some("bootstrap") => bootstrap::base(
+                engine,
+                &context.home,
+                platform.as_ref().filter(|platform| !platform.accepts(&Platform::native())),
+            )?,
             Some(given)
                 if Reference::parse(given).is_some()
                     && !has_transport(given)
@@ -43,16 +57,24 @@ impl BaseImage {
             {
                 given.to_owned()
             }
-            Some(given) => {
-                Image::open(given, context, platform.as_deref().and_then(Platform::parse).as_ref())?
-                    .name_in(engine)?
-            }
+            Some(given) => Image::open(given, context, platform.as_ref())?.name_in(engine)?,
         };
-        let image = engine.obtain(&name, platform.as_deref())?;
+        let base = obtain(name)?;
         Ok(match engine.find_image(&own)? {
-            Some(same) if same.id == image.id => Self { name: own, image, stand_in: None },
-            _ => Self { name, image, stand_in: options.base.clone() },
+            Some(same) if same.id == base.image.id => Self { local_name: own.clone(), name: own, ..base },
+            _ => Self { stand_in: options.base.clone(), ..base },
         })
+    }
+
+    /// Docker's own store has one platform under a name, so a pull would take the name from the engine's.
+    fn loaded(context: &Context, name: String, platform: &Platform) -> Result<Self> {
+        let (engine, found) = (&context.engine, Image::open(&name, context, Some(platform))?);
+        let local_name = found.name_in(engine)?;
+        let mut image = engine.obtain(&local_name, Some(&platform.to_string()))?;
+        if matches!(found.place, Place::Stored(_)) {
+            image.repo_digests.insert(0, parse_reference(&name)?.with_digest(&found.digest));
+        }
+        Ok(Self { name, local_name, image, stand_in: None })
     }
 
     pub fn recipe(&self, project: &Project, class: &Class, context: &Context) -> Recipe {
@@ -104,4 +126,8 @@ impl BaseImage {
         }
         notes
     }
+}
+
+pub fn is_foreign(engine: &Engine, platform: Option<&Platform>) -> Result<bool> {
+    platform.map_or(Ok(false), |platform| Ok(!engine.platform()?.accepts(platform)))
 }

@@ -5,12 +5,14 @@ use std::{collections::BTreeSet, os::unix::fs::PermissionsExt};
 
 use crate::engine::Engine;
 use crate::host::{Command, Home, Scratch, files, process, terminal};
+use crate::image::{Image, Packer};
+use crate::manifest::kinds::certificate::BUNDLE;
 use crate::oci::sha256_hex;
+use crate::oci::{Platform, config};
 use crate::support::{Code, Result, problem};
 
 pub const REPOSITORY: &str = "sandcast-bootstrap";
 const HOST_AUTHORITIES: &str = "/usr/local/share/ca-certificates";
-const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// Runs on the new root, `$1`. It leaves out what Debian's slim images leave out, so that a
 /// size or a time measured on the stand-in says something about the real base.
@@ -38,15 +40,18 @@ const FIXED_FILES: [(&str, &str); 3] = [
 ];
 
 /// The base's name in the engine. The tag is a hash of what went in, so the engine is the cache.
-pub fn base(engine: &Engine, home: &Home) -> Result<String> {
+/// A `foreign` platform needs emulation on this machine.
+pub fn base(engine: &Engine, home: &Home, foreign: Option<&Platform>) -> Result<String> {
     let (suite, sources) = host_sources()?;
     let authorities = host_authorities()?;
     let mirrors =
         ["PIP_INDEX_URL", "npm_config_registry", "NPM_CONFIG_REGISTRY"].map(|name| std::env::var(name).ok());
+    let ending = foreign.map(|platform| format!("-{}", platform.architecture)).unwrap_or_default();
     let name = format!(
-        "{REPOSITORY}:{:.12}",
+        "{REPOSITORY}:{:.12}{ending}",
         sha256_hex(format!("{FINISH}{FIXED_FILES:?}{sources}{authorities:?}{mirrors:?}"))
     );
+    engine.note_base(&name);
     if engine.find_image(&name)?.is_some() {
         return Ok(name);
     }
@@ -58,7 +63,7 @@ pub fn base(engine: &Engine, home: &Home) -> Result<String> {
             "Making",
             format!("a {suite} base from this machine's package mirror; this is done once"),
         );
-        make(engine, home, &name, (&suite, &sources), [authorities, host_mirrors()].concat())?;
+        make(engine, home, &name, (&suite, &sources), [authorities, host_mirrors()].concat(), foreign)?;
     }
     Ok(name)
 }
@@ -69,6 +74,7 @@ fn make(
     name: &str,
     (suite, sources): (&str, &str),
     extras: Vec<(String, String)>,
+    foreign: Option<&Platform>,
 ) -> Result<()> {
     let scratch = Scratch::new()?;
     let (list, archive, extras_folder) =
@@ -86,7 +92,11 @@ fn make(
     }
     let options =
         ["--variant=apt", "--include=ca-certificates", &format!("--customize-hook={FINISH}"), suite];
-    let arguments = options.iter().map(PathBuf::from).chain([archive.clone(), list.clone()]);
+    let emulated = foreign.into_iter().flat_map(|platform| {
+        [format!("--architectures={}", platform.architecture), "--skip=check/qemu".into()]
+    });
+    let arguments =
+        emulated.chain(options.map(String::from)).map(PathBuf::from).chain([archive.clone(), list.clone()]);
     let output = Command::new(mmdebstrap(home, &list)?, arguments)
         .with(|run| run.env("SANDCAST_EXTRAS", &extras_folder))
         .show_briefly()?;
@@ -99,7 +109,17 @@ fn make(
         &format!("--change=ENV NODE_EXTRA_CA_CERTS={BUNDLE}"),
         "--change=CMD [\"bash\"]",
     ];
-    engine.read(&[&["import"], &settings[..], &[&archive.to_string_lossy(), name]].concat()).map(drop)
+    let import =
+        |name: &str| engine.read(&[&["import"], &settings[..], &[&archive.to_string_lossy(), name]].concat());
+    let Some(platform) = foreign else { return import(name).map(drop) };
+    // Older engines label all that they import as their own platform's.
+    let (passing, _remove) = engine.temporary_name();
+    let imported = import(&passing).and_then(|_| engine.image(&passing))?;
+    let (config, below) = (
+        config::normalized(platform, &imported.raw_settings, imported.diff_ids()),
+        Image::from_engine(engine, name, imported),
+    );
+    Packer::temporary(1)?.load(engine, &below, config, below.diff_ids(), Some(name)).map(drop)
 }
 
 /// The host's release, and its own sources for it without any third party's.

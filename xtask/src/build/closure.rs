@@ -1,6 +1,6 @@
 //! What `lock`, `vendor` and every build of a locked class share.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -10,9 +10,11 @@ use crate::dockerfile::render::lock_files;
 use crate::engine::{Engine, EngineImage};
 use crate::host::{Scratch, files};
 use crate::image::Context;
+use crate::manifest::kinds::conda::Archive;
+use crate::manifest::kinds::{conda, pipx};
 use crate::manifest::lock::{Deb, Wheel};
 use crate::manifest::locked::{self, Mode};
-use crate::manifest::requirement::{apt_name, normalize_pip_name};
+use crate::manifest::requirement::{apt_name, normalize_pip_name, pip_name};
 use crate::manifest::{Class, Closure, PinnedImage};
 use crate::oci::{Platform, document::parse_json};
 use crate::project::{Project, locking::stale};
@@ -50,7 +52,7 @@ pub fn pin(reference: &str, image: &EngineImage) -> PinnedImage {
 }
 
 /// Refuses a base or a copied image that is not the one in the lock.
-pub fn hold_images(class: &Class, engine: &Engine, base: &EngineImage) -> Result<()> {
+pub fn hold_images(class: &Class, engine: &Engine, base: Option<&EngineImage>) -> Result<()> {
     let Some(lock) = &class.lock else { return Ok(()) };
     let hold = |pinned: &PinnedImage, image: &EngineImage| {
         if image.id == pinned.digest
@@ -64,7 +66,7 @@ pub fn hold_images(class: &Class, engine: &Engine, base: &EngineImage) -> Result
             format!("build on the locked image, or move the lock: `sandcast lock {} --update`", class.name);
         Err(stale(class, message).hint(hint).refused())
     };
-    hold(&lock.base, base)?;
+    base.iter().try_for_each(|base| hold(&lock.base, base))?;
     lock.images
         .values()
         .filter(|pinned| pinned.is_local)
@@ -127,11 +129,25 @@ pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Cl
                 .insert(name.into(), Deb { version: version.into(), sha256: sha256.into(), automatic });
         }
     }
-    for file in files::names_in(&kept.join("pip"))? {
-        let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
-        let sha256 = files::sha256_of(&kept.join("pip").join(&file))?;
-        let wheel = Wheel { version: version.to_owned(), file: file.clone(), sha256 };
-        closure.pip.insert(normalize_pip_name(name), wheel);
+    closure.pip = wheels_in(&kept.join("pip"))?;
+    for spec in &class.manifest.pipx {
+        closure.pipx.insert(pip_name(spec), wheels_in(&kept.join(pipx::list_name(spec)))?);
+    }
+    for file in files::names_in(&kept.join("conda"))?.iter().filter(|file| file.ends_with(".json")) {
+        let CondaRecord { name, version, subdir, r#fn, sha256, depends } =
+            parse_json(file, read(&format!("conda/{file}"))?.as_bytes())?;
+        let needs = BTreeSet::from_iter(
+            depends.iter().map(|spec| conda::name(spec).to_owned()).filter(|name| !name.starts_with("__")),
+        );
+        closure.conda.insert(
+            name,
+            Archive {
+                version,
+                url: format!("{}/{subdir}/{fn}", conda::CHANNEL),
+                sha256,
+                needs: Vec::from_iter(needs),
+            },
+        );
     }
     for (index, entry) in class.manifest.npm.iter().enumerate() {
         let lock: Value = parse_json("npm's lock file", read(&format!("npm/{index}.json"))?.as_bytes())?;
@@ -150,4 +166,31 @@ pub fn read_closure(class: &Class, kept: &Path, architecture: &str) -> Result<Cl
         closure.npm.insert(entry.spec().to_owned(), packages);
     }
     Ok(closure)
+}
+
+fn wheels_in(folder: &Path) -> Result<BTreeMap<String, Wheel>> {
+    let mut wheels = BTreeMap::new();
+    for file in files::names_in(folder)? {
+        let [name, version, ..] = file.split('-').collect::<Vec<_>>()[..] else { continue };
+        wheels.insert(
+            normalize_pip_name(name),
+            Wheel {
+                version: version.to_owned(),
+                file: file.clone(),
+                sha256: files::sha256_of(&folder.join(&file))?,
+            },
+        );
+    }
+    Ok(wheels)
+}
+
+/// A file of `conda-meta`.
+#[derive(serde::Deserialize)]
+struct CondaRecord {
+    name: String,
+    version: String,
+    subdir: String,
+    r#fn: String,
+    sha256: String,
+    depends: Vec<String>,
 }

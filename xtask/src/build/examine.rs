@@ -4,6 +4,7 @@ use std::{io::Write, path::PathBuf};
 
 use serde::Serialize;
 
+use super::platforms;
 use super::{BuildOptions, Job};
 use crate::host::files;
 use crate::image::Context;
@@ -11,7 +12,6 @@ use crate::inventory::audit::Audit;
 use crate::inventory::diff::{Diff, diff};
 use crate::inventory::{Inspection, Package, sbom, text};
 use crate::manifest::{Class, Kind, kinds::Entry};
-use crate::oci::Platform;
 use crate::project::advisories::Advisories;
 use crate::project::installation::previous_release;
 use crate::project::{Deployment, DeploymentOptions, Gate, ImageOptions, check};
@@ -53,24 +53,28 @@ pub fn examine(
     let (mut images, mut findings) = (Vec::new(), context.findings_of(check::check(&project, &classes)?));
     if findings.is_empty() {
         for class in &classes {
-            let image = examine_one(Job { context, project: &project, class, options }, against)
-                .map_err(|failure| findings.drain(..).fold(failure, Failure::and))?;
-            findings.extend(Gate::new(&project.settings, class).size(&image.inspection.inventory));
-            images.push(image);
+            for options in &platforms::runnable(context, class, options)? {
+                let image = examine_one(Job { context, project: &project, class, options }, against)
+                    .map_err(|failure| findings.drain(..).fold(failure, Failure::and))?;
+                findings.extend(Gate::new(&project.settings, class).size(&image.inspection.inventory));
+                images.push(image);
+            }
         }
     }
     Ok((images, findings))
 }
 
 fn examine_one(job @ Job { context, project, class, .. }: Job, against: &Against) -> Result<Examined> {
+    let (tag, options) = (job.tag()?, ImageOptions { platform: job.platform()?, profile: None });
+    let other = tag.trim_start_matches(&project.tag_of(&class.name));
     let kept = |ending: &str| {
-        context.home.state(&format!("builds/{}/{}.{ending}", project.fingerprint(), class.name))
+        context.home.state(&format!("builds/{}/{}{other}.{ending}", project.fingerprint(), class.name))
     };
-    let (last_build, sbom, tag) = (kept("json")?, kept("cdx.json")?, project.tag_of(&class.name));
-    let saved = |name: &str| context.inspect_or_read(name, Some(&class.name), &ImageOptions::default());
+    let (last_build, sbom) = (kept("json")?, kept("cdx.json")?);
+    let saved = |name: &str| context.inspect_or_read(name, Some(&class.name), &options);
     // Read before the build, which moves the class's tag.
     let earlier = match against.against.as_deref() {
-        Some("release") => last_release(context, class, against.registry.clone())?,
+        Some("release") => last_release(context, class, against.registry.clone(), &options)?,
         Some(name) => Some(saved(name)?),
         None if fs_err::exists(&last_build)? => {
             let last = context.or_note(saved(&last_build.to_string_lossy()));
@@ -102,7 +106,12 @@ fn examine_one(job @ Job { context, project, class, .. }: Job, against: &Against
     Ok(Examined { inspection, stand_in_base: built.base.stand_in.clone(), diff, sbom, audit })
 }
 
-fn last_release(context: &Context, class: &Class, registry: Option<String>) -> Result<Option<Inspection>> {
+fn last_release(
+    context: &Context,
+    class: &Class,
+    registry: Option<String>,
+    options: &ImageOptions,
+) -> Result<Option<Inspection>> {
     let image = Deployment::load(context, &DeploymentOptions { profile: None, registry })?
         .installation
         .base_image(&class.name);
@@ -116,10 +125,8 @@ fn last_release(context: &Context, class: &Class, registry: Option<String>) -> R
         context.note(note.hint("if there is one, `docker login` first"));
         return Ok(None);
     };
-    let platform = class.manifest.platform.as_deref().and_then(Platform::parse);
-    context
-        .inspect(&format!("docker://{}", image.with_tag(tag)), &ImageOptions { platform, profile: None })
-        .map(Some)
+
+    context.inspect(&format!("docker://{}", image.with_tag(tag)), options).map(Some)
 }
 
 fn skipped_scripts(class: &Class, inspection: &Inspection) -> Vec<Diagnostic> {

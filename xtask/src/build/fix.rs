@@ -9,7 +9,7 @@ use crate::inventory::audit::{Audit, Ecosystem, Vulnerability};
 use crate::inventory::{Origin, PackageKind};
 use crate::manifest::lock::Move;
 use crate::manifest::requirement::{apt_name, apt_package, normalize_pip_name, pip_name};
-use crate::manifest::{Class, Edit, Lock, Npm, edit};
+use crate::manifest::{Class, Edit, Kind, Lock, Npm, Requirement, edit};
 use crate::project::check;
 use crate::support::{Code, Diagnostic, Result, Source, json, problem};
 
@@ -149,7 +149,9 @@ impl Draft {
                 )
             }
             _ => {
-                let pin = manifest.pip.iter_mut().enumerate().find(|(_, spec)| pip_name(spec) == *name);
+                let mut entries =
+                    Kind::Pip.numbered(&mut manifest.pip).chain(Kind::Pipx.numbered(&mut manifest.pipx));
+                let pin = entries.find(|(_, spec)| pip_name(spec) == *name && matches!(Requirement::pip(spec), Requirement::Exact { version, .. } if Ecosystem::PyPI.compare(version, to).is_some_and(|order| order.is_lt())));
                 let raised = |spec: &str| {
                     format!(
                         "{}=={to}{}",
@@ -157,7 +159,7 @@ impl Draft {
                         spec.find(';').map_or("", |at| &spec[at..])
                     )
                 };
-                ("pip", pin.map(|(index, spec)| (format!("pip/{index}"), raised(spec), spec)))
+                ("pip", pin.map(|(entry, spec)| (entry.to_string(), raised(spec), spec)))
             }
         };
         match pin {
@@ -177,11 +179,7 @@ impl Draft {
 
     /// Each pin is changed in the file where it stands, which may be a group's.
     fn write(&self, Job { context, project, class, .. }: Job) -> Result<()> {
-        let node = |path: &str| {
-            path.split('/').try_fold(&class.tree, |node, key| {
-                key.parse().map_or(node.get(key), |index: usize| node.items().get(index))
-            })
-        };
+        let node = |path: &str| class.tree.at(path);
         let mut places = Vec::from_iter(
             self.pins.iter().filter_map(|(path, text)| Some((&node(path.as_ref()?)?.span, text))),
         );

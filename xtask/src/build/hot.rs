@@ -19,12 +19,7 @@ pub fn record(context: &Context, name: &str, options: &BuildOptions) -> Result<(
     let built = Job { context, project: &project, class: &class, options }.tagged()?;
     let flags = Vec::from_iter(["--user=0"].into_iter().chain(options.network.flag()));
     let container = context.engine.start_idle(built.image.id.as_str(), &flags)?;
-    let in_shell = |check: &Check| {
-        Vec::from_iter(
-            check.as_root().arguments(&built.image.config.config.shell).iter().map(|word| quote::shell(word)),
-        )
-        .join(" ")
-    };
+    let in_shell = |check: &Check| quote::words(&check.as_root().arguments(&built.image.config.config.shell));
     let commands = ["true".to_owned()]
         .into_iter()
         .chain(class.manifest.checks.iter().map(in_shell))

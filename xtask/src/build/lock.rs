@@ -1,13 +1,16 @@
 //! Making a lock: a real build with the old lock as a preference, and a list of what that installed.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use super::{BuildOptions, Job, base::BaseImage, closure};
+use super::{BuildOptions, Job, base::BaseImage, closure, platforms};
 use crate::engine::EngineImage;
 use crate::image::{Context, Image, parse_reference};
 use crate::inventory::PackageKind;
+use crate::inventory::audit::Ecosystem;
+use crate::manifest::kinds::conda;
 use crate::manifest::lock::{self, Move, Wheel};
 use crate::manifest::requirement::{apt_name, normalize_pip_name, pip_name};
 use crate::manifest::validate::made_of;
@@ -95,9 +98,24 @@ impl Locker<'_> {
         }
 
         let seeded = |lock: &Lock| Class { lock: Some(lock.clone()), ..class.clone() };
-        let platform = BaseImage::of(context, &seeded(&lock), options)?.image.config.platform;
-        let key = closure::platform_key(&platform);
-        let earlier = old.and_then(|old| old.platforms.get(&key)).cloned().unwrap_or_default();
+
+        // Other platforms were resolved on their own machines, and hold while their inputs do.
+        let is_current = |old: &&Lock| (&old.manifest, &old.base) == (&lock.manifest, &lock.base);
+        let mut closures = old.filter(is_current).map(|old| old.platforms.clone()).unwrap_or_default();
+        for options in &platforms::runnable(context, &seeded(&lock), options)? {
+            let platform = BaseImage::of(context, &seeded(&lock), options)?.image.config.platform;
+            let key = closure::platform_key(&platform);
+            let earlier = old.and_then(|old| old.platforms.get(&key)).cloned().unwrap_or_default();
+            lock.platforms = [(key.clone(), self.preferred(class, earlier))].into();
+            let kept =
+                closure::kept_by(Job { context, project, class: &seeded(&lock), options }, Mode::Resolve)?;
+            closures.insert(key, closure::read_closure(class, &kept.path, &platform.architecture)?);
+        }
+        Ok(Lock { platforms: closures, ..lock })
+    }
+
+    /// What a resolving build is to keep of the `earlier` closure, and what it is to raise.
+    fn preferred(&self, class: &Class, earlier: Closure) -> Closure {
         let mut upgrades: BTreeMap<_, _> = earlier
             .apt
             .iter()
@@ -114,23 +132,25 @@ impl Locker<'_> {
         upgrades.retain(|name, _| !is_pinned_by_manifest(class, name));
         let mut held = Closure {
             upgrades,
-            ..earlier.without(|name| self.frees(name) || is_pinned_by_manifest(class, name))
+            ..earlier.clone().without(|name| self.frees(name) || is_pinned_by_manifest(class, name))
         };
-        let wheel = |(name, version): &(String, String)| {
-            (name.clone(), Wheel { version: version.clone(), file: String::new(), sha256: String::new() })
-        };
-        held.pip.extend(self.wheels.iter().map(wheel));
-        lock.platforms.insert(key.clone(), held);
-        let kept = closure::kept_by(Job { context, project, class: &seeded(&lock), options }, Mode::Resolve)?;
-
-        // Other platforms were resolved on their own machines, and hold while their inputs do.
-        if let Some(old) = old
-            && (&old.manifest, &old.base) == (&lock.manifest, &lock.base)
-        {
-            lock.platforms = old.platforms.clone();
+        // A library that `pip` pins is still only a dependency in a tool's environment.
+        held.pipx = earlier.clone().without(|name| self.frees(name)).pipx;
+        held.pipx.iter_mut().for_each(|(tool, wheels)| drop(wheels.remove(tool)));
+        for (name, version) in self.wheels {
+            let wanted = Wheel { version: version.clone(), file: String::new(), sha256: String::new() };
+            // An environment that has the fix already keeps its own version.
+            let has = |old: Option<&Wheel>| {
+                old.filter(|old| Ecosystem::PyPI.compare(&old.version, version).is_some_and(Ordering::is_ge))
+                    .unwrap_or(&wanted)
+                    .clone()
+            };
+            held.pip.insert(name.clone(), has(earlier.pip.get(name)));
+            held.pipx.iter_mut().for_each(|(tool, wheels)| {
+                drop(wheels.insert(name.clone(), has(earlier.pipx[tool].get(name))))
+            });
         }
-        lock.platforms.insert(key, closure::read_closure(class, &kept.path, &platform.architecture)?);
-        Ok(lock)
+        held
     }
 
     fn pin(
@@ -221,5 +241,7 @@ impl Locker<'_> {
 
 fn is_pinned_by_manifest(class: &Class, name: &str) -> bool {
     let by_apt = class.manifest.apt.iter().any(|entry| entry.contains('=') && apt_name(entry) == name);
-    by_apt || class.manifest.pip.iter().any(|spec| pip_name(spec) == name)
+    by_apt
+        || class.manifest.conda.iter().any(|spec| conda::name(spec) == name)
+        || class.manifest.pip.iter().chain(&class.manifest.pipx).any(|spec| pip_name(spec) == name)
 }

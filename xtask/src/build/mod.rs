@@ -8,6 +8,7 @@ pub mod fix;
 pub mod hot;
 pub mod lock;
 pub mod normalize;
+pub mod platforms;
 pub mod prove;
 pub mod quick;
 pub mod raw;
@@ -17,6 +18,7 @@ pub mod vendor;
 use crate::engine::Network;
 use crate::image::Context;
 use crate::manifest::{Class, locked::Mode};
+use crate::oci::Platform;
 use crate::project::{Project, check};
 use crate::support::{Exit, Result};
 
@@ -38,6 +40,9 @@ pub struct BuildOptions {
     /// Build a locked class from what `vendor` saved, with no network
     #[arg(long, conflicts_with = "network")]
     pub offline: bool,
+    /// Only this platform, such as linux/arm64
+    #[arg(long, value_parser = Platform::argument)]
+    pub platform: Option<Platform>,
 }
 
 /// A class, and all that building it takes.
@@ -53,7 +58,25 @@ impl Job<'_> {
     /// Builds the class under its own tag, unless its committed Dockerfile is not what it renders to.
     pub fn tagged(self) -> Result<Proved> {
         Exit::Refused.unless_empty(check::check_class(self.project, self.class)?.findings)?;
-        self.image(Some(&self.project.tag_of(&self.class.name)))
+        self.image(Some(&self.tag()?))
+    }
+
+    pub fn platform(self) -> Result<Option<Platform>> {
+        platforms::chosen(&self.context.engine, self.class, self.options.platform.as_ref())
+    }
+
+    pub fn tag(self) -> Result<String> {
+        let Self { context: Context { engine, .. }, project, class, options } = self;
+        Ok(match &options.platform {
+            Some(platform)
+                if !platforms::chosen(engine, class, None)?
+                    .map_or_else(|| engine.platform(), Ok)?
+                    .accepts(platform) =>
+            {
+                project.tag_for(&class.name, platform)
+            }
+            _ => project.tag_of(&class.name),
+        })
     }
 
     /// With no tag, the image leaves the engine when the result is dropped.

@@ -91,7 +91,7 @@ fn normalized(context: &Context, class: &Class, raw: &Raw, packer: &Packer) -> R
     let (of_base, of_build) = layers.split_at(raw.base.image.diff_ids().len().min(layers.len()));
     let base = Tree::new().with(of_base)?;
     let (tree, lost) = normalize(&base, &base.with(of_build)?, &class.manifest.keep)?;
-    packer.make_room();
+    packer.make_room()?;
     let layer = packer.add_layer(&tree::difference(&base, &tree), scan)?;
 
     let of_base = built.diff_ids()[..of_base.len()].iter().map(|diff_id| (diff_id, &read[diff_id].1));

@@ -44,8 +44,8 @@ pub fn try_all(
     Ok((tried, left))
 }
 
-fn try_one(Job { context, project, class, options }: Job) -> Result<Result<Tried, String>> {
-    let (engine, tag) = (&context.engine, project.tag_of(&class.name));
+fn try_one(job @ Job { context, project, class, options }: Job) -> Result<Result<Tried, String>> {
+    let (engine, tag) = (&context.engine, job.tag()?);
     let last = engine.find_image(&tag)?;
     let Some((last, recipe)) =
         last.as_ref().zip(last.as_ref().map_or(Ok(None), |last| Recipe::of(&last.config))?)
@@ -63,6 +63,7 @@ fn try_one(Job { context, project, class, options }: Job) -> Result<Result<Tried
         user: last.config.config.user.clone(),
         platform: last.config.platform.to_string(),
         tail: class.manifest.tail(),
+        has_certificates: !class.manifest.certificates.is_empty(),
     };
     terminal::progress("Trying", format!("{} on its last build", class.name));
     let build = Build {
@@ -72,6 +73,7 @@ fn try_one(Job { context, project, class, options }: Job) -> Result<Result<Tried
         recipe: &Recipe { quick: true, ..Recipe::new(class, None, recipe.base) },
         network: options.network,
         no_cache: false,
+        platform: Some(inherited.platform.clone()),
     };
     let ((built, _remove), image) = (engine.build(&build)?, format!("{tag}-quick"));
     engine.tag(&built.id, &image)?;

@@ -1,11 +1,13 @@
 //! What the builder makes, before it is normalised.
 
+use super::base;
 use super::{Job, base::BaseImage, closure};
 use crate::dockerfile::render;
 use crate::engine::{Build, Engine, EngineImage, Network};
 use crate::host::{Undo, terminal};
-use crate::image::Packing;
+use crate::image::{Image, Packing};
 use crate::manifest::locked::Mode;
+use crate::oci::Platform;
 use crate::support::Result;
 
 pub struct Raw {
@@ -24,13 +26,28 @@ impl Raw {
     }
 }
 
-pub fn of_class(Job { context, project, class, options }: Job, mode: Mode) -> Result<Raw> {
+pub fn of_class(job @ Job { context, project, class, options }: Job, mode: Mode) -> Result<Raw> {
     let base = BaseImage::of(context, class, options)?;
-    closure::hold_images(class, &context.engine, &base.image)?;
+    let platform = job.platform()?;
+    let is_beside =
+        class.manifest.platform.is_none() && base::is_foreign(&context.engine, platform.as_ref())?;
+    // A lock has one base, and a stand-in is of one platform.
+    closure::hold_images(
+        class,
+        &context.engine,
+        Some(&base.image).filter(|_| !is_beside || base.stand_in.is_none()),
+    )?;
+    if class.lock.is_some() {
+        closure::closure(class, &base.image.config.platform)?;
+    }
     for copy in &class.manifest.copies {
         // A builder only warns of an image that is for another platform.
-        if let Some(platform) = copy.platform.as_deref().or(class.manifest.platform.as_deref()) {
-            context.engine.obtain(&copy.pinned(class), Some(platform))?;
+        match copy.platform.clone().or(platform.as_ref().map(Platform::to_string)) {
+            Some(_) if is_beside && copy.platform.is_none() => {
+                drop(Image::open(&copy.pinned(class), context, platform.as_ref())?)
+            }
+            Some(platform) => drop(context.engine.obtain(&copy.pinned(class), Some(&platform))?),
+            None => {}
         }
     }
     let own_context = (mode != Mode::Install)
@@ -39,11 +56,12 @@ pub fn of_class(Job { context, project, class, options }: Job, mode: Mode) -> Re
     terminal::progress("Building", format!("{} on {}", class.name, base.name));
     let build = Build {
         class,
-        rendered: &render::dockerfile_for(class, &base.name, mode),
+        rendered: &render::dockerfile_for(class, &base.local_name, mode),
         context: &own_context.as_ref().map_or(project.context(&class.name), |scratch| scratch.path.clone()),
         recipe: &base.recipe(project, class, context),
         network: if mode == Mode::Offline { Network::None } else { options.network },
         no_cache: options.fresh || matches!(mode, Mode::Resolve | Mode::Vendor),
+        platform: platform.as_ref().map(Platform::to_string),
     };
     let raw = Raw::build(&context.engine, base, &build)?;
     if matches!(mode, Mode::Install | Mode::Offline) {

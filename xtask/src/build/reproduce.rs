@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::platforms;
 use super::{BuildOptions, Job};
 use crate::image::{Context, formats, layers::outline};
 use crate::oci::tree::{self, Difference};
@@ -26,7 +27,11 @@ pub fn reproduce(
     let project = context.project()?;
     let class = project.class(name)?;
     Exit::Refused.unless_empty(check::check_class(&project, &class)?.findings)?;
-    let published = against.map(|name| context.image(name, &ImageOptions::default())).transpose()?;
+    let wanted = ImageOptions {
+        platform: platforms::chosen(&context.engine, &class, options.platform.as_ref())?,
+        profile: None,
+    };
+    let published = against.map(|name| context.image(name, &wanted)).transpose()?;
     let build = || {
         let options = &BuildOptions { fresh: true, ..options.clone() };
         let built = Job { context, project: &project, class: &class, options }.image(None)?;

@@ -5,6 +5,7 @@ use serde_json::json;
 use sha2::{Digest, Sha512};
 
 use super::closure::{self, VENDOR_FOLDER};
+use super::platforms;
 use super::{BuildOptions, Job, base::BaseImage};
 use crate::dockerfile::render::lock_files;
 use crate::host::files;
@@ -18,7 +19,13 @@ use crate::support::{Exit, Result, problem};
 pub fn vendor(context: &Context, names: &[String], options: &BuildOptions) -> Result<usize> {
     let project = context.project()?;
     let classes = closure::locked_classes(context, &project, names)?;
-    classes.iter().map(|class| vendor_one(Job { context, project: &project, class, options })).sum()
+    let mut files = 0;
+    for class in &classes {
+        for options in &platforms::runnable(context, class, options)? {
+            files += vendor_one(Job { context, project: &project, class, options })?;
+        }
+    }
+    Ok(files)
 }
 
 fn vendor_one(job @ Job { context, project, class, options }: Job) -> Result<usize> {

@@ -7,7 +7,7 @@ use crate::support::Result;
 #[derive(clap::Args)]
 #[command(
     after_help = "Example: sandcast add sandbox npm pnpm",
-    override_usage = "sandcast add <CLASS|FILE> apt|npm|pip|binary|apt-source|digest <WHAT>...",
+    override_usage = "sandcast add <CLASS|FILE> <KIND> <WHAT>...",
     subcommand_value_name = "KIND",
     subcommand_help_heading = "Kinds"
 )]

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use super::outcome::Outcome;
 use crate::build::{BuildOptions, Job, fix};
 use crate::host;
@@ -25,8 +27,9 @@ pub struct Audit {
     /// Print a document for other tools instead
     #[arg(long)]
     format: Option<Format>,
-    #[command(flatten)]
-    options: ImageOptions,
+    /// Take a class to mean this installation's tag of it
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
     #[command(flatten)]
     advisories: Advisories,
     #[command(flatten)]
@@ -42,7 +45,7 @@ enum Format {
 
 impl Audit {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let mut policy = match &self.options.profile {
+        let mut policy = match &self.profile {
             Some(path) => {
                 Deployment::load(context, &DeploymentOptions { profile: Some(path.clone()), registry: None })?
                     .installation
@@ -55,7 +58,9 @@ impl Audit {
         let (inspection, moved) = if self.fix {
             self.fix(context, &policy)?
         } else {
-            (context.inspect(&self.image, &self.options)?, Vec::new())
+            let options =
+                ImageOptions { platform: self.build.platform.clone(), profile: self.profile.clone() };
+            (context.inspect(&self.image, &options)?, Vec::new())
         };
         let (audit, verdict) = self.judged(context, &policy, &inspection)?;
         if self.fix {

@@ -29,6 +29,7 @@ fn table(steps: &[Step]) -> String {
         let parent = step.parent.as_ref().and_then(|parent| parent.tag.as_deref());
         let state = match (step.is_done, parent) {
             _ if step.present => "present".to_owned(),
+            _ if !step.waits_for.is_empty() => format!("waits for {}", step.waits_for.join(" and ")),
             (true, Some(parent)) => format!("pushed {} on {parent}", size(step.pushed_bytes)),
             (true, None) if step.pushed_bytes == 0 => "tagged; its layers were there".to_owned(),
             (true, None) => format!("pushed {}", size(step.pushed_bytes)),

@@ -7,7 +7,7 @@ use crate::image::Context;
 use crate::manifest::lock::Move;
 use crate::support::{Result, Table};
 
-/// Pin the base and every apt, pip and npm package, with checksums
+/// Pin the base and every apt, conda, npm and Python package, with checksums
 #[derive(clap::Args)]
 #[command(name = "lock", after_help = "Example: sandcast lock workstation --update openssl")]
 pub struct LockCommand {

@@ -9,8 +9,10 @@ mod cold_start;
 mod completions;
 mod copy;
 mod diff;
+mod doctor;
 mod fit;
 mod going;
+mod help;
 mod hot;
 mod html_report;
 mod images;
@@ -41,7 +43,7 @@ mod why;
 use std::path::{Path, PathBuf};
 use std::{process::ExitCode, sync::atomic::Ordering};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use outcome::Outcome;
 
 use crate::engine::Engine;
@@ -68,65 +70,60 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "\
-An IMAGE is docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, run:ID for the image of a
-recorded run, or a bare reference: the engine's image if it has one, else the registry's.
+A CLASS is one image of a project, described in manifests/<class>.json. An IMAGE is
+docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, run:ID for the image of a recorded
+run, or a bare reference: the engine's image if it has one, else the registry's.
 
 Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.
 `run` and `replay` pass on the command's code, and use 125 for their own failures.";
 
-/// Makes the list of commands, and the call of each, of one list.
+/// Makes the commands, their groups in the help, and the call of each, of one list.
 macro_rules! commands {
-    ($($name:ident($verb:path),)*) => {
+    ($($job:literal $example:literal { $($name:ident($verb:path),)* })*) => {
         #[derive(Subcommand)]
         enum Command {
-            $($name($verb),)*
+            $($($name($verb),)*)*
         }
+
+        const GROUPS: &[help::Group] =
+            &[$(help::Group { job: $job, example: $example, commands: [$(stringify!($name)),*].len() },)*];
 
         fn dispatch(command: &Command, context: &Context) -> Result<Outcome> {
             match command {
-                $(Command::$name(verb) => verb.run(context),)*
+                $($(Command::$name(verb) => verb.run(context),)*)*
             }
         }
     };
 }
 
 commands! {
-    New(new::New),
-    Import(import::Import),
-    Add(add::Add),
-    Remove(remove::Remove),
-    Render(render::Render),
-    Check(check::Check),
-    CheckImage(check_image::CheckImage),
-    Pins(pins::Pins),
-    Inspect(inspect::Inspect),
-    Why(why::Why),
-    Diff(diff::Diff),
-    Report(html_report::Report),
-    Sbom(sbom::Sbom), Audit(audit::Audit),
-    ColdStart(cold_start::ColdStart),
-    Fit(fit::Fit),
-    Hot(hot::Hot),
-    Lock(lock::LockCommand),
-    Vendor(vendor::Vendor),
-    Reproduce(reproduce::Reproduce),
-    Images(images::Images),
-    Init(init::Init),
-    Plan(plan::Plan),
-    Copy(copy::Copy),
-    Run(run::Run), Changes(changes::Changes), Exec(going::Exec), Logs(going::Logs), Stop(going::Stop), Pool(pool::Pool), Tend(pool::Tend),
-    Records(records::Records),
-    Replay(replay::Replay),
-    Snapshots(snapshots::Snapshots),
-    Prepare(prepare::Prepare),
-    Verify(verify::Verify),
-    Prune(prune::Prune),
-    Schema(schema::Schema),
-    Completions(completions::Completions),
+    "Describe an image" "sandcast new dev && sandcast add dev conda nodejs=22" {
+        New(new::New), Import(import::Import), Add(add::Add), Remove(remove::Remove), Render(render::Render),
+        Lock(lock::LockCommand), Vendor(vendor::Vendor), Hot(hot::Hot),
+    }
+    "Prove it" "sandcast check-image dev" {
+        Pins(pins::Pins), Check(check::Check), CheckImage(check_image::CheckImage), ColdStart(cold_start::ColdStart),
+        Fit(fit::Fit), Reproduce(reproduce::Reproduce),
+    }
+    "Release it" "sandcast images --sign cosign.key" {
+        Images(images::Images), Init(init::Init), Plan(plan::Plan), Copy(copy::Copy),
+    }
+    "Run in it" "sandcast run dev --workspace . --branch fix --allow git.example.com -- make fix" {
+        Run(run::Run), Changes(changes::Changes), Exec(going::Exec), Logs(going::Logs), Stop(going::Stop),
+        Pool(pool::Pool), Tend(pool::Tend), Snapshots(snapshots::Snapshots), Prepare(prepare::Prepare), Verify(verify::Verify),
+    }
+    "Audit it" "sandcast audit dev" {
+        Audit(audit::Audit), Inspect(inspect::Inspect), Why(why::Why), Diff(diff::Diff), Report(html_report::Report),
+        Sbom(sbom::Sbom), Records(records::Records), Replay(replay::Replay),
+    }
+    "Look after this machine" "sandcast doctor" {
+        Doctor(doctor::Doctor), Prune(prune::Prune), Schema(schema::Schema), Completions(completions::Completions),
+    }
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&help::grouped(Cli::command(), GROUPS).get_matches())
+        .unwrap_or_else(|error| error.exit());
     let outcome = start(&cli).map_or_else(Outcome::from, |context| {
         dispatch(&cli.command, &context).unwrap_or_else(Outcome::from).with_notes(context.take_notes())
     });

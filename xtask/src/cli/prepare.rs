@@ -3,7 +3,7 @@ use crate::image::Context;
 use crate::run::prepared::Request;
 use crate::support::Result;
 
-/// Run a set-up command once, save the result, and print the key that `run --prepared` takes
+/// Run a set-up command once, and print the key by which `run --prepared` starts from it
 #[derive(clap::Args)]
 #[command(
     after_help = "Example: sandcast prepare resident --workspace . --network bridge --max-age 30m -- pnpm install"

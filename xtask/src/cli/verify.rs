@@ -3,7 +3,7 @@ use crate::image::Context;
 use crate::run::verify::Request;
 use crate::support::Result;
 
-/// Test a project in a clean room: only its own files, only what it declares, and no network
+/// Test a project in a clean room: only what it declares, and no network
 #[derive(clap::Args)]
 #[command(
     after_help = "Example: sandcast verify ./app --image workstation\n\nThe install has the network `bridge` unless you name another, or `--allow` hosts. The tests never have one."
@@ -17,8 +17,15 @@ impl Verify {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let verified = self.request.verify(context)?;
         let ending = if verified.passed { "passed" } else { "failed" };
-        let text =
-            format!("{} declared, {} installed; the tests {ending}\n", verified.declared, verified.installed);
+        let from = if verified.locks.is_empty() {
+            String::new()
+        } else {
+            format!(" from {}", verified.locks.join(" and "))
+        };
+        let text = format!(
+            "{} declared, {} installed{from}; the tests {ending}\n",
+            verified.declared, verified.installed
+        );
         Ok(Outcome::new(&verified, text).with_findings(verified.findings))
     }
 }

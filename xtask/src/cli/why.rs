@@ -12,7 +12,7 @@ use crate::support::Result;
 pub struct Why {
     /// An image, a class for its last build, or run:ID for what a run started from
     image: String,
-    /// An apt, pip or npm package, or a binary
+    /// An apt, conda, npm or Python package, or a binary
     package: String,
     #[command(flatten)]
     options: ImageOptions,

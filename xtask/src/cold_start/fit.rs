@@ -44,6 +44,8 @@ pub struct Trial {
     pub reasons: Vec<String>,
     #[serde(skip)]
     pub receipt: Option<Receipt>,
+    #[serde(skip)]
+    receipt_path: String,
 }
 
 impl Request {
@@ -114,7 +116,8 @@ impl Request {
         }
         let reasons: Vec<String> = findings.into_iter().map(|finding| finding.message).collect();
         let size_bytes = inspection.inventory.size_bytes;
-        Ok(Trial { candidate, fits: reasons.is_empty(), size_bytes, result, reasons, receipt })
+        let receipt_path = Receipt::path(&class.name, &class.manifest, &inspection.platform);
+        Ok(Trial { candidate, fits: reasons.is_empty(), size_bytes, result, reasons, receipt, receipt_path })
     }
 
     fn write_out(
@@ -144,7 +147,10 @@ impl Request {
         if let Some(last_admitted) = trials.iter().rfind(|trial| trial.fits) {
             own.push((source.name.clone(), source.as_saved()));
             own.extend(
-                last_admitted.receipt.iter().map(|receipt| (Receipt::path(class), json::pretty(receipt))),
+                last_admitted
+                    .receipt
+                    .iter()
+                    .map(|receipt| (last_admitted.receipt_path.clone(), json::pretty(receipt))),
             );
         }
         project.root.write(&generated, &own, self.force)

@@ -159,8 +159,9 @@ impl Measured {
         }
         let receipt =
             super::receipt(&context.engine, class, Some(inspection), &self.timed, baseline, result)?;
-        files::write(&project.root.join(Receipt::path(name)), json::pretty(&receipt))?;
-        terminal::progress("Wrote", format!("{}; commit it", Receipt::path(name)));
+        let path = Receipt::path(name, &class.manifest, &inspection.platform);
+        files::write(&project.root.join(&path), json::pretty(&receipt))?;
+        terminal::progress("Wrote", format!("{path}; commit it"));
         Ok(())
     }
 }

@@ -15,12 +15,14 @@ use sampler::Sampler;
 use std::path::PathBuf;
 
 use self::sampler::Subject;
+use crate::build::base::is_foreign;
 use crate::build::{Job, Proved};
 use crate::engine::Engine;
 use crate::host::{self, Root, home::cache_key};
 use crate::image::{Artifact, Context, Packer, Packing, Place, formats};
 use crate::inventory::Inspection;
 use crate::manifest::{Class, LayerFormat, Recipe};
+use crate::oci::Platform;
 use crate::oci::document::parse_json;
 use crate::project::{ImageOptions, Project, Receipt, Series, receipt::RECEIPT_VERSION};
 use crate::support::{Result, quote};
@@ -101,10 +103,12 @@ fn receipt(
         version: RECEIPT_VERSION,
         class: class.name.clone(),
         manifest: class.manifest.digest(),
-        machine: if inspection.is_some() {
-            sampler::machine(engine)?
-        } else {
-            "the Worker's platform".to_owned()
+        machine: match inspection {
+            Some(Inspection { platform, .. }) if is_foreign(engine, Platform::parse(platform).as_ref())? => {
+                format!("{}, emulating {platform}", sampler::machine(engine)?)
+            }
+            Some(_) => sampler::machine(engine)?,
+            None => "the Worker's platform".to_owned(),
         },
         base: inspection.and_then(|inspection| Some(inspection.recipe.as_ref()?.base.clone())),
         method: method.to_owned(),
@@ -123,8 +127,12 @@ pub fn recall(context: &Context, inspection: &Inspection) -> Result<Vec<Series>>
     let (Some(recipe), Some(root)) = (&inspection.recipe, Project::root_above(&context.cwd.0)) else {
         return Ok(Vec::new());
     };
-    let receipt = Receipt::read(&Root(root.to_owned()), &recipe.class)?
-        .filter(|receipt| receipt.manifest == recipe.manifest.digest());
+    let receipt = Receipt::read(
+        &Root(root.to_owned()),
+        &recipe.class,
+        &Receipt::path(&recipe.class, &recipe.manifest, &inspection.platform),
+    )?
+    .filter(|receipt| receipt.manifest == recipe.manifest.digest());
     Ok(receipt.into_iter().flat_map(|receipt| receipt.baseline.into_iter().chain([receipt.result])).collect())
 }
 

@@ -169,7 +169,7 @@ impl Container {
                     exit_code: state.exit_code,
                     started_at: state.started_at.parse().ok(),
                     log,
-                    is_timed_out,
+                    ..Ended::default()
                 },
                 is_timed_out,
             ))),

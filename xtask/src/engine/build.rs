@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use super::{Engine, EngineImage};
+use crate::host::conda::channel_alias;
 use crate::host::{Output, Scratch, Undo, files};
+use crate::manifest::kinds::conda::ALIAS;
 use crate::manifest::kinds::{Definition, Entry};
 use crate::manifest::{Class, Instruction, Part, Recipe, Rendered, Step, recipe::RECIPE_LABEL};
+use crate::oci::OWN_NAMES;
 use crate::support::{Code, Diagnostic, Failure, Result, json, problem};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -26,6 +29,8 @@ pub struct Build<'a> {
     pub recipe: &'a Recipe,
     pub network: Network,
     pub no_cache: bool,
+    /// By default, the engine's own.
+    pub platform: Option<String>,
 }
 
 impl Engine {
@@ -41,8 +46,10 @@ impl Engine {
         // Without --force-rm, a failed legacy build leaves a container that keeps its layers alive.
         let mut arguments = vec!["build".to_owned(), "--force-rm".into(), label];
         arguments.extend([format!("--file={}", dockerfile.display()), format!("--tag={tag}")]);
-        arguments
-            .extend(build.class.manifest.platform.iter().map(|platform| format!("--platform={platform}")));
+        arguments.extend(build.platform.iter().map(|platform| format!("--platform={platform}")));
+        if !build.class.manifest.conda.is_empty() {
+            arguments.push(format!("--build-arg={ALIAS}={}", channel_alias(&build.class.manifest)?));
+        }
         arguments.extend(build.no_cache.then(|| "--no-cache".to_owned()));
         arguments.extend(build.network.flag().map(str::to_owned));
         let context = if build.context.is_dir() { build.context } else { &scratch.path };
@@ -53,7 +60,7 @@ impl Engine {
             let command =
                 self.command(arguments).with(|docker| docker.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1"));
             // A builder in a container cannot see a base that only the engine has.
-            let is_local = build.recipe.base.stand_in || build.recipe.quick || build.recipe.overlay.is_some();
+            let is_local = build.recipe.base.stand_in || build.rendered.text().contains(OWN_NAMES);
             let output = command
                 .with(|docker| if is_local { docker.env_remove("BUILDX_BUILDER") } else { docker.clone() })
                 .show_briefly()?;
@@ -164,6 +171,10 @@ fn complaints<'a>(lines: &[&'a str]) -> Vec<&'a str> {
         "tail: ",
         "useradd: ",
         "lock: ",
+        "conda: ",
+        "pipx: ",
+        "error    libmamba",
+        "critical libmamba",
     ];
     let start = lines.iter().rposition(|line| line.starts_with("Step ")).unwrap_or(0);
     let mut found = Vec::new();

@@ -2,8 +2,10 @@
 
 mod api;
 mod attach;
+pub mod bases;
 mod build;
 mod container;
+mod emulation;
 mod lease;
 pub mod temporary;
 mod watch;
@@ -23,6 +25,7 @@ use crate::support::{Code, Failure, Result, problem};
 pub use attach::Ended;
 pub use build::{Build, Network, failed_check};
 pub use container::{Container, Upload, noted_id};
+pub use emulation::HOW_TO_EMULATE;
 pub use lease::Lease;
 pub use watch::{GRACE, Log, Streams, Watch};
 
@@ -170,6 +173,10 @@ impl Engine {
         let ask =
             || parse_json("the engine's answer", self.read(&["info", "--format={{json .}}"])?.as_bytes());
         self.about.get_or_init(ask).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn program(&self) -> &str {
+        &self.program
     }
 
     pub fn is_podman(&self) -> bool {

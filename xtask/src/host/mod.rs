@@ -1,6 +1,8 @@
 //! The machine that sandcast runs on: its files, processes, threads and terminal.
 
 pub mod address;
+pub mod cache;
+pub mod conda;
 pub mod files;
 pub mod git;
 pub mod home;

@@ -1,12 +1,16 @@
 //! An image or a document with all that it needs, as a registry holds it.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::Blob;
+use super::formats::FORMAT;
 use super::registry::{Repository, fallback_tag};
 use super::{Blobs, Image};
 use crate::host::parallel;
 use crate::image::Context;
-use crate::oci::{Digest, Platform, RawManifest};
+use crate::oci::document::corrupt;
+use crate::oci::{Descriptor, Digest, ImageManifest, Platform, RawManifest};
 use crate::support::{Code, Result, problem};
 
 /// The endings under which cosign keeps what it attaches.
@@ -74,6 +78,25 @@ impl Artifact {
         Ok(artifact)
     }
 
+    /// One index of these, each of which is for one platform. The gzip images come first.
+    pub fn join(parts: &[Self]) -> Result<Self> {
+        let (mut stores, mut entries) = (Joined::default(), Vec::new());
+        for part in parts {
+            for manifest in part.manifests()? {
+                let digests = manifest.parsed.blobs().map(|blob| &blob.digest).chain([&manifest.digest]);
+                stores.0.extend(digests.map(|digest| (digest.clone(), part.store.clone())));
+            }
+            let alone = vec![Descriptor {
+                platform: Some(part.any_image()?.config.platform),
+                ..part.manifest.descriptor()
+            }];
+            entries.extend(part.manifest.parsed.manifests.clone().unwrap_or(alone));
+        }
+        entries.sort_by_key(|entry| entry.annotations.contains_key(FORMAT));
+        let attached = parts.iter().flat_map(|part| part.attached.clone()).collect();
+        Ok(Self { attached, ..Self::new(stores, ImageManifest::index(entries).seal()) })
+    }
+
     /// The image of any one platform, for what all of them share, such as labels.
     pub fn any_image(&self) -> Result<Image> {
         let mut platforms =
@@ -92,7 +115,8 @@ impl Artifact {
                 .filter(|platform| platform.os != "unknown")
                 .map(Some),
         );
-        platforms.dedup_by_key(|platform| platform.map(ToString::to_string));
+        let mut seen = HashSet::new();
+        platforms.retain(|platform| seen.insert(platform.map(ToString::to_string)));
         platforms.extend(platforms.is_empty().then_some(None));
         platforms.into_iter().map(|platform| self.image(name, platform)).collect()
     }
@@ -102,5 +126,25 @@ impl Artifact {
             name: name.to_owned(),
             ..Image::from_manifest(self.store.clone(), self.manifest.clone(), platform)?
         })
+    }
+}
+
+/// The store that has each digest.
+#[derive(Default)]
+struct Joined(HashMap<Digest, Arc<dyn Blobs>>);
+
+impl Joined {
+    fn store(&self, digest: &Digest) -> Result<&Arc<dyn Blobs>> {
+        self.0.get(digest).ok_or_else(|| corrupt(format!("no platform has {digest}")))
+    }
+}
+
+impl Blobs for Joined {
+    fn manifest(&self, digest: &Digest) -> Result<RawManifest> {
+        self.store(digest)?.manifest(digest)
+    }
+
+    fn blob(&self, blob: &Descriptor) -> Result<Blob> {
+        self.store(&blob.digest)?.blob(blob)
     }
 }

@@ -28,6 +28,7 @@ impl Image {
     pub fn name_in(&self, engine: &Engine) -> Result<String> {
         let id = self.load_into(engine)?.id;
         let tag = format!("{OWN_NAMES}/base:{}", id.short());
+        engine.note_base(&tag);
         engine.tag(&id, &tag).map(|()| tag)
     }
 }

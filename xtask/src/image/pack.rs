@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fs::FileTimes;
 use std::io::{self, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{Artifact, Blob, Blobs, Image, Packing, Place, Stored, encode, formats, load};
 use crate::engine::{Engine, EngineImage};
+use crate::host::cache;
 use crate::host::{Home, Scratch, files, parallel, terminal};
 use crate::manifest::LayerFormat;
 use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt};
@@ -18,8 +18,8 @@ use crate::support::units::count;
 use crate::support::{Result, json, problem};
 
 const EMPTY: &str = "application/vnd.oci.empty.v1+json";
-/// Past this, the blobs that were used longest ago make room.
-const MAX_CACHED_BYTES: u64 = 10_000_000_000;
+/// A blob that was used this lately may be part of a release that is not pushed yet.
+const IN_USE: Duration = Duration::from_secs(3600);
 
 /// Collects the blobs of one image, in a folder that also notes which layer became which.
 #[derive(Clone)]
@@ -229,19 +229,13 @@ impl Packer {
     }
 
     /// Other calls may be changing the cache too, so this takes what it can.
-    pub fn make_room(&self) {
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let mut blobs: Vec<_> =
-            entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
-        blobs.retain(|(_, path)| path.extension().is_none());
-        blobs.sort_by_key(|(about, _)| std::cmp::Reverse(about.atime()));
-        let mut newer_bytes = 0;
-        for (about, path) in blobs {
-            if newer_bytes > MAX_CACHED_BYTES {
-                let _ = std::fs::remove_file(path);
+    pub fn make_room(&self) -> Result<()> {
+        for blob in cache::surplus(cache::files_in(&self.folder)?, cache::size()?) {
+            if blob.used.elapsed().is_ok_and(|idle| idle > IN_USE) {
+                let _ = std::fs::remove_file(blob.what);
             }
-            newer_bytes += about.len();
         }
+        Ok(())
     }
 
     fn note(&self, diff_id: &Digest, made: &[(LayerFormat, Descriptor)]) -> Result<()> {

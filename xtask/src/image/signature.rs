@@ -64,11 +64,13 @@ impl Signer {
             .map_err(|_| unusable())
     }
 
+    pub fn verifier(&self) -> Verifier {
+        Verifier { point: self.0.public_key().as_ref().to_vec(), name: "the key of `--sign`".into() }
+    }
+
     /// Beside any that others have made.
     pub fn sign(&self, repository: &Repository, digest: &Digest) -> Result<()> {
-        if (Verifier { point: self.0.public_key().as_ref().to_vec(), name: String::new() })
-            .has_signed(repository, digest)?
-        {
+        if self.verifier().has_signed(repository, digest)? {
             return Ok(());
         }
         let critical = json!({

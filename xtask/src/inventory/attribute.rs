@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{EntryCost, Found, Inventory, Origin, Package, PackageKind, Survey};
+use crate::manifest::kinds::{conda, pipx};
 use crate::manifest::requirement::{apt_name, pip_name, split_npm};
 use crate::manifest::{Binary, Format, Kind, Manifest, Recipe};
 
@@ -113,7 +114,11 @@ fn declared(
         let package = match entry.kind {
             Kind::Apt => named(survey, PackageKind::Apt, apt_name(name)),
             Kind::Npm => named(survey, PackageKind::Npm, split_npm(name).0),
-            Kind::Pip => named(survey, PackageKind::Pip, &pip_name(name)),
+            Kind::Conda => named(survey, PackageKind::Conda, conda::name(name)),
+            Kind::Pipx => {
+                named_in(survey, PackageKind::Pip, &pip_name(name), |path| pipx::holds(Some(name), path))
+            }
+            Kind::Pip => named_in(survey, PackageKind::Pip, &pip_name(name), |path| !pipx::holds(None, path)),
             Kind::Binaries => add_binary(survey, &manifest.binaries[entry.index], base_layers, architecture),
             _ => None,
         };
@@ -128,9 +133,20 @@ fn declared(
     entries.into_iter().map(|(cost, _)| cost).collect()
 }
 
-/// The package that an entry means: by its own name before a virtual one, and the latest installed.
 fn named(survey: &Survey, kind: PackageKind, name: &str) -> Option<usize> {
-    let candidates = survey.found.iter().enumerate().filter(|(_, one)| one.package.kind == kind);
+    named_in(survey, kind, name, |_| true)
+}
+
+/// The package that an entry means: by its own name before a virtual one, and the latest installed.
+fn named_in(
+    survey: &Survey,
+    kind: PackageKind,
+    name: &str,
+    is_place: impl Fn(&str) -> bool,
+) -> Option<usize> {
+    let candidates = survey.found.iter().enumerate().filter(|(_, one)| {
+        one.package.kind == kind && is_place(one.package.path.as_deref().unwrap_or_default())
+    });
     let matching = candidates.filter(|(_, one)| {
         one.package.is_named(name) || one.provides.iter().any(|provided| provided == name)
     });

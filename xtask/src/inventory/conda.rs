@@ -48,7 +48,10 @@ pub(super) fn read(Survey { tree, found, unreadable }: &mut Survey) {
     for (prefix, record, file) in records {
         file.claim(found.len());
         record.files.iter().for_each(|path| tree.claim(&join(prefix, path), found.len()));
-        let needed = record.depends.iter().filter_map(|spec| indexes.get(&(prefix, spec.split(' ').next()?)));
+        let needed = record
+            .depends
+            .iter()
+            .filter_map(|spec| indexes.get(&(prefix, crate::manifest::kinds::conda::name(spec))));
         let package = Package {
             kind: PackageKind::Conda,
             name: record.name.clone(),

@@ -8,8 +8,19 @@ use crate::support::document::Data;
 use crate::support::json;
 
 /// Lists whose new entries can go on top of a finished image.
-const GROWING: [&str; 10] =
-    ["aptSources", "apt", "recommends", "users", "copies", "binaries", "files", "npm", "pip", "steps"];
+const GROWING: [&str; 11] = [
+    "aptSources",
+    "apt",
+    "recommends",
+    "users",
+    "copies",
+    "binaries",
+    "files",
+    "npm",
+    "pipx",
+    "pip",
+    "steps",
+];
 /// These install nothing.
 const HARMLESS: [&str; 6] = ["checks", "agent", "compression", "formats", "typical", "keep"];
 
@@ -39,7 +50,7 @@ pub fn since(class: &Class, earlier: &Manifest) -> Result<Class, String> {
     let mut tree = class.tree.clone();
     if let Data::Table(table) = &mut tree.data {
         table.retain(|key, _| {
-            GROWING.contains(&key.as_str()) || ["checks", "snapshot"].contains(&key.as_str())
+            GROWING.contains(&key.as_str()) || ["certificates", "checks", "snapshot"].contains(&key.as_str())
         });
         for (key, (_, node)) in table.iter_mut().filter(|(key, _)| GROWING.contains(&key.as_str())) {
             let (Data::List(items), before) = (&mut node.data, list(&old, key)) else { continue };

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 
 use super::instructions::{Rendering, run};
 use super::kinds::binary::{fetch_binary, unpack};
+use super::kinds::certificate;
 use super::locked::{Mode, VENDOR};
 use super::{Format, Kind, Rendered, kinds::apt, kinds::apt_source::fetch_keyring, url_ending};
 use crate::support::quote;
 
 pub const STAGE: &str = "downloads";
-const CURL: &str = "curl --fail --silent --show-error --location --globoff --retry 3";
+pub const CURL: &str = "curl --fail --silent --show-error --location --globoff --retry 3";
 pub const FILE: &str = "/tmp/sandcast-download";
 
-pub fn stage(out: &mut Rendered, Rendering { manifest, from_base, locked, .. }: &Rendering) {
+pub fn stage(out: &mut Rendered, rendering @ Rendering { manifest, from_base, locked, .. }: &Rendering) {
     let is_offline = *locked == Some(Mode::Offline);
     let binaries: Vec<_> = Kind::Binaries
         .numbered(&manifest.binaries)
@@ -32,14 +33,7 @@ pub fn stage(out: &mut Rendered, Rendering { manifest, from_base, locked, .. }: 
     if binaries.iter().any(|(_, binary)| binary.format() == Format::Zip) {
         tools.insert("unzip", "command -v unzip".into());
     }
-    if is_offline {
-        out.line(format!("COPY {VENDOR} /{VENDOR}"));
-    } else if !tools.is_empty() {
-        let probes: Vec<&str> = tools.values().map(String::as_str).collect();
-        let packages: Vec<&str> = tools.keys().copied().collect();
-        let (probes, packages) = (probes.join(" && "), packages.join(" "));
-        out.line(format!("RUN {probes} \\\n || {{ {} && {} {packages}; }}", apt::UPDATE, apt::INSTALL));
-    }
+    equip(out, rendering, &tools);
     for (at, source) in Kind::AptSources.numbered(&manifest.apt_sources) {
         if !source.keyring_is_url() {
             out.line(format!("COPY {}", quote::copy(&source.keyring, FILE))).blame([at]);
@@ -52,8 +46,25 @@ pub fn stage(out: &mut Rendered, Rendering { manifest, from_base, locked, .. }: 
     }
 }
 
+/// Gives a stage that downloads the manifest's authorities and these tools or, offline, the vendored files.
+pub fn equip(
+    out: &mut Rendered,
+    Rendering { manifest, locked, .. }: &Rendering,
+    tools: &BTreeMap<&str, String>,
+) {
+    if *locked == Some(Mode::Offline) {
+        out.line(format!("COPY {VENDOR} /{VENDOR}"));
+    } else if !tools.is_empty() {
+        certificate::trust(out, manifest);
+        let probes: Vec<&str> = tools.values().map(String::as_str).collect();
+        let packages: Vec<&str> = tools.keys().copied().collect();
+        let (probes, packages) = (probes.join(" && "), packages.join(" "));
+        out.line(format!("RUN {probes} \\\n || {{ {} && {} {packages}; }}", apt::UPDATE, apt::INSTALL));
+    }
+}
+
 /// The packages that these downloads need, each with the command that tells whether it is there.
-fn tools_for<'a>(urls: impl Iterator<Item = &'a str>) -> BTreeMap<&'static str, String> {
+pub fn tools_for<'a>(urls: impl Iterator<Item = &'a str>) -> BTreeMap<&'static str, String> {
     let mut tools = BTreeMap::new();
     for url in urls {
         tools.insert("curl", "command -v curl".to_owned());

@@ -60,6 +60,8 @@ manifest! {
         from: String,
         /// The platform to build for, such as `linux/amd64`. By default, the engine's own.
         platform: Option<String>,
+        /// Instead of `platform`: several, such as `["linux/amd64", "linux/arm64"]`. The release is then an index.
+        platforms: Vec<String>,
         /// `sandbox`, `resident`, or a table with `name` and options.
         tail: Option<TailSpec>,
         /// Groups whose entries come before this file's own, as paths relative to this file.
@@ -68,6 +70,10 @@ manifest! {
     kind Env in env {
         /// Environment variables, set before anything is installed.
         env: BTreeMap<String, EnvValue>,
+    }
+    kind Certificates in certificate {
+        /// PEM files of certificate authorities, relative to `deploy/<class>/`. Every later install trusts them, and so does the image.
+        certificates: Vec<String>,
     }
     kind Remove in remove {
         /// Absolute paths to delete from the base before anything is installed.
@@ -103,9 +109,17 @@ manifest! {
         /// Files, links and folders.
         files: Vec<File>,
     }
+    kind Conda in conda {
+        /// Packages of conda-forge at exact versions, such as `["nodejs=22.11.0"]`.
+        conda: Vec<String>,
+    }
     kind Npm in npm {
         /// Global npm packages at exact versions, such as `["pnpm@10.34.5"]`.
         npm: Vec<Npm>,
+    }
+    kind Pipx in pipx {
+        /// Python tools at exact versions, each in an environment of its own. Only their commands are on the path.
+        pipx: Vec<String>,
     }
     #[default]
     kind Pip in pip {

@@ -15,7 +15,7 @@ const MAX_INCLUDES: usize = 256;
 const MAX_MERGED_BYTES: usize = 4_000_000;
 
 /// The keys that say what a class is, which an overlay cannot change.
-pub const CLASS_ONLY_KEYS: [&str; 5] = ["from", "platform", "tail", "config", "typical"];
+pub const CLASS_ONLY_KEYS: [&str; 6] = ["from", "platform", "platforms", "tail", "config", "typical"];
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(document::schema_of::<Manifest>);
 
@@ -25,6 +25,8 @@ pub trait Surroundings {
     fn include(&self, from: &Source, path: &str) -> Result<Arc<Source>>;
     /// What the build context has at a relative path.
     fn probe(&self, path: &str) -> Found;
+    /// The text of a file that is there.
+    fn read(&self, path: &str) -> Result<Arc<Source>>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -204,6 +206,10 @@ pub mod fixture {
             found
                 .map(|(name, text)| Source::new(*name, text))
                 .ok_or_else(|| Diagnostic::new(Code::Unreadable, path).invalid())
+        }
+
+        fn read(&self, path: &str) -> Result<Arc<Source>> {
+            self.include(&Source::new(path, ""), path)
         }
 
         fn probe(&self, path: &str) -> Found {

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::kinds::conda;
+use super::kinds::conda::Archive;
 use super::requirement::{apt_name, normalize_pip_name, split_npm};
+use super::validate::{is_relative, made_of};
 use crate::oci::{Digest, Platform, is_sha256_hex};
 use crate::support::{Result, Source, json, problem};
 
@@ -39,6 +42,11 @@ pub struct Closure {
     /// By `name:architecture`.
     pub apt: BTreeMap<String, Deb>,
     pub pip: BTreeMap<String, Wheel>,
+    /// By the tool's name, each like `pip`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pipx: BTreeMap<String, BTreeMap<String, Wheel>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub conda: BTreeMap<String, Archive>,
     /// By entry: the `packages` of npm's own lock file.
     pub npm: BTreeMap<String, BTreeMap<String, Value>>,
     /// Only while it is resolved: apt packages to upgrade if the base has them, each up to a version or else to the newest.
@@ -140,8 +148,14 @@ impl Lock {
             versions.extend(closure.apt.iter().map(|(name, deb)| {
                 (("apt", apt_name(name).to_owned(), format!("{platform}{name}")), deb.version.clone())
             }));
-            let wheels = closure.pip.iter().map(|(name, wheel)| (name.clone(), wheel.version.clone()));
-            versions.extend(wheels.map(|(name, version)| (("pip", name, platform.clone()), version)));
+            versions.extend(closure.wheels().map(|(tool, name, wheel)| {
+                (("pip", name.clone(), format!("{platform}{tool}")), wheel.version.clone())
+            }));
+            versions.extend(
+                closure.conda.iter().map(|(name, archive)| {
+                    (("conda", name.clone(), platform.clone()), archive.version.clone())
+                }),
+            );
             for (entry, packages) in &closure.npm {
                 let place = |path: &str| format!("{platform}{}{path}", split_npm(entry).0);
                 versions.extend(packages.iter().map(|(path, package)| {
@@ -170,13 +184,23 @@ impl Closure {
     /// What is left once the packages with these names are let go.
     pub fn without(mut self, is_freed: impl Fn(&str) -> bool) -> Self {
         self.apt.retain(|name, _| !is_freed(apt_name(name)));
-        self.pip.retain(|name, _| !is_freed(name));
+        self.pipx
+            .values_mut()
+            .chain([&mut self.pip])
+            .for_each(|wheels| wheels.retain(|name, _| !is_freed(name)));
+        self.conda.retain(|name, _| !is_freed(name));
         for packages in self.npm.values_mut() {
             let freed = packages.iter().filter(|(path, package)| is_freed(npm_name(path, package)));
             let freed: Vec<String> = freed.map(|(path, _)| format!("{path}/")).collect();
             packages.retain(|path, _| !freed.iter().any(|folder| format!("{path}/").starts_with(folder)));
         }
         self
+    }
+
+    /// Each with the pipx tool that it is of, if any, and its name.
+    pub fn wheels(&self) -> impl Iterator<Item = (&str, &String, &Wheel)> {
+        let lists = self.pipx.iter().map(|(tool, wheels)| (tool.as_str(), wheels)).chain([("", &self.pip)]);
+        lists.flat_map(|(tool, wheels)| wheels.iter().map(move |(name, wheel)| (tool, name, wheel)))
     }
 
     /// Every npm package that is a download of its own.
@@ -194,7 +218,15 @@ impl Closure {
         self.apt
             .iter()
             .all(|(name, deb)| is_word(name) && is_word(&deb.version) && is_sha256_hex(&deb.sha256))
-            && self.pip.iter().all(|(name, wheel)| {
+            && self.conda.iter().all(|(name, Archive { version, url, sha256, .. })| {
+                made_of(name, "-_.")
+                    && is_word(version)
+                    && is_relative(url)
+                    && made_of(url, "+-._!/")
+                    && url.starts_with(conda::CHANNEL)
+                    && is_sha256_hex(sha256)
+            })
+            && self.wheels().all(|(_, name, wheel)| {
                 *name == normalize_pip_name(name)
                     && [name, &wheel.version, &wheel.file].iter().all(|text| is_word(text))
                     && is_sha256_hex(&wheel.sha256)

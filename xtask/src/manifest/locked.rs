@@ -63,7 +63,15 @@ pub fn finish_resolving(out: &mut Rendered) {
     let installs_debs = |part: &Part| {
         matches!(
             part,
-            Part::Entry(Entry { kind: Kind::AptSources | Kind::Apt | Kind::Binaries | Kind::Pip, .. })
+            Part::Entry(Entry {
+                kind: Kind::Certificates
+                    | Kind::AptSources
+                    | Kind::Apt
+                    | Kind::Binaries
+                    | Kind::Pipx
+                    | Kind::Pip,
+                ..
+            })
         )
     };
     for instruction in

@@ -46,7 +46,7 @@ use std::collections::BTreeSet;
 
 use kinds::{Entry, Stack};
 
-use crate::oci::Digest;
+use crate::oci::{Digest, Platform};
 use crate::support::{Location, Node, json};
 
 /// A manifest or an overlay with its includes merged in, and known to be valid.
@@ -90,6 +90,16 @@ impl Manifest {
         Digest::of(json::compact(self))
     }
 
+    /// Those of `platform` or `platforms`.
+    pub fn named_platforms(&self) -> Vec<Platform> {
+        self.platform.iter().chain(&self.platforms).filter_map(|text| Platform::parse(text)).collect()
+    }
+
+    /// An overlay has no base of its own. What it installs goes beside its class's, under other names.
+    pub fn is_overlay(&self) -> bool {
+        self.from.is_empty()
+    }
+
     pub fn fetched_keyrings(&self) -> impl Iterator<Item = &AptSource> {
         self.apt_sources.iter().filter(|source| source.keyring_is_url())
     }
@@ -109,7 +119,7 @@ impl Manifest {
     pub fn context_paths(&self) -> impl Iterator<Item = &String> {
         let keyrings =
             self.apt_sources.iter().filter(|source| !source.keyring_is_url()).map(|source| &source.keyring);
-        self.files.iter().filter_map(|file| file.source.as_ref()).chain(keyrings)
+        self.files.iter().filter_map(|file| file.source.as_ref()).chain(keyrings).chain(&self.certificates)
     }
 
     /// Adds an overlay's entries. One that is there already is not added again.

@@ -39,6 +39,9 @@ pub fn hash(mut written: Value, contents: &BTreeMap<String, Content>) -> String 
             file["content"] = json::value(content);
         }
     }
+    for certificate in written.get_mut("certificates").and_then(Value::as_array_mut).into_iter().flatten() {
+        *certificate = serde_json::json!({ "source": certificate, "content": certificate.as_str().and_then(|source| contents.get(source)) });
+    }
     written.sort_all_objects();
     sha256_hex(written.to_string())
 }

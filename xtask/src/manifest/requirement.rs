@@ -161,6 +161,14 @@ fn names_commit(url: &str, marker: char) -> bool {
     url.split(marker).skip(1).any(|rest| is_revision(rest.split(['#', '&', ':', ' ']).next().unwrap_or(rest)))
 }
 
+/// With two, Cargo, rustup, mise, conda and gem each take the newest that begins so.
+pub fn has_three_numbers(version: &str) -> bool {
+    let parts = Vec::from_iter(version.trim_start_matches('v').split('.'));
+    parts.len() >= 3
+        && parts[..3].iter().all(|part| part.starts_with(|c: char| c.is_ascii_digit()))
+        && !version.contains(['*', ','])
+}
+
 #[cfg(test)]
 mod tests {
     use super::Requirement::{self, *};

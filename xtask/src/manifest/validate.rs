@@ -10,7 +10,7 @@ const MAX_VALUE_BYTES: usize = 30_000;
 
 pub struct Rules<'a> {
     pub class: &'a Class,
-    around: &'a dyn Surroundings,
+    pub around: &'a dyn Surroundings,
     problems: Vec<Diagnostic>,
 }
 
@@ -54,6 +54,24 @@ impl Rules<'_> {
             self.report(Code::InvalidValue, "from", message, &hint);
         }
         self.platform("platform", manifest.platform.as_deref());
+        self.each("platforms", &manifest.platforms, |rules, at, text| {
+            rules.platform(at, Some(text));
+            rules.require(
+                text.matches('/').count() < 2,
+                at,
+                text,
+                "a platform without a variant",
+                "a lock has one list for each architecture",
+            );
+        });
+        if manifest.platform.is_some() && !manifest.platforms.is_empty() {
+            self.report(
+                Code::Conflict,
+                "platforms",
+                "both `platform` and `platforms` are set".into(),
+                "keep one",
+            );
+        }
         let Some(spec) = &manifest.tail else { return };
         let tail = spec.resolve();
         for key in spec.foreign_options() {
@@ -127,7 +145,8 @@ impl Rules<'_> {
         }
     }
 
-    pub fn context_path(&mut self, at: &str, path: &str) {
+    /// Gives whether the build context has it.
+    pub fn context_path(&mut self, at: &str, path: &str) -> bool {
         let found = if is_relative(path) { self.around.probe(path) } else { Found::Outside };
         let hint =
             "a source is relative to `deploy/<class>/` (in an overlay, to the overlay), and stays inside it";
@@ -144,6 +163,7 @@ impl Rules<'_> {
                 self.require(is_plain, at, path, "a name that every builder can copy", hint);
             }
         }
+        matches!(found, Found::File | Found::Folder)
     }
 
     /// An absolute path other than `/` itself.

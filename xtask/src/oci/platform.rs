@@ -49,7 +49,11 @@ impl Platform {
 
     /// Linux on the processor that this program was compiled for.
     pub fn native() -> Self {
-        let machine = std::env::consts::ARCH;
+        Self::linux(std::env::consts::ARCH)
+    }
+
+    /// By either name of the architecture.
+    pub fn linux(machine: &str) -> Self {
         let name =
             ARCHITECTURES.iter().find(|(_, uname)| *uname == machine).map_or(machine, |(name, _)| name);
         Self { architecture: name.to_owned(), os: "linux".to_owned(), ..Self::default() }
@@ -58,6 +62,15 @@ impl Platform {
     /// The architecture as `uname -m` names it.
     pub fn machine(&self) -> &'static str {
         ARCHITECTURES.iter().find(|(name, _)| *name == self.architecture).map_or("", |(_, uname)| uname)
+    }
+
+    pub fn listed(platforms: &[Self]) -> String {
+        Vec::from_iter(platforms.iter().map(Self::to_string)).join(" and ")
+    }
+
+    /// For a flag.
+    pub fn argument(text: &str) -> Result<Self, &'static str> {
+        Self::parse(text).ok_or("write linux/amd64 or linux/arm64")
     }
 
     /// Refuses the image `name`, which is for this platform, if another is wanted.

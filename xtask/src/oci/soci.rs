@@ -13,7 +13,7 @@ use super::{Digest, paths};
 use crate::support::Result;
 
 /// A read fetches its whole span, and each span adds [`WINDOW_BYTES`] to the table that every start fetches.
-const COLD_SPAN_BYTES: u64 = 4 << 20;
+const COLD_SPAN_BYTES: u64 = 6 << 20;
 const HOT_SPAN_BYTES: u64 = 1 << 20;
 /// Hot files that are nearer than this share a span, since a request costs more than the bytes between.
 const HOT_GAP_BYTES: u64 = 256 << 10;
@@ -196,10 +196,10 @@ mod tests {
             size,
         };
         let members = [("cold", 512, MIB), ("./a", 5 * MIB + 512, MIB), ("b", 6 * MIB + 2048, 9)].map(member);
-        assert_eq!(span_sizes(&members, &[], 9 * MIB), [4 * MIB, 4 * MIB, MIB]);
+        assert_eq!(span_sizes(&members, &[], 9 * MIB), [6 * MIB, 3 * MIB]);
         assert_eq!(
             span_sizes(&members, &["a".into(), "b".into()], 9 * MIB),
-            [4 * MIB, MIB, MIB, 2058, 3 * MIB - 2058]
+            [5 * MIB, MIB, 2058, 3 * MIB - 2058]
         );
     }
 }

@@ -1,5 +1,7 @@
 //! Adding an entry, with its version or checksum looked up.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::{Value, json};
 
 use super::resolve::{self, Download};
@@ -25,13 +27,16 @@ pub enum Addition {
         scripts: bool,
     },
     /// Python packages: the newest, or the newest in a range such as 'ruff<1'
-    Pip {
+    Pip(PythonPackages),
+    /// Python tools, each in an environment of its own; versions as for pip
+    Pipx(PythonPackages),
+    /// Packages of conda-forge: the newest, or the newest in a series such as nodejs=22
+    Conda {
         #[arg(required = true)]
         packages: Vec<String>,
-        /// The image's Python. By default, that of the last build or of the base
-        #[arg(long, value_name = "VERSION", value_parser = python::parse)]
-        python: Option<String>,
     },
+    /// A certificate authority's PEM file, relative to deploy/CLASS or to the overlay
+    Certificate { file: String },
     /// A file, an archive or a .deb, with the sum that it has now
     Binary {
         url: String,
@@ -50,6 +55,15 @@ pub enum Addition {
     },
     /// Pin an image that `from` or `copies` names to the digest that it has now
     Digest { image: String },
+}
+
+#[derive(clap::Args)]
+pub struct PythonPackages {
+    #[arg(required = true)]
+    pub packages: Vec<String>,
+    /// The image's Python. By default, that of the last build or of the base
+    #[arg(long, value_name = "VERSION", value_parser = python::parse)]
+    pub python: Option<String>,
 }
 
 #[derive(clap::Args, Default)]
@@ -73,7 +87,14 @@ impl Addition {
             Self::Apt { packages } => {
                 packages.iter().map(|package| put(file, "apt", package, json!(package))).collect()
             }
-            Self::Pip { packages, python } => {
+            Self::Certificate { file: path } => Ok(vec![put(file, "certificates", path, json!(path))?]),
+            Self::Conda { packages } => resolve::conda(packages, &manifest)?
+                .iter()
+                .map(|exact| put(file, "conda", exact, json!(exact)))
+                .collect(),
+            Self::Pip(PythonPackages { packages, python })
+            | Self::Pipx(PythonPackages { packages, python }) => {
+                let key = if matches!(self, Self::Pip(_)) { "pip" } else { "pipx" };
                 let is_needed = python.is_none()
                     && packages
                         .iter()
@@ -85,7 +106,7 @@ impl Addition {
                 };
                 let add = |spec: &String| {
                     resolve::pip(spec, &manifest, &python)
-                        .and_then(|exact| put(file, "pip", &exact, json!(exact)))
+                        .and_then(|exact| put(file, key, &exact, json!(exact)))
                 };
                 packages.iter().map(add).collect()
             }
@@ -113,13 +134,12 @@ impl Addition {
                 if binaries.is_empty() {
                     binaries.push(upgraded(options.new_binary(url, &download), &manifest.binaries)?);
                 }
-                binaries
-                    .into_iter()
-                    .map(|binary| {
-                        let binary = options.fill(binary, &download);
-                        put(file, "binaries", &binary.name, json::value(&binary))
-                    })
-                    .collect()
+                let mut changes = Vec::new();
+                for binary in binaries.into_iter().map(|binary| options.fill(binary, &download)) {
+                    changes.push(put(file, "binaries", &binary.name, json::value(&binary))?);
+                    changes.extend(link_commands(context, file, &binary, &download)?);
+                }
+                Ok(changes)
             }
             Self::AptSource { name, keyring, source } => {
                 let known = manifest.apt_sources.into_iter().find(|known| known.name == *name);
@@ -156,6 +176,39 @@ impl BinaryOptions {
             (self.member.clone().map(ByArch::Any).or(binary.member), self.path.clone().or(binary.path));
         Binary { sha256: ByArch::Any(download.sha256.clone()), member, path, ..binary }
     }
+}
+
+/// Puts on the path what a whole archive has in its topmost `bin`, or says how.
+fn link_commands(
+    context: &Context,
+    file: &mut Editable,
+    binary: &Binary,
+    download: &Download,
+) -> Result<Vec<String>> {
+    let folder = binary.path();
+    if !binary.is_whole_archive() || ["/", "/usr", "/usr/local"].contains(&folder.as_str()) {
+        return Ok(Vec::new());
+    }
+    let unpacked = download.programs.iter().map(|path| {
+        PathBuf::from_iter(Path::new(path).iter().skip(binary.strip as usize).filter(|part| *part != "."))
+    });
+    let commands =
+        Vec::from_iter(unpacked.filter(|path| path.parent().is_some_and(|parent| parent.ends_with("bin"))));
+    let Some(top) =
+        commands.iter().filter_map(|path| path.parent()).min_by_key(|parent| parent.iter().count())
+    else {
+        let note =
+            problem!(Unresolved, "`{}` is unpacked into {folder}, which is not on the path", binary.name);
+        context.note(note.hint(format!(
+            r#"take one program with `--member`, or add `"env": {{ "PATH": {{ "prepend": "{folder}/…" }} }}`"#
+        )));
+        return Ok(Vec::new());
+    };
+    let link = |command: &PathBuf| {
+        let path = format!("/usr/local/bin/{}", command.file_name().unwrap_or_default().display());
+        put(file, "files", &path, json!({ "path": path, "link": format!("{folder}/{}", command.display()) }))
+    };
+    commands.iter().filter(|path| path.parent() == Some(top)).map(link).collect()
 }
 
 /// A new download of a binary that is there already goes where the old one went.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::add::{Addition, BinaryOptions};
+use super::add::{Addition, BinaryOptions, PythonPackages};
 use super::{Editable, Project, build_context::ContextFolder, check, new};
 use crate::dockerfile::import::{Imported, import};
 use crate::host::files;
@@ -98,6 +98,7 @@ fn gaps(manifest: &Manifest) -> Vec<Addition> {
     images.retain(|image| Reference::parse(image).is_some_and(|reference| reference.floats()));
     images.sort();
     images.dedup();
+    let python = |spec: &String| PythonPackages { packages: vec![spec.clone()], python: None };
     let sources = manifest.apt_sources.iter().filter(|source| source.sha256.is_empty());
     let unsummed = manifest.binaries.iter().filter(|binary| binary.sha256 == ByArch::Any(String::new()));
     let binaries = unsummed.flat_map(|binary| binary.url.values());
@@ -116,6 +117,8 @@ fn gaps(manifest: &Manifest) -> Vec<Addition> {
                 .iter()
                 .map(|entry| Addition::Npm { packages: vec![entry.spec().to_owned()], scripts: false }),
         )
-        .chain(manifest.pip.iter().map(|spec| Addition::Pip { packages: vec![spec.clone()], python: None }))
+        .chain(manifest.pip.iter().map(|spec| Addition::Pip(python(spec))))
+        .chain(manifest.pipx.iter().map(|spec| Addition::Pipx(python(spec))))
+        .chain([Addition::Conda { packages: manifest.conda.clone() }])
         .collect()
 }

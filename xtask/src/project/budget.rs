@@ -66,26 +66,27 @@ impl<'a> Gate<'a> {
         broken.map(finding).collect()
     }
 
-    pub fn staleness(&self, receipt: &Receipt) -> Option<Diagnostic> {
-        (receipt.manifest != self.class.manifest.digest())
-            .then(|| self.unproven("is stale: the manifest has changed since its cold start was measured"))
+    pub fn staleness(&self, path: &str, receipt: &Receipt) -> Option<Diagnostic> {
+        (receipt.manifest != self.class.manifest.digest()).then(|| {
+            self.unproven(path, "is stale: the manifest has changed since its cold start was measured")
+        })
     }
 
     /// Why the receipt does not admit a release.
-    pub fn release(&self, receipt: Option<&Receipt>) -> Vec<Diagnostic> {
+    pub fn release(&self, path: &str, receipt: Option<&Receipt>) -> Vec<Diagnostic> {
         let is_on_stand_in = |receipt: &Receipt| {
             receipt.base.as_ref().is_none_or(|base| base.reference != self.class.manifest.from)
         };
         match receipt {
             _ if !self.has_time_budget() => Vec::new(),
-            None => vec![self.unproven("is missing, and the class has a time budget")],
+            None => vec![self.unproven(path, "is missing, and the class has a time budget")],
             Some(receipt) if is_on_stand_in(receipt) => {
-                vec![self.unproven("was measured on a stand-in base")]
+                vec![self.unproven(path, "was measured on a stand-in base")]
             }
             Some(receipt) if receipt.result.format != self.budget.format => {
-                vec![self.unproven("is of another format than the budget names")]
+                vec![self.unproven(path, "is of another format than the budget names")]
             }
-            Some(receipt) => self.staleness(receipt).map_or_else(
+            Some(receipt) => self.staleness(path, receipt).map_or_else(
                 || self.time(&receipt.result, receipt.baseline.as_ref(), None),
                 |stale| vec![stale],
             ),
@@ -106,11 +107,11 @@ impl<'a> Gate<'a> {
             .at(self.settings.locate(&self.class.name, &format!("budget/{key}")))
     }
 
-    fn unproven(&self, why: &str) -> Diagnostic {
+    fn unproven(&self, path: &str, why: &str) -> Diagnostic {
         let name = &self.class.name;
-        let problem =
-            problem!(StaleReceipt, "the receipt of `{name}` {why}").at(Location::new(Receipt::path(name), 1));
-        problem.hint(format!("run `sandcast cold-start {name}`, and commit the receipt"))
+        let problem = problem!(StaleReceipt, "the receipt of `{name}` {why}").at(Location::new(path, 1));
+        let place = if self.class.manifest.platforms.is_empty() { "" } else { " on that platform" };
+        problem.hint(format!("run `sandcast cold-start {name}`{place}, and commit the receipt"))
     }
 }
 
@@ -127,5 +128,74 @@ fn dearest(inventory: &Inventory, ms_per_byte: Option<f64>) -> String {
     match costs.collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => format!("the base alone is {}", size(inventory.base_bytes())),
         costs => format!("these cost most: {costs}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::manifest::{formats::LayerFormat, load::fixture};
+    use crate::oci::Digest;
+    use crate::support::Source;
+
+    fn judged<T>(budget: &str, judge: impl Fn(&Gate, &Class) -> T) -> T {
+        let settings = ProjectFile::parse(
+            &Source::new("images.toml", &format!("classes.demo.budget = {{ {budget} }}")),
+            &["demo"],
+        );
+        let class = fixture::class(&[("demo.json", r#"{ "from": "debian:12" }"#)]).unwrap();
+        judge(&Gate::new(&settings.unwrap(), &class), &class)
+    }
+
+    fn series(p95_ms: u64) -> Series {
+        Series { p95_ms, ..Series::default() }
+    }
+
+    #[test]
+    fn a_budget_may_be_met_exactly() {
+        let is_over = |size_bytes| {
+            judged("sizeMb = 2", |gate, _| {
+                gate.size(&Inventory { size_bytes, ..Inventory::default() }).is_some()
+            })
+        };
+        assert_eq!([2_000_000, 2_000_001].map(is_over), [false, true]);
+        let broken = |ms| {
+            judged("coldStartP95Ms = 400, coldStartRatio = 3", |gate, _| {
+                gate.time(&series(ms), Some(&series(100)), None).len()
+            })
+        };
+        assert_eq!([300, 301, 400, 401].map(broken), [0, 1, 1, 2]);
+    }
+
+    #[test]
+    fn only_a_receipt_of_this_manifest_base_and_format_admits_a_release() {
+        let refusal = |change: fn(&mut Receipt)| {
+            judged("coldStartP95Ms = 400", |gate, class| {
+                let receipt = json!({
+                    "version": 1, "class": "demo", "manifest": class.manifest.digest(), "base": { "reference": "debian:12" },
+                    "instrument": "", "machine": "", "measuredAt": "", "result": series(400),
+                });
+                let mut receipt = serde_json::from_value(receipt).unwrap();
+                change(&mut receipt);
+                String::from_iter(gate.release("", Some(&receipt)).into_iter().map(|finding| finding.message))
+            })
+        };
+        assert_eq!(refusal(|_| {}), "");
+        assert!(refusal(|receipt| receipt.result.p95_ms += 1).contains("over its budget"));
+        assert!(refusal(|receipt| receipt.manifest = Digest::of("")).contains("stale"));
+        assert!(
+            refusal(|receipt| receipt.base.as_mut().unwrap().reference = "bootstrap".into())
+                .contains("stand-in")
+        );
+        assert!(
+            refusal(|receipt| receipt.result.format = Some(LayerFormat::Soci)).contains("another format")
+        );
+        assert_eq!(
+            ["coldStartRatio = 2", "sizeMb = 1"]
+                .map(|budget| judged(budget, |gate, _| gate.release("", None).len())),
+            [1, 0]
+        );
     }
 }

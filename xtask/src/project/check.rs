@@ -37,8 +37,11 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
     verdict.extend(pins_of(class)?);
     verdict.extend(line_ends::check(class, &project.context(&class.name))?);
     verdict.notes.extend(pins::literal::notes(class));
-    let receipt = Receipt::read(&project.root, &class.name)?;
-    verdict.notes.extend(receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&receipt)));
+    for (path, receipt) in Receipt::all(&project.root, class)? {
+        verdict.notes.extend(
+            receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&path, &receipt)),
+        );
+    }
     verdict.findings.extend(pair::of_class(project, class)?);
     Ok(verdict)
 }

@@ -148,7 +148,7 @@ impl Editable {
 /// Whether `add` can mend a problem by asking the network.
 fn is_gap(problem: &Diagnostic) -> bool {
     matches!(problem.code, Code::FloatingBase | Code::FloatingNpm | Code::FloatingPip)
-        || matches!(problem.code, Code::UncheckedDownload | Code::StaleLock)
+        || matches!(problem.code, Code::FloatingTool | Code::UncheckedDownload | Code::StaleLock)
 }
 
 /// What an entry is called, without its version.

@@ -8,9 +8,12 @@ use super::settings::run::RunSettings;
 use super::{Profile, ProjectFile};
 use crate::image::registry::destination::CLOUDFLARE;
 use crate::inventory::audit::policy::Policy;
-use crate::manifest::Overlay;
-use crate::oci::{Reference, is_namespace};
+use crate::manifest::{Manifest, Overlay};
+use crate::oci::{Platform, Reference, is_namespace};
 use crate::support::{Exit, Location, Result, did_you_mean, problem};
+
+/// Between a tag and an architecture, it names one platform's image, which waits for the others.
+pub const PART: &str = "-linux-";
 
 #[derive(Debug, Clone)]
 pub struct Installation {
@@ -27,6 +30,8 @@ pub struct Installation {
     pub overlays: BTreeMap<String, Overlay>,
     pub audit: Option<Policy>,
     pub pulls_ahead: bool,
+    /// If there are any, the only ones of a class's `platforms` that are built.
+    platforms: Vec<Platform>,
     /// The conditions of each class's runs.
     pub runs: BTreeMap<String, RunSettings>,
     /// Whether this is the project's own release, and not an operator's.
@@ -104,6 +109,7 @@ impl Installation {
                 .reduce(Policy::then),
             runs: BTreeMap::new(),
             pulls_ahead: profile.pull_ahead.unwrap_or(project.is_some_and(|project| project.pull_ahead)),
+            platforms: profile.platforms.iter().filter_map(|text| Platform::parse(text)).collect(),
             is_release,
             sdk_one,
             asks_for_wrangler: profile
@@ -135,6 +141,26 @@ impl Installation {
     /// Whether it builds from a checkout, by `images` or by the deploy tool.
     pub fn builds(&self) -> bool {
         self.mode == Mode::Build || self.base == Origin::Built
+    }
+
+    /// Those of a manifest's `platforms` that this installation needs. Cloudflare runs only one.
+    pub fn platforms_of(&self, class: &str, manifest: &Manifest) -> Result<Vec<Platform>> {
+        let is_needed = |platform: &Platform| {
+            (self.platforms.is_empty() || self.platforms.contains(platform))
+                && (self.registry != CLOUDFLARE || platform.architecture == "amd64")
+        };
+        let needed = Vec::from_iter(
+            manifest.platforms.iter().filter_map(|text| Platform::parse(text)).filter(is_needed),
+        );
+        if needed.is_empty() && !manifest.platforms.is_empty() {
+            let problem = problem!(
+                OtherPlatform,
+                "`{class}` is for {}, and the installation for none of those",
+                manifest.platforms.join(" and ")
+            );
+            return Err(problem.hint("change `platforms`").invalid());
+        }
+        Ok(needed)
     }
 
     /// The class's image in the installation's registry. Under Cloudflare, the name is bare.
@@ -177,8 +203,10 @@ pub fn previous_release<'a>(tags: &'a [String], version: Option<&str>) -> Option
         tag.rsplit_once('-')
             .is_some_and(|(_, end)| end.len() == 6 && end.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
-    let releases =
-        tags.iter().filter(|tag| !is_overlays(tag)).filter_map(|tag| Some((parse(tag)?, tag.as_str())));
+    let releases = tags
+        .iter()
+        .filter(|tag| !is_overlays(tag) && !tag.contains(PART))
+        .filter_map(|tag| Some((parse(tag)?, tag.as_str())));
     releases
         .filter(|(release, _)| version.is_none_or(|version| Some(release) < parse(version).as_ref()))
         .max()

@@ -16,7 +16,7 @@ pub const RUN_PREFIX: &str = "run:";
 #[derive(clap::Args, Default)]
 pub struct ImageOptions {
     /// Which image of an index to read, such as linux/arm64
-    #[arg(long, value_parser = |text: &str| Platform::parse(text).ok_or("write linux/amd64 or linux/arm64"))]
+    #[arg(long, value_parser = Platform::argument)]
     pub platform: Option<Platform>,
     /// Take a class to mean this installation's tag of it
     #[arg(long, value_name = "FILE")]
@@ -45,10 +45,18 @@ impl Context {
                 failure.and(problem.hint("for an installation's class, pass `--profile FILE`"))
             });
         };
-        let built = self.engine.find_image(&project.tag_of(name))?.ok_or_else(|| {
-            let problem = problem!(NoSuchImage, "the class `{name}` has not been built here");
-            problem.hint(format!("run `sandcast check-image {name}`")).invalid()
-        })?;
+        let other = options
+            .platform
+            .as_ref()
+            .map_or(Ok(None), |platform| self.engine.find_image(&project.tag_for(name, platform)))?;
+        let built =
+            other.map_or_else(|| self.engine.find_image(&project.tag_of(name)), |other| Ok(Some(other)))?;
+        let built = built
+            .filter(|built| options.platform.iter().all(|wanted| wanted.accepts(&built.config.platform)))
+            .ok_or_else(|| {
+                let problem = problem!(NoSuchImage, "the class `{name}` has not been built here");
+                problem.hint(format!("run `sandcast check-image {name}`")).invalid()
+            })?;
         Ok(Image::from_engine(&self.engine, name, built))
     }
 
@@ -74,7 +82,16 @@ impl Context {
         json::refuse_if_too_many_values(json.as_bytes(), name)?;
         let saved: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
         let images = saved["images"].as_array().map_or(std::slice::from_ref(&saved), Vec::as_slice);
-        let chosen = images.iter().find(|image| images.len() == 1 || image["class"].as_str() == class);
+        let is_wanted = |image: &&serde_json::Value| {
+            image["platform"]
+                .as_str()
+                .and_then(Platform::parse)
+                .zip(options.platform.as_ref())
+                .is_none_or(|(its, wanted)| wanted.accepts(&its))
+        };
+        let chosen = images
+            .iter()
+            .find(|image| images.len() == 1 || (image["class"].as_str() == class && is_wanted(image)));
         if chosen.is_none() && images.len() > 1 {
             let classes: Vec<&str> = images.iter().filter_map(|image| image["class"].as_str()).collect();
             let problem = problem!(Usage, "{name} has the classes {}", classes.join(", "));

@@ -7,6 +7,7 @@ pub mod budget;
 pub mod build_context;
 pub mod check;
 pub mod deployment;
+pub mod doctor;
 pub mod edit;
 pub mod installation;
 pub mod line_ends;
@@ -35,7 +36,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::host::{Root, files};
 use crate::manifest::load::{self, Found, Surroundings};
 use crate::manifest::{Class, Lock, Role, formats};
-use crate::oci::OWN_NAMES;
+use crate::oci::{OWN_NAMES, Platform};
 use crate::support::{
     Code, Diagnostic, Exit, Location, Result, Source, diagnostic, did_you_mean, document, problem,
 };
@@ -174,6 +175,11 @@ impl Project {
         format!("{OWN_NAMES}/{name}:{}", self.fingerprint())
     }
 
+    /// For another platform than the one that is built by default.
+    pub fn tag_for(&self, class: &str, platform: &Platform) -> String {
+        format!("{}-{}", self.tag_of(class), platform.architecture)
+    }
+
     /// Rendered Dockerfiles whose manifest is gone.
     pub fn orphans(&self) -> Result<Vec<Diagnostic>> {
         let folders = files::names_in(&self.root.join("deploy"))?
@@ -202,6 +208,10 @@ impl Surroundings for OnDisk<'_> {
         self.edited
             .filter(|edited| edited.name == name)
             .map_or_else(|| self.root.read(&name), |edited| Ok(edited.clone()))
+    }
+
+    fn read(&self, path: &str) -> Result<Arc<Source>> {
+        files::read_source(&self.context.join(path), path)
     }
 
     fn probe(&self, path: &str) -> Found {

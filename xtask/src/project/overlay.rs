@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path, sync:
 use super::{OnDisk, line_ends};
 use crate::host::Root;
 use crate::host::files::{self, sha256_of};
+use crate::manifest::load::Surroundings;
 use crate::manifest::overlay::{self, Content};
 use crate::manifest::{Overlay, Role, load};
+use crate::oci::sha256_hex;
 use crate::support::{Exit, Result, Source};
 
 /// `source` is named relative to `root`.
@@ -18,8 +20,12 @@ pub fn load(root: &Root, source: &Arc<Source>) -> Result<Overlay> {
     let converted = line_ends::check(&entries, &folder)?;
     Exit::Invalid.unless_empty([converted.findings, converted.notes].concat())?;
     let sources = entries.manifest.files.iter().filter_map(|file| file.source.as_ref());
-    let contents =
+    let mut contents: BTreeMap<_, _> =
         sources.map(|source| Ok((source.clone(), content(&folder.join(source))?))).collect::<Result<_>>()?;
+    for path in &entries.manifest.certificates {
+        // As text, since the build undoes CRLF.
+        contents.entry(path.clone()).or_insert(Content::File(sha256_hex(around.read(path)?.text.trim_end())));
+    }
     Ok(Overlay { hash: overlay::hash(written, &contents), entries, folder })
 }
 

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::host::Root;
-use crate::manifest::{Base, LayerFormat};
-use crate::oci::Digest;
+use crate::manifest::{Base, Class, LayerFormat, Manifest};
+use crate::oci::{Digest, Platform};
 use crate::support::{Location, Result, problem};
 
 pub const RECEIPT_VERSION: u32 = 1;
@@ -96,19 +96,30 @@ impl Sample {
 }
 
 impl Receipt {
-    pub fn path(class: &str) -> String {
-        format!("deploy/{class}/cold-start.json")
+    /// A class with `platforms` has one for each.
+    pub fn path(class: &str, manifest: &Manifest, platform: &str) -> String {
+        match Platform::parse(platform).filter(|_| !manifest.platforms.is_empty()) {
+            Some(platform) => format!("deploy/{class}/cold-start.{}.json", platform.architecture),
+            None => format!("deploy/{class}/cold-start.json"),
+        }
     }
 
-    pub fn read(root: &Root, class: &str) -> Result<Option<Self>> {
-        let path = Self::path(class);
-        if !root.has(&path)? {
+    /// The path of each that the class should have, and what is there.
+    pub fn all(root: &Root, Class { name, manifest, .. }: &Class) -> Result<Vec<(String, Option<Self>)>> {
+        let platforms =
+            if manifest.platforms.is_empty() { &[String::new()][..] } else { &manifest.platforms };
+        let paths = platforms.iter().map(|platform| Self::path(name, manifest, platform));
+        paths.map(|path| Self::read(root, name, &path).map(|receipt| (path, receipt))).collect()
+    }
+
+    pub fn read(root: &Root, class: &str, path: &str) -> Result<Option<Self>> {
+        if !root.has(path)? {
             return Ok(None);
         }
         let problem = problem!(Unreadable, "{path} is not a receipt that can be read");
         let hint = format!("delete it, and run `sandcast cold-start {class}`");
-        let problem = problem.at(Location::new(&path, 1)).hint(hint);
-        match serde_json::from_str::<Self>(&root.read(&path)?.text) {
+        let problem = problem.at(Location::new(path, 1)).hint(hint);
+        match serde_json::from_str::<Self>(&root.read(path)?.text) {
             Ok(receipt) if receipt.version <= RECEIPT_VERSION => Ok(Some(receipt)),
             Ok(_) => Err(problem.because("a newer sandcast wrote it").invalid()),
             Err(error) => Err(problem.because(error).invalid()),

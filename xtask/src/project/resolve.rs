@@ -1,16 +1,22 @@
 //! Asking the outside world for an exact version, a checksum or a digest.
 //! npm and pip are asked themselves, so that their own mirrors and credentials apply.
 
+use std::collections::HashMap;
 use std::{io::Read, str::FromStr};
 
 use pep440_rs::{Version, VersionSpecifiers};
+use rattler_conda_types::{ParseStrictness, VersionSpec};
+use serde::Deserialize;
 use serde_json::Value;
 
+use crate::host::conda::channel_alias;
 use crate::host::{Command, terminal};
 use crate::image::{Context, decompressed, parse_reference, registry::http};
+use crate::manifest::kinds::conda;
+use crate::manifest::requirement::has_three_numbers;
 use crate::manifest::{EnvValue, Format, Manifest, Requirement, requirement::split_npm};
 use crate::oci::{Hashing, Platform, layer::for_each_entry};
-use crate::support::{Failure, Result, problem, usage};
+use crate::support::{Failure, Result, diagnostic, problem, usage};
 
 const MAX_LISTED_MEMBERS: usize = 10_000;
 /// Up to that of Ubuntu 22.04, the oldest base that is in use. pip does not take one for those below it.
@@ -58,8 +64,7 @@ pub fn pip(spec: &str, manifest: &Manifest, python: &str) -> Result<String> {
     // This machine's Python and system are not the image's.
     let arguments =
         ["-m", "pip", "index", "versions", "--python-version", python, "--disable-pip-version-check", name];
-    let machine =
-        manifest.platform.as_deref().and_then(Platform::parse).unwrap_or_else(Platform::native).machine();
+    let machine = manifest.named_platforms().into_iter().next().unwrap_or_else(Platform::native).machine();
     let systems = GLIBC_MINORS.map(|minor| format!("manylinux_2_{minor}")).chain(["manylinux2014".into()]);
     let arguments = arguments
         .map(String::from)
@@ -75,6 +80,73 @@ pub fn pip(spec: &str, manifest: &Manifest, python: &str) -> Result<String> {
     newest.map(|version| format!("{}=={version}{marker}", head.trim())).ok_or_else(|| unresolved(spec, why))
 }
 
+/// `name=version` for each: the newest that the requirement allows, and that every platform of the manifest has.
+pub fn conda(specs: &[String], manifest: &Manifest) -> Result<Vec<String>> {
+    let floating =
+        Vec::from_iter(specs.iter().filter(|spec| !conda::is_exact(spec)).map(|spec| conda::name(spec)));
+    let mut platforms = manifest.named_platforms();
+    platforms.extend(platforms.is_empty().then(Platform::native));
+    let listed = |subdir: &str| -> Result<Vec<CondaRelease>> {
+        if floating.is_empty() {
+            return Ok(Vec::new());
+        }
+        let url = format!("{}/{}/{subdir}/repodata.json.zst", channel_alias(manifest)?, conda::CHANNEL);
+        let text = zstd::decode_all(open(&url)?).map_err(|error| unfetched(&url, error))?;
+        let listing: CondaListing = serde_json::from_slice(&text).map_err(|error| unfetched(&url, error))?;
+        Ok(listing
+            .packages
+            .into_values()
+            .chain(listing.newer.into_values())
+            .filter(|one| floating.contains(&one.name.as_str()))
+            .collect())
+    };
+    let for_all = listed("noarch")?;
+    let by_platform = diagnostic::all(
+        platforms.iter().map(|platform| conda::subdir(&platform.architecture).map_or(Ok(Vec::new()), listed)),
+    )?;
+    let newest = |spec: &String| {
+        if conda::is_exact(spec) {
+            return Ok(spec.clone());
+        }
+        let name = conda::name(spec);
+        let range = Some(spec[name.len()..].trim()).filter(|range| !range.is_empty()).unwrap_or("*");
+        let range =
+            VersionSpec::from_str(range, ParseStrictness::Lenient).map_err(|_| not_from_registry(spec))?;
+        let everywhere = |one: &&CondaRelease| {
+            for_all.contains(one) || by_platform.iter().all(|listed| listed.contains(one))
+        };
+        let releases =
+            for_all.iter().chain(&by_platform[0]).filter(|one| one.name == name).filter(everywhere);
+        let versions = releases.filter_map(|one| {
+            Some((rattler_conda_types::Version::from_str(&one.version).ok()?, &one.version))
+        });
+        let is_final = |text: &str| !["rc", "dev", "alpha", "beta"].iter().any(|mark| text.contains(mark));
+        let found = versions
+            .filter(|(version, _)| range.matches(version))
+            .max_by_key(|(version, text)| (is_final(text), version.clone()));
+        let places = Platform::listed(&platforms);
+        let (_, version) = found.ok_or_else(|| {
+            unresolved(spec, &format!("no release of {} for {places} matches", conda::CHANNEL))
+        })?;
+        Ok(format!("{name}{}{version}", if has_three_numbers(version) { "=" } else { "==" }))
+    };
+    diagnostic::all(specs.iter().map(newest))
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct CondaListing {
+    packages: HashMap<String, CondaRelease>,
+    #[serde(rename = "packages.conda")]
+    newer: HashMap<String, CondaRelease>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct CondaRelease {
+    name: String,
+    version: String,
+}
+
 /// The reference with the digest that it has now.
 pub fn image(context: &Context, text: &str) -> Result<String> {
     let mut reference = parse_reference(text)?;
@@ -84,7 +156,7 @@ pub fn image(context: &Context, text: &str) -> Result<String> {
 
 pub struct Download {
     pub sha256: String,
-    /// Of a tar archive that could be read: its executable files.
+    /// Of a tar archive that could be read: its executable files, and the links in a `bin`.
     pub programs: Vec<String>,
 }
 
@@ -118,7 +190,10 @@ fn programs_in(archive: impl Read) -> Result<Vec<String>> {
     let mut programs = Vec::new();
     for_each_entry(decompressed(archive)?, |member| {
         let header = member.header();
-        let is_program = header.entry_type().is_file() && header.mode().is_ok_and(|mode| mode & 0o100 != 0);
+        let is_linked = header.entry_type().is_symlink()
+            && member.path().is_ok_and(|path| path.parent().is_some_and(|folder| folder.ends_with("bin")));
+        let is_program =
+            is_linked || header.entry_type().is_file() && header.mode().is_ok_and(|mode| mode & 0o100 != 0);
         if is_program && programs.len() < MAX_LISTED_MEMBERS {
             programs.push(String::from_utf8_lossy(&member.path_bytes()).into_owned());
         }

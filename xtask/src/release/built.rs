@@ -1,6 +1,7 @@
 //! A class built from the checkout: what must hold first, and what is attached to it.
 
 use super::attest::{self, Builder};
+use super::parts;
 use super::{delta, plan::Step};
 use crate::build::{BuildOptions, Job, bootstrap};
 use crate::host::git;
@@ -16,9 +17,9 @@ pub fn vet(deployment: &Deployment, classes: &[String]) -> Result<()> {
     let (classes, tag) = (project.classes(classes)?, format!("v{}", deployment.installation.version));
     let mut findings = check::check(project, &classes)?.findings;
     for class in &classes {
-        findings.extend(
-            Gate::new(&project.settings, class).release(Receipt::read(&project.root, &class.name)?.as_ref()),
-        );
+        for (path, receipt) in Receipt::all(&project.root, class)? {
+            findings.extend(Gate::new(&project.settings, class).release(&path, receipt.as_ref()));
+        }
     }
     let mut refuse = |message: String, hint: String| {
         findings.push(Diagnostic::new(Code::NotReleasable, message).hint(hint))
@@ -74,10 +75,8 @@ impl Release {
         let project = deployment.checkout()?;
         let class = project.class(&step.class)?;
         // What was proved at this commit is what goes out. An older cache would ship the packages of its own day.
-        let proved = context
-            .engine
-            .find_image(&project.tag_of(&class.name))?
-            .map_or(Ok(None), |image| Recipe::of(&image.config))?;
+        let tag = Job { context, project, class: &class, options: &self.options }.tag()?;
+        let proved = context.engine.find_image(&tag)?.map_or(Ok(None), |image| Recipe::of(&image.config))?;
         let commit = deployment.release_commit()?;
         let fresh =
             self.options.fresh || proved.is_none_or(|recipe| recipe.commit != commit || recipe.base.stand_in);
@@ -87,6 +86,7 @@ impl Release {
         let base = if self.recompresses_base { None } else { built.base.in_registry(context)? };
         let mut packer = built.packer(&context.engine, base.as_ref())?;
         let mut artifact = packer.artifact(&built.image)?;
+        step.parent = None;
         if self.as_delta
             && let Some((delta, parent)) = delta::pack(context, deployment, step, &built, &mut packer)?
         {
@@ -111,15 +111,16 @@ impl Release {
             && let Some(recipe) = &inspection.recipe
         {
             sbom::refuse_if_too_many(&inspection)?;
-            let (digest, parent) = (&artifact.manifest.digest, step.parent.as_ref());
-            let provenance = attest::provenance(&step.target, digest, recipe, parent, &builder());
+            let subject = parts::subject(&artifact, &inspection)?;
+            let provenance =
+                attest::provenance(&step.target, &subject.digest, recipe, step.parent.as_ref(), &builder());
             for (media_type, document) in [
                 ("application/vnd.cyclonedx+json", sbom::cyclonedx(&inspection)),
                 ("application/vnd.in-toto+json", provenance),
             ] {
                 artifact
                     .attached
-                    .push((None, pack::referrer(&artifact.manifest, media_type, &json::pretty(&document))));
+                    .push((None, pack::referrer(&subject, media_type, &json::pretty(&document))));
             }
         }
         Ok(artifact)

@@ -6,7 +6,7 @@ use crate::image::layers::{outline, spool};
 use crate::image::{Artifact, Context, Image, Packer};
 use crate::manifest::Recipe;
 use crate::oci::tree::{self, File};
-use crate::oci::{Layer, Reference, Tree, document::corrupt};
+use crate::oci::{Layer, Platform, Reference, Tree, document::corrupt};
 use crate::project::{Deployment, installation::previous_release};
 use crate::support::{Code, Diagnostic, Result, count, problem};
 
@@ -16,7 +16,12 @@ pub struct Parent {
     recipe: Recipe,
 }
 
-pub fn parent(context: &Context, deployment: &Deployment, step: &Step) -> Result<Option<Parent>> {
+pub fn parent(
+    context: &Context,
+    deployment: &Deployment,
+    step: &Step,
+    platform: Option<&Platform>,
+) -> Result<Option<Parent>> {
     let Some(repository) = deployment.destination.repository(&step.target) else {
         return full_image(context, step, "the registry cannot be read directly");
     };
@@ -24,7 +29,12 @@ pub fn parent(context: &Context, deployment: &Deployment, step: &Step) -> Result
     let Some(tag) = previous_release(&tags, Some(&deployment.installation.version)) else {
         return full_image(context, step, "there is no earlier release");
     };
-    let image = Artifact::of(&repository, repository.manifest(tag)?).any_image()?;
+    let images = Artifact::of(&repository, repository.manifest(tag)?).images(tag)?;
+    let Some(image) =
+        images.into_iter().find(|image| platform.is_none_or(|wanted| wanted.accepts(&image.config.platform)))
+    else {
+        return full_image(context, step, &format!("{tag} lacks one of its platforms"));
+    };
     let Some(recipe) = Recipe::of(&image.config)? else {
         return full_image(context, step, &format!("sandcast did not build {tag}"));
     };
@@ -40,7 +50,9 @@ pub fn pack(
     built: &Proved,
     packer: &mut Packer,
 ) -> Result<Option<(Artifact, Reference)>> {
-    let Some(parent) = parent(context, deployment, step)? else { return Ok(None) };
+    let Some(parent) = parent(context, deployment, step, Some(&built.image.config.platform))? else {
+        return Ok(None);
+    };
     let (base, mut diff_ids) = (built.base.image.diff_ids(), parent.image.diff_ids().to_vec());
     if diff_ids.get(..parent.recipe.base.layers) != Some(base) {
         return full_image(context, step, "the base has changed");

@@ -8,6 +8,7 @@ use crate::host::{files, terminal};
 use crate::image::{Artifact, Context, formats};
 use crate::manifest::recipe::{self, Derivation};
 use crate::manifest::{Recipe, load::hold_to_tail};
+use crate::oci::Platform;
 use crate::project::{Deployment, check, settings::profile::Origin};
 use crate::support::{Exit, Result, problem};
 
@@ -22,13 +23,14 @@ pub fn build(
     context: &Context,
     deployment: &Deployment,
     step: &mut Step,
-    base: Option<&Artifact>,
+    artifact: &Artifact,
+    platform: Option<&Platform>,
     network: Network,
 ) -> Result<Artifact> {
     let (engine, overlay) = (&context.engine, &deployment.installation.overlays[&step.class]);
-    let artifact = base.cloned().map_or_else(|| existing_base(context, deployment, &step.class), Ok)?;
-    let base = artifact.image(&deployment.installation.base_image(&step.class).to_string(), None)?;
-    if artifact.images(&base.name)?.len() > 1 {
+
+    let base = artifact.image(&deployment.installation.base_image(&step.class).to_string(), platform)?;
+    if platform.is_none() && artifact.images(&base.name)?.len() > 1 {
         let (target, platform) = (&step.target, &base.config.platform);
         let note =
             problem!(OverlaySkipped, "{target} is for {platform} only, though its base has more platforms");
@@ -38,6 +40,8 @@ pub fn build(
         user: base.config.config.user.clone(),
         platform: base.config.platform.to_string(),
         tail: recipe::tail_of(&base.config)?,
+        has_certificates: Recipe::of(&base.config)?
+            .is_some_and(|recipe| !recipe.manifest.certificates.is_empty()),
     };
     inherited.tail.iter().try_for_each(|tail| hold_to_tail(&overlay.entries, tail))?;
     let derivation = Derivation { hash: overlay.hash.clone(), base_digest: base.digest.clone() };
@@ -48,8 +52,17 @@ pub fn build(
     let (class, gathered) =
         (&overlay.entries, files::gather(&overlay.folder, overlay.entries.manifest.context_paths())?);
     let rendered = &render::overlay_dockerfile(class, &name, &inherited);
-    let build = Build { class, rendered, context: &gathered.path, recipe: &recipe, network, no_cache: true };
-    let raw = Raw::build(engine, BaseImage { image: engine.image(&name)?, name, stand_in: None }, &build)?;
+    let build = Build {
+        class,
+        rendered,
+        context: &gathered.path,
+        recipe: &recipe,
+        network,
+        no_cache: true,
+        platform: Some(inherited.platform.clone()),
+    };
+    let below = BaseImage { image: engine.image(&name)?, local_name: name.clone(), name, stand_in: None };
+    let raw = Raw::build(engine, below, &build)?;
     let built = prove(context, class, raw, None)?;
     step.size_bytes = Some(built.image.size_bytes);
     let packer = built.packer(engine, Some(&base))?;
@@ -60,7 +73,7 @@ pub fn build(
     )
 }
 
-fn existing_base(context: &Context, deployment: &Deployment, class: &str) -> Result<Artifact> {
+pub fn existing_base(context: &Context, deployment: &Deployment, class: &str) -> Result<Artifact> {
     if let Some(artifact) = deployment.held_base(class)? {
         return Ok(artifact);
     }

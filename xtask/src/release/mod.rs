@@ -7,6 +7,8 @@ pub mod configs;
 pub mod delta;
 pub mod delta_limits;
 pub mod derive;
+pub mod parts;
 pub mod plan;
 pub mod publish;
 pub mod targets;
+pub mod upload;

@@ -32,6 +32,9 @@ pub struct Step {
     /// Of an image that this call pushed, the formats that are pulled by a digest of their own.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub formats: BTreeMap<String, Digest>,
+    /// The platforms that other machines have yet to push. Until then there is no tag.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits_for: Vec<String>,
     #[serde(skip)]
     pub is_done: bool,
 }
@@ -46,7 +49,7 @@ pub enum Source {
 
 /// What a registry says of a tag that it has. wrangler's list gives only the fact.
 #[derive(Debug, Clone, Default)]
-struct Held {
+pub struct Held {
     pub digest: Option<Digest>,
     pub recipe: Option<Recipe>,
 }
@@ -64,15 +67,27 @@ fn steps<'a>(installation: &Installation, held: impl Fn(&Reference) -> Option<&'
     });
     let step = |(class, source, target): (&String, Source, Reference)| {
         let (present, digest) = (held(&target).is_some(), held(&target).and_then(|held| held.digest.clone()));
-        let (class, (pushed_bytes, size_bytes, parent, formats, is_done)) =
+        let (class, (pushed_bytes, size_bytes, parent, formats, waits_for, is_done)) =
             (class.clone(), Default::default());
-        Step { class, source, target, present, digest, pushed_bytes, size_bytes, parent, formats, is_done }
+        Step {
+            class,
+            source,
+            target,
+            present,
+            digest,
+            pushed_bytes,
+            size_bytes,
+            parent,
+            formats,
+            waits_for,
+            is_done,
+        }
     };
     wanted.map(step).collect()
 }
 
 /// A finding if the tag of `step` records another commit, base or overlay than the plan expects.
-fn mismatch(
+pub fn mismatch(
     installation: &Installation,
     step: &Step,
     held: &Held,

@@ -1,19 +1,23 @@
 //! `images`: everything that is absent is built and checked first, and only then is anything pushed.
 
+use super::parts::{self, Parts};
 use super::plan::{self, Source, Step};
+use super::upload::{Made, push_all};
 use super::{built, cloudflare, delta, derive};
 use crate::build::BuildOptions;
 use crate::engine::Network;
 use crate::host;
 use crate::host::terminal;
 use crate::image::signature::Signer;
-use crate::image::{Artifact, Context, formats, pack};
+use crate::image::{Artifact, Context, pack};
 use crate::inventory::audit::statements;
+use crate::manifest::{Manifest, Recipe};
+use crate::oci::Platform;
 use crate::project::advisories::Advisories;
 use crate::project::deployment::unpublished;
 use crate::project::installation::Installation;
 use crate::project::{Deployment, DeploymentOptions};
-use crate::support::{Code, Diagnostic, Exit, Result, count, json, problem};
+use crate::support::{Diagnostic, Exit, Result, count, json, problem};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -37,6 +41,9 @@ pub struct Request {
     /// Build with no cached layer, even what `check-image` has proved at this commit
     #[arg(long)]
     fresh: bool,
+    /// Of a class with `platforms`, build only this one here, and leave the rest to other machines
+    #[arg(long, value_parser = Platform::argument)]
+    platform: Option<Platform>,
     /// Compress the base's layers here instead of taking them from its registry
     #[arg(long)]
     recompress_base: bool,
@@ -84,18 +91,26 @@ impl Request {
         if self.dry_run {
             context.or_note(vet());
             for step in absent.iter_mut().filter(|step| self.delta && step.source == Source::Built) {
-                step.parent = delta::parent(context, &deployment, step)?.map(|parent| parent.reference);
+                step.parent = delta::parent(context, &deployment, step, None)?.map(|parent| parent.reference);
             }
         } else if !absent.is_empty() && findings.is_empty() {
             vet()?;
             self.confirm(&deployment, to_build.len())?;
-            let mut artifacts: Vec<Artifact> = Vec::new();
+            let mut made: Vec<Made> = Vec::new();
             for index in 0..absent.len() {
                 let follows_base = index > 0 && absent[index - 1].class == absent[index].class;
-                let base = if follows_base { artifacts.last() } else { None };
-                artifacts.push(self.prepare(context, &deployment, absent[index], base)?);
+                let base = match made.last().filter(|_| follows_base) {
+                    Some(Made::Whole(base)) => Some(base),
+                    Some(_) => {
+                        absent[index].waits_for = absent[index - 1].waits_for.clone();
+                        made.push(Made::Nothing);
+                        continue;
+                    }
+                    None => None,
+                };
+                made.push(self.prepare(context, &deployment, absent[index], base, signer.as_ref())?);
             }
-            push_all(context, &deployment, &mut absent, &artifacts, signer.as_ref())?;
+            push_all(context, &deployment, &mut absent, made, signer.as_ref())?;
         }
         Ok((steps, findings))
     }
@@ -131,8 +146,9 @@ impl Request {
             let findings = context.findings_of(policy.judge(&inspection.image, &mut audit, &now));
             Exit::Refused.unless_empty([findings, inspection.inventory.findings()].concat())?;
             let accepted = statements::openvex(&inspection, &audit, &installation.name, &now);
+            let subject = parts::subject(artifact, &inspection)?;
             let attached = accepted.map(|document| {
-                (None, pack::referrer(&artifact.manifest, statements::OPENVEX, &json::pretty(&document)))
+                (None, pack::referrer(&subject, statements::OPENVEX, &json::pretty(&document)))
             });
             artifact.attached.extend(attached);
         }
@@ -140,27 +156,67 @@ impl Request {
     }
 
     /// `base` is the class's image, if this call is about to push that too.
-    fn prepare(
+    fn prepare<'a>(
+        &self,
+        context: &Context,
+        deployment: &'a Deployment,
+        step: &mut Step,
+        base: Option<&Artifact>,
+        signer: Option<&'a Signer>,
+    ) -> Result<Made<'a>> {
+        let (base, manifest) = match step.source {
+            Source::Pull => (None, Manifest::default()),
+            Source::Built => (None, deployment.checkout()?.class(&step.class)?.manifest),
+            Source::Derive => {
+                let base = base
+                    .cloned()
+                    .map_or_else(|| derive::existing_base(context, deployment, &step.class), Ok)?;
+                let recipe = Recipe::of(&base.any_image()?.config)?;
+                (Some(base), recipe.unwrap_or_default().manifest)
+            }
+        };
+        let wanted = deployment.installation.platforms_of(&step.class, &manifest)?;
+        if wanted.is_empty() {
+            return self.make(context, deployment, step, base.as_ref(), None).map(Made::Whole);
+        }
+        let mut parts = Parts {
+            deployment,
+            signer,
+            wanted,
+            base: base.as_ref().map(|base| base.manifest.digest.clone()),
+            own: Vec::new(),
+        };
+        for platform in parts.left_to_build(&context.engine, step, self.platform.as_ref())? {
+            let part = self.make(context, deployment, step, base.as_ref(), Some(&platform))?;
+            parts.own.push((platform, part));
+        }
+        Ok(parts.join(step)?.map_or(Made::Parts(parts), Made::Whole))
+    }
+
+    /// `base` is given for an overlay.
+    fn make(
         &self,
         context: &Context,
         deployment: &Deployment,
         step: &mut Step,
         base: Option<&Artifact>,
+        platform: Option<&Platform>,
     ) -> Result<Artifact> {
-        let mut artifact = match step.source {
-            Source::Pull => {
+        let mut artifact = match base {
+            Some(base) => derive::build(context, deployment, step, base, platform, self.network)?,
+            None if step.source == Source::Pull => {
                 let published = context.source(&deployment.installation.published_image(&step.class));
                 let release = Artifact::with_attachments(context, &published)
                     .map_err(|failure| unpublished(&published, failure))?;
                 deployment.require_trust(&step.class, &published, &release).map(|()| release)?
             }
-            Source::Built => {
+            None => {
                 let Self { network, fresh, offline, delta: as_delta, .. } = *self;
-                let options = BuildOptions { base: None, network, fresh, offline };
+                let options =
+                    BuildOptions { base: None, network, fresh, offline, platform: platform.cloned() };
                 built::Release { options, as_delta, recompresses_base: self.recompress_base || offline }
                     .build(context, deployment, step)?
             }
-            Source::Derive => derive::build(context, deployment, step, base, self.network)?,
         };
         if step.source != Source::Pull && !deployment.installation.is_release {
             let target = &step.target;
@@ -179,45 +235,4 @@ impl Request {
         }
         Ok(artifact)
     }
-}
-
-fn push_all(
-    context: &Context,
-    deployment: &Deployment,
-    absent: &mut [&mut Step],
-    artifacts: &[Artifact],
-    signer: Option<&Signer>,
-) -> Result<()> {
-    let mut lost_base = None;
-    for (step, artifact) in absent.iter_mut().zip(artifacts) {
-        if lost_base.as_ref() == Some(&step.class) {
-            let message = format!("{} was built on another base than the registry now holds", step.target);
-            return Err(Diagnostic::new(Code::TagMismatch, message).hint("run this again").refused());
-        }
-        terminal::progress("Pushing", &step.target);
-        // Before the tag, so that nobody meets the image unsigned.
-        if let Some(signer) = signer.filter(|_| step.source != Source::Pull) {
-            signer.sign(&deployment.destination.direct(&step.target)?, &artifact.manifest.digest)?;
-        }
-        let sent = deployment.destination.publish(&context.engine, artifact, &step.target)?;
-        if sent.digest.as_ref().is_some_and(|digest| *digest != artifact.manifest.digest) {
-            let note =
-                problem!(TagMismatch, "another call made {} first, and its image was kept", step.target);
-            context.note(note.hint("`sandcast plan` checks what that image records"));
-            lost_base = Some(step.class.clone());
-        }
-        if lost_base.as_ref() != Some(&step.class) {
-            step.formats = formats::digests(&artifact.manifest);
-        }
-        (step.digest, step.pushed_bytes, step.is_done) = (sent.digest, sent.bytes, true);
-    }
-    if let Some(account) = &deployment.destination.cloudflare {
-        // The images are published, whether or not their sum can be had.
-        context.note_all(
-            context
-                .or_note(account.stored_bytes(&context.registries))
-                .and_then(cloudflare::limits::storage_warning),
-        );
-    }
-    Ok(())
 }

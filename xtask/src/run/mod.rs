@@ -1,6 +1,7 @@
 //! Runs: one `RunSpec` to a container and a record, snapshots on top, and the store that remembers them.
 
 pub mod branch;
+pub mod caches;
 pub mod changes;
 pub mod clean_room;
 pub mod conditions;

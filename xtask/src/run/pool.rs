@@ -180,6 +180,12 @@ impl Pool {
         Ok(self.settings()?.map(|settings| settings.image))
     }
 
+    /// Its folder changes whenever a run takes a container.
+    pub fn name_if_idle(&self, longer_than: Duration) -> Result<Option<String>> {
+        let is_idle = fs_err::metadata(&self.0)?.modified()?.elapsed().is_ok_and(|idle| idle >= longer_than);
+        Ok(self.settings()?.filter(|_| is_idle).map(|settings| settings.name))
+    }
+
     fn of(context: &Context, image: &EngineImage, conditions: &Conditions) -> Result<Self> {
         let passed_on =
             Vec::from_iter(conditions.env.iter().filter(|given| !given.contains('=')).map(std::env::var_os));

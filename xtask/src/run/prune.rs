@@ -1,24 +1,30 @@
-//! `prune`: the images that nothing needs any more, in the engine or in a registry.
+//! `prune`: what nothing needs any more, on this machine or in a registry.
 
 use std::{collections::HashSet, path::PathBuf, time::Duration};
 
 use serde::Serialize;
 
+use super::caches::{self, Piece};
 use super::kept::{KEPT, kept_tag, list_packages};
 use super::pool::Pool;
 use super::retention::{self, Tagged};
 use super::{Store, log, snapshot, store::Purpose};
+use crate::host::cache::{self, Cached};
 use crate::host::{self, parallel, terminal};
 use crate::image::{Artifact, Context};
 use crate::oci::{Digest, Reference};
 use crate::project::{Deployment, DeploymentOptions};
+use crate::support::units;
 use crate::support::{Code, Result, count, diagnostic, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
-    /// Keep the images of runs that are no older than this. The records themselves always stay
+    /// Keep the images of runs, and the pools, that were used this lately. Records always stay
     #[arg(long, default_value = "90d", value_parser = humantime::parse_duration)]
     keep: Duration,
+    /// Hold the caches and loaded bases to this size; those used longest ago go
+    #[arg(long, value_name = "SIZE", env = cache::VARIABLE, hide_env_values = true, default_value = cache::DEFAULT_SIZE, value_parser = units::parse_size)]
+    cache_size: u64,
     /// Prune this registry instead of the engine; never the one that is `published`
     #[arg(long)]
     registry: Option<String>,
@@ -30,6 +36,16 @@ pub struct Request {
     pub yes: bool,
 }
 
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pruned {
+    pub images: Vec<Unneeded>,
+    /// Each by the class or image that it was made for.
+    pub pools: Vec<String>,
+    /// Of the files in the cache folder.
+    pub cache_bytes: u64,
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Unneeded {
@@ -39,14 +55,14 @@ pub struct Unneeded {
 }
 
 impl Request {
-    pub fn prune(&self, context: &Context) -> Result<Vec<Unneeded>> {
+    pub fn prune(&self, context: &Context) -> Result<Pruned> {
         let (store, since) = (Store::open(context)?, host::time_from_now(self.keep, false));
         let needed: HashSet<Digest> = store.needed_since(&since)?.into_iter().collect();
         let Some(registry) = &self.registry else { return self.in_engine(context, &store, needed, &since) };
         let unneeded = self.in_registry(context, registry, &needed)?;
         let note = problem!(OnlyThisStore, "prune knows only this store's records");
         context.note(note.hint("bring other machines' runs in with `records add` first"));
-        Ok(unneeded)
+        Ok(Pruned { images: unneeded, ..Pruned::default() })
     }
 
     /// Only sandcast's own tag is removed. An image that has another stays in the engine.
@@ -56,7 +72,7 @@ impl Request {
         store: &Store,
         mut needed: HashSet<Digest>,
         since: &String,
-    ) -> Result<Vec<Unneeded>> {
+    ) -> Result<Pruned> {
         if self.yes {
             // While the images are still there, so that old records can still be searched by package.
             list_packages(context, store, false)?;
@@ -80,8 +96,29 @@ impl Request {
                 }
             }
         }
+        let mut pruned = Pruned::default();
         for pool in Pool::all(&context.home)? {
-            needed.extend(pool.image()?);
+            match pool.name_if_idle(self.keep)? {
+                None => needed.extend(pool.image()?),
+                Some(name) => {
+                    pruned.pools.push(name);
+                    if self.yes {
+                        pool.empty(context)?;
+                    }
+                }
+            }
+        }
+        let mut bases = Vec::new();
+        for Cached { what, bytes, .. } in cache::surplus(caches::all(context)?, self.cache_size) {
+            match what {
+                Piece::Base(name) => bases.push(name),
+                Piece::File(path) => {
+                    pruned.cache_bytes += bytes;
+                    if self.yes {
+                        fs_err::remove_file(path)?;
+                    }
+                }
+            }
         }
         let engine = &context.engine;
         // Another store on this engine keeps its images under the same name.
@@ -89,19 +126,18 @@ impl Request {
         let kept =
             engine.tags_in(KEPT)?.into_iter().filter_map(|tag| Digest::parse(&format!("sha256:{tag}")));
         let tags = kept.filter(|id| own.contains(id) && !needed.contains(id)).map(|id| kept_tag(&id));
-        let mut unneeded = Vec::new();
-        for tag in tags.chain(engine.stale_temporary_names()?) {
+        for tag in tags.chain(bases).chain(engine.stale_temporary_names()?) {
             let image = engine.image(&tag)?;
             let freed_bytes = if image.tags.len() == 1 { image.size_bytes } else { 0 };
-            unneeded.push(Unneeded { image: tag, freed_bytes, digest: image.id });
+            pruned.images.push(Unneeded { image: tag, freed_bytes, digest: image.id });
         }
         if !self.yes {
-            return Ok(unneeded);
+            return Ok(pruned);
         }
         // One that a container still uses does not hold up the rest.
-        let refusals = unneeded.iter().map(|one| engine.read(&["rmi", &one.image]));
+        let refusals = pruned.images.iter().map(|one| engine.read(&["rmi", &one.image]));
         let hint = "everything else was deleted; if a container uses the image, `docker rm` that first";
-        diagnostic::all(refusals).map_err(|failure| failure.advising(Code::Engine, hint)).map(|_| unneeded)
+        diagnostic::all(refusals).map_err(|failure| failure.advising(Code::Engine, hint)).map(|_| pruned)
     }
 
     fn in_registry(

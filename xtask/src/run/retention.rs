@@ -58,3 +58,56 @@ impl Tagged {
         Digest::parse(&format!("sha256:{}", self.tag.strip_prefix("sha256-")?.get(..64)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::oci::{Descriptor, ImageManifest};
+
+    fn image(name: &str, layers: &[&str]) -> RawManifest {
+        let blob = |text: &&str| Descriptor::of("", text.as_bytes());
+        ImageManifest::image(blob(&name), layers.iter().map(blob).collect()).seal()
+    }
+
+    fn tagged(tag: &str, images: &[&RawManifest]) -> Tagged {
+        let index = (images.len() > 1)
+            .then(|| ImageManifest::index(images.iter().map(|image| image.descriptor()).collect()).seal());
+        Tagged {
+            tag: tag.into(),
+            manifests: index.into_iter().chain(images.iter().map(|&image| image.clone())).collect(),
+        }
+    }
+
+    #[test]
+    fn what_is_current_or_needed_stays_with_its_attachments() {
+        let [old, run, now] = ["old", "run", "now"].map(|name| image(name, &["shared"]));
+        let signature = |of: &RawManifest| {
+            tagged(&format!("sha256-{}.sig", of.digest.hex()), &[&image(of.digest.short(), &[])])
+        };
+        let all = [
+            tagged("1", &[&old]),
+            tagged("2", &[&run]),
+            tagged("3", &[&now]),
+            signature(&old),
+            signature(&run),
+            signature(&now),
+        ];
+        for needed in [run.digest.clone(), Digest::of("run")] {
+            let swept = sweep(&all, &["3"], &[needed].into());
+            assert_eq!(
+                Vec::from_iter(swept.tags.iter().map(|(one, bytes)| (&one.tag, *bytes))),
+                [(&all[0].tag, 3), (&all[3].tag, 12)]
+            );
+        }
+    }
+
+    #[test]
+    fn an_index_goes_before_its_images_and_spares_one_that_is_kept() {
+        let [shared, own] = ["shared", "own"].map(|name| image(name, &[]));
+        let all = [tagged("own", &[&own]), tagged("1", &[&shared, &own]), tagged("2", &[&shared])];
+        assert_eq!(
+            sweep(&all, &["2"], &HashSet::new()).manifests,
+            [&all[1].manifests[0].digest, &own.digest]
+        );
+    }
+}

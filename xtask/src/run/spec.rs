@@ -49,8 +49,7 @@ impl RunSpec {
 
     /// With no record. Leaves the container stopped.
     pub fn run(&self, context: &Context) -> Result<(Ended, Container)> {
-        // The container outlasts the gate, so it gets no mount of the gate's.
-        let gate = Gate::of(context, self, true)?;
+        let gate = Gate::of(context, self, false)?;
         let container =
             self.create(context, gate.as_ref(), None, |arguments| context.engine.create(arguments))?;
         let _serving =
@@ -70,7 +69,7 @@ impl RunSpec {
         then: Option<Then>,
     ) -> Result<Record> {
         let (engine, is_pooled) = (&context.engine, pooled.is_some());
-        let (record, gate) = (self.describe(context, record)?, Gate::of(context, self, is_pooled)?);
+        let (record, gate) = (self.describe(context, record)?, Gate::of(context, self, !is_pooled)?);
         kept::keep(engine, &self.start)?;
         store.begin(&record)?;
         let ran = (|| {

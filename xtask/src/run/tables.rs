@@ -8,7 +8,7 @@ const COMMAND_COLUMNS: usize = 50;
 pub fn table(records: &[Record]) -> Table {
     let rows = records.iter().map(|record| {
         let ending = || json::word(&record.outcome);
-        let command = record.command.iter().map(|word| quote::shell(word)).collect::<Vec<_>>().join(" ");
+        let command = quote::words(&record.command);
 
         [
             record.id.clone(),

@@ -15,7 +15,7 @@ use super::store::{self, Purpose};
 use super::{Record, Store, launch, save};
 use crate::engine::{Container, Engine, Lease};
 use crate::host;
-use crate::host::{files, terminal};
+use crate::host::{files, terminal, undo};
 use crate::image::Context;
 use crate::oci::Digest;
 use crate::support::{Code, Exit, Result, json, problem};
@@ -111,6 +111,8 @@ impl Unsaved {
                     && container.state()?.has_started() =>
             {
                 self.mounted.iter().try_for_each(fs_err::create_dir_all)?;
+                let outer = self.mounted.as_ref().and_then(|folder| Some(folder.parent()?.to_owned()));
+                let _remove = outer.map(|folder| undo::later(move || drop(std::fs::remove_dir_all(folder))));
                 let secrets = launch::secrets_of(&container, &self.secrets);
                 self.save(context, store, lease, &container, secrets.as_deref().map_err(Clone::clone))
             }

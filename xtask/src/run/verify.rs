@@ -4,13 +4,17 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::clean_room::{Declared, Files, output};
 use super::workspace::{self, Workspace};
 use super::{clean_room, conditions::Conditions, secrets, spec::RunSpec, subject::Subject};
 use crate::engine::{Ended, EngineImage, Streams};
+use crate::host::files;
 use crate::host::{Output, Root, git, terminal};
 use crate::image::Context;
 use crate::project::Project;
-use crate::support::{Code, Diagnostic, Result, problem, usage};
+use crate::support::{Code, Diagnostic, Result, Source, problem, usage};
+
+const MAX_LOCK_BYTES: u64 = 50_000_000;
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -23,10 +27,10 @@ pub struct Request {
     /// Build the class on this base
     #[arg(long, value_name = "IMAGE|bootstrap")]
     base: Option<String>,
-    /// Instead of installing from requirements.txt, pyproject.toml or package.json
+    /// Instead of installing from the project's lock, or from what it declares
     #[arg(long, value_name = "SHELL")]
     install: Option<String>,
-    /// Instead of pytest, unittest or npm test
+    /// Instead of the usual test command of the project's language
     #[arg(long, value_name = "SHELL")]
     test: Option<String>,
     #[command(flatten)]
@@ -39,8 +43,23 @@ pub struct Verified {
     pub installed: usize,
     pub passed: bool,
     undeclared: Vec<String>,
+    /// The lock files that the install follows.
+    pub locks: Vec<String>,
     #[serde(skip)]
     pub findings: Vec<Diagnostic>,
+}
+
+impl Verified {
+    fn of(Declared { names, floating, locks, .. }: Declared, findings: Vec<Diagnostic>) -> Self {
+        Self {
+            declared: names.len(),
+            installed: 0,
+            passed: findings.is_empty(),
+            undeclared: Vec::new(),
+            locks,
+            findings: [floating, findings].concat(),
+        }
+    }
 }
 
 impl Request {
@@ -53,14 +72,26 @@ impl Request {
             problem!(NotRestored, "the submodule {path} is not checked out")
                 .hint("run `git submodule update --init --recursive`")
         }));
-        let read = |name: &str| files.iter().any(|file| file == name).then(|| root.read(name)).transpose();
-        let declared = clean_room::declared(read, files.iter().any(|file| file.ends_with(".py")))?;
+        let read = |name: &str| match name.contains("lock") || name.ends_with(".sum") {
+            true => Ok(Source::new(
+                name,
+                &String::from_utf8_lossy(&files::read_bytes(&root.join(name), name, MAX_LOCK_BYTES)?),
+            )),
+            false => root.read(name),
+        };
+        let mut declared = clean_room::declared(&Files { paths: &files, read: &read })?;
+        if self.install.is_some() {
+            declared.locks.clear();
+        } else if !declared.unlocked.is_empty() {
+            let findings = declared.unlocked.clone();
+            return Ok(Verified::of(declared, findings));
+        }
         let or =
             |given: &Option<String>, own: &[String]| given.clone().map_or(own.to_vec(), |given| vec![given]);
         let (install, tests) = (or(&self.install, &declared.install), or(&self.test, &declared.tests));
         if tests.is_empty() {
             let hint = "give `--install` and `--test`";
-            return Err(usage("this is neither a Python nor a Node project", hint));
+            return Err(usage("this is no project of Python, Node, Cargo, Go or Maven", hint));
         }
         let subject = Subject::new(self.image_name(context)?, self.base.clone());
         let mut online = subject.conditions(context, &self.conditions)?;
@@ -84,6 +115,14 @@ impl Request {
             run(image, online, clean_room::script(&[install, vec![listing]].concat()), &files)?;
         let installed =
             ended.log.lines().rev().find_map(|line| line.rsplit_once("installed: ")?.1.parse().ok());
+        if let Some(words) = output::stale_lock(&ended.log).filter(|_| ended.exit_code != 0) {
+            let problem =
+                problem!(StaleLock, "the lock is not of what the project declares").because(words.trim());
+            return Ok(Verified::of(
+                declared,
+                vec![problem.hint("install once with the project's own tool, and commit the lock")],
+            ));
+        }
         let (0, Some(installed)) = (ended.exit_code, installed) else {
             return Err(failed(Code::BuildFailed, "the install", &ended).outside());
         };
@@ -93,7 +132,7 @@ impl Request {
         let (tested, _) = run(ready, offline, clean_room::with_environment(&tests), &[])?;
         let (mut findings, mut undeclared) = (Vec::new(), Vec::new());
         if tested.exit_code != 0 {
-            let missing = clean_room::missing_modules(&tested.log).into_iter().map(str::to_owned);
+            let missing = output::missing_modules(&tested.log).into_iter().map(str::to_owned);
             undeclared.extend(missing.filter(|_| declared.unread.is_empty()));
             let unread = declared.unread.iter().map(|name| {
                 problem!(UnknownPin, "{name} declares dependencies in a way that sandcast does not read")
@@ -108,12 +147,13 @@ impl Request {
             }));
             findings.push(failed(Code::CheckFailed, "the tests", &tested));
         }
-        if tested.log.contains("Ran 0 tests") {
-            findings
-                .push(problem!(CheckFailed, "no test was found").hint("declare pytest, or give `--test`"));
+        if tested.exit_code != 1 && output::found_no_test(&tested.log) {
+            findings.push(
+                problem!(CheckFailed, "no test was found")
+                    .hint("declare the test framework, or give `--test`"),
+            );
         }
-        let (passed, findings) = (findings.is_empty(), [declared.floating, findings].concat());
-        Ok(Verified { declared: declared.names.len(), installed, passed, undeclared, findings })
+        Ok(Verified { installed, undeclared, ..Verified::of(declared, findings) })
     }
 
     fn image_name(&self, context: &Context) -> Result<String> {

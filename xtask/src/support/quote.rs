@@ -12,6 +12,11 @@ pub fn shell(text: &str) -> String {
     }
 }
 
+/// A command line that a shell splits into exactly these.
+pub fn words<T: AsRef<str>>(words: &[T]) -> String {
+    Vec::from_iter(words.iter().map(|word| shell(word.as_ref()))).join(" ")
+}
+
 /// A value of `ENV`, `LABEL` or `WORKDIR`, in which the builder itself expands `$`.
 pub fn value(text: &str) -> String {
     if is_bare(text) { text.to_owned() } else { format!("\"{}\"", within_quotes(text)) }

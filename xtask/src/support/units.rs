@@ -6,7 +6,8 @@ pub fn size(bytes: u64) -> String {
     match bytes {
         0..1_000 => format!("{bytes} B"),
         1_000..1_000_000 => format!("{:.0} kB", bytes as f64 / 1e3),
-        _ => format!("{:.1} MB", bytes as f64 / MB),
+        1_000_000..10_000_000_000 => format!("{:.1} MB", bytes as f64 / MB),
+        _ => format!("{:.1} GB", bytes as f64 / 1e9),
     }
 }
 
@@ -46,4 +47,35 @@ pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
 /// With `…` in place of what is past the limit.
 pub fn shortened(text: &str, characters: usize) -> String {
     format!("{text:.characters$}{}", if text.chars().count() > characters { "…" } else { "" })
+}
+
+/// Bytes, from `500MB` or `2.5GB`. Only zero needs no unit.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.to_lowercase().trim_end_matches('b'));
+    let number = number
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| *number == 0.0 || (*number > 0.0 && !unit.is_empty()));
+    number
+        .zip(power)
+        .map(|(number, power)| (number * 1e3f64.powi(power as i32)) as u64)
+        .ok_or("write a size such as 500MB or 10GB")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_needs_its_unit() {
+        let sizes = ["0", "2.5GB", "500 mb", "1k", "7B", "10", "-1GB", "1GiB", "GB"]
+            .map(|text| parse_size(text).ok());
+        assert_eq!(
+            sizes,
+            [Some(0), Some(2_500_000_000), Some(500_000_000), Some(1000), Some(7), None, None, None, None]
+        );
+    }
 }

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, path::Path};
 
 use super::{draft::Draft, lift::Lift};
+use crate::manifest::kinds::conda;
 use crate::manifest::requirement::{apt_name, apt_package, pip_name};
 use crate::manifest::{File, Kind};
 
@@ -63,6 +64,14 @@ impl Lift {
             Self::Npm(entries) if draft.admits(Kind::Npm) => {
                 replace_by(&mut draft.manifest.npm, entries, |entry| entry.name().to_owned());
                 Kind::Npm
+            }
+            Self::Conda(specs) if draft.admits(Kind::Conda) => {
+                replace_by(&mut draft.manifest.conda, specs, |spec| conda::name(spec).to_owned());
+                Kind::Conda
+            }
+            Self::Pipx(specs) if draft.admits(Kind::Pipx) => {
+                replace_by(&mut draft.manifest.pipx, specs, |spec| pip_name(spec));
+                Kind::Pipx
             }
             Self::Pip(specs) if draft.admits(Kind::Pip) && !drops_extras(draft, &specs) => {
                 replace_by(&mut draft.manifest.pip, specs, |spec| pip_name(spec));

@@ -56,9 +56,16 @@ impl Draft {
     }
 
     pub fn is_overfull(&self) -> bool {
-        let Manifest { apt, copies, binaries, files, npm, pip, steps, .. } = &self.manifest;
-        let entries =
-            apt.len() + copies.len() + binaries.len() + files.len() + npm.len() + pip.len() + steps.len();
+        let Manifest { apt, copies, binaries, files, conda, npm, pipx, pip, steps, .. } = &self.manifest;
+        let entries = apt.len()
+            + copies.len()
+            + binaries.len()
+            + files.len()
+            + conda.len()
+            + npm.len()
+            + pipx.len()
+            + pip.len()
+            + steps.len();
         entries + self.unmade.len() > MAX_ENTRIES || self.step_bytes > MAX_BYTES
     }
 

@@ -8,6 +8,7 @@ use crate::dockerfile::parse::arguments::{Arguments, is_among};
 use crate::dockerfile::parse::calls::{self, program_of};
 use crate::dockerfile::parse::install::{self, Ecosystem};
 use crate::dockerfile::parse::shell::{Command, Redirect};
+use crate::manifest::kinds::conda::CHANNEL;
 use crate::manifest::{AptSource, Binary, File, Kind, Npm, Requirement, User, requirement::apt_name};
 
 const CACHES: [&str; 6] =
@@ -34,7 +35,9 @@ pub enum Lift {
     },
     Remove(Vec<String>),
     Npm(Vec<Npm>),
+    Pipx(Vec<String>),
     Pip(Vec<String>),
+    Conda(Vec<String>),
 }
 
 /// What the first of `rest` say, and how many pipelines that takes; at most `reach` may be taken.
@@ -90,6 +93,8 @@ fn simple(command: &Command, folder: &str, draft: &Draft) -> Option<Lift> {
         ("npm" | "pip" | "pip3", "cache") if is_among(arguments.operand(1), "clean purge") => {
             Some(Lift::Implied)
         }
+        ("pipx", "ensurepath") | ("conda" | "mamba" | "micromamba", "clean") => Some(Lift::Implied),
+        ("conda" | "mamba" | "micromamba", "install") => conda(rest),
         ("rm", _)
             if arguments
                 .operands
@@ -150,6 +155,20 @@ fn apt(arguments: &Arguments) -> Option<Lift> {
         .then(|| Lift::Apt { packages, recommends: !arguments.has("--no-install-recommends") })
 }
 
+/// Only into the base environment, and from no other channel than conda-forge.
+fn conda(words: &[Word]) -> Option<Lift> {
+    let arguments = Arguments::parse(words, "-c --channel -n --name");
+    let specs = Vec::from_iter(
+        arguments.operands[1..].iter().map(|word| word.text.trim_start_matches("conda-forge::").to_owned()),
+    );
+    let is_plain = arguments
+        .has_only("-y --yes -q --quiet -c --channel -n --name --override-channels --strict-channel-priority")
+        && arguments.values("-c --channel").all(|channel| channel.text == CHANNEL)
+        && arguments.values("-n --name").all(|name| name.text == "base")
+        && specs.iter().all(|spec| !spec.contains([':', '/', '[']));
+    (is_plain && !specs.is_empty()).then_some(Lift::Conda(specs))
+}
+
 fn packages(words: &[Word], draft: &Draft) -> Option<Lift> {
     let install = install::recognize(words, false).filter(|install| !install.specs.is_empty())?;
     let specs: Vec<String> = install.specs.iter().map(|spec| spec.text.clone()).collect();
@@ -168,6 +187,14 @@ fn packages(words: &[Word], draft: &Draft) -> Option<Lift> {
                 }
             };
             is_plain.then(|| Lift::Npm(specs.into_iter().map(entry).collect()))
+        }
+        (Ecosystem::Pip, "pipx" | "uv tool") => {
+            let is_plain = install.arguments.operand(0) != "inject"
+                && install.arguments.has_only("--global --force -f --no-cache -q --quiet")
+                && specs.iter().all(|spec| Requirement::pip(spec).name().is_some());
+            is_plain.then(|| {
+                Lift::Pipx(specs.iter().map(|spec| spec.trim_end_matches("==latest").to_owned()).collect())
+            })
         }
         (Ecosystem::Pip, "pip") => {
             let is_plain = install.arguments.has_only("--no-cache-dir --no-cache -U --upgrade --break-system-packages -q --quiet --disable-pip-version-check --root-user-action")

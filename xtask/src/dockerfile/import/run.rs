@@ -6,11 +6,18 @@ use crate::dockerfile::parse::calls::{self, program_of};
 use crate::dockerfile::parse::shell::{self, Command, Joint};
 use crate::dockerfile::parse::{Instruction, Text, Word};
 use crate::dockerfile::{parse::arguments::is_among, pins::split_exemption};
-use crate::support::quote;
+use crate::support::{problem, quote};
 
 /// Besides apt itself, these need its lists of packages.
 const CALLS_APT: [&str; 3] = ["rosdep ", "mk-build-deps", "gdebi "];
 
+/// Words that show a toolchain being installed by hand, and its package on conda-forge.
+const TOOLCHAINS: [(&[&str], &str); 4] = [
+    (&["nvm install", "nvm-sh/nvm"], "nodejs"),
+    (&["pyenv install"], "python"),
+    (&["sh.rustup.rs", "rustup-init", "rustup toolchain install", "rustup install"], "rust"),
+    (&["go.dev/dl/", "golang.org/dl/", "dl.google.com/go/"], "go"),
+];
 /// For one entry, such as a download with its check, its unpacking and its clean-up.
 const MAX_LIFTED_COMMANDS: usize = 32;
 
@@ -40,6 +47,7 @@ struct Shell {
 impl Importer<'_> {
     pub(super) fn run(&mut self, run: &Instruction) {
         self.flags(run);
+        self.suggest_conda(run);
         let script = match run.arguments.json_strings() {
             Some(words) => Text::at(
                 &words.iter().map(|word| quote::shell(&word.to_string())).collect::<Vec<_>>().join(" "),
@@ -52,6 +60,19 @@ impl Importer<'_> {
             return self.keep(run, format!("program=$(mktemp) && printf %s {program} > $program && chmod +x $program && $program && rm $program"), false);
         }
         self.cut(run, &script);
+    }
+
+    fn suggest_conda(&mut self, run: &Instruction) {
+        let text = run.script().to_string();
+        for (_, package) in
+            TOOLCHAINS.iter().filter(|(signs, _)| signs.iter().any(|sign| text.contains(sign)))
+        {
+            let note = problem!(NotImported, "this installs by hand what conda-forge has as `{package}`")
+                .at(self.source.locate(run.span.clone()));
+            self.verdict.notes.push(note.hint(format!(
+                "`sandcast add CLASS conda {package}=VERSION` gives an entry that is locked and listed"
+            )));
+        }
     }
 
     fn flags(&mut self, run: &Instruction) {
@@ -94,7 +115,18 @@ impl Importer<'_> {
                     needs_lists: waiting.needs_lists
                         || (is_update_for_steps && matches!(lift, Lift::AptUpdate)),
                 };
+                let is_conda = matches!(lift, Lift::Conda(_));
                 if lift.apply(&mut self.draft) {
+                    if is_conda {
+                        let note = problem!(
+                            NotImported,
+                            "these packages now have an environment of their own, from conda-forge"
+                        )
+                        .at(self.source.locate(run.span.clone()));
+                        self.verdict
+                            .notes
+                            .push(note.hint("to import them in Python, list `python` in `conda` too"));
+                    }
                     index += length;
                     waiting.start = pipelines[index - 1].last().map_or(waiting.start, |last| last.range.end);
                     continue;
@@ -113,7 +145,9 @@ impl Importer<'_> {
         }
         let reach = free.iter().take(MAX_LIFTED_COMMANDS).take_while(|is_free| **is_free).count();
         lift::recognize(rest, reach, &shell.folder, &self.draft).filter(|(_, lift)| match lift {
-            Lift::Npm(_) | Lift::Pip(_) => !shell.steers_installs && !self.has_own_way_to_install(),
+            Lift::Npm(_) | Lift::Pipx(_) | Lift::Pip(_) | Lift::Conda(_) => {
+                !shell.steers_installs && !self.has_own_way_to_install()
+            }
             _ => true,
         })
     }

@@ -267,3 +267,29 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn tools_of_pipx_uv_and_conda_become_entries() {
+    check(
+        "RUN pipx install a==1.0 && pipx ensurepath && uv tool install b@2.0 && uv tool install c@latest",
+        json!({ "pipx": ["a==1.0", "b==2.0", "c"] }),
+    );
+    check(
+        "RUN conda install -y -n base -c conda-forge go=1.23.4 conda-forge::jq && conda clean -afy",
+        json!({ "conda": ["go=1.23.4", "jq"] }),
+    );
+    for run in [
+        "conda install -c other a=1.0.0",
+        "mamba install -n work a=1.0.0",
+        "pipx inject a b==1",
+        "uv tool install a==1 --with b==1",
+    ] {
+        check(&format!("RUN {run}"), json!({ "steps": [{ "run": run, "after": "env" }] }));
+    }
+    let by_hand = "FROM a:1\nRUN nvm install 22 && pyenv install 3.12\nRUN curl https://sh.rustup.rs | sh\nRUN curl -O https://go.dev/dl/go1.23.4.linux-amd64.tar.gz";
+    let notes = import(&Source::new("Dockerfile", by_hand), &Anything).unwrap().verdict.notes;
+    assert_eq!(
+        Vec::from_iter(notes.iter().filter_map(|note| note.message.split('`').nth(1))),
+        ["nodejs", "python", "rust", "go"]
+    );
+}

@@ -61,8 +61,8 @@ fn run_once(program: &str, rest: &[Word]) -> Option<Install> {
     let arguments = Arguments::leading(rest, &valued);
     let mut specs = Vec::from_iter(arguments.values(named).cloned());
     specs.extend(arguments.operands.first().filter(|_| !arguments.has(named)).cloned());
-    for spec in specs.iter_mut().filter(|spec| program == "uvx" && !spec.text.contains("://")) {
-        spec.text = spec.text.replacen('@', "==", 1);
+    if program == "uvx" {
+        as_pip_writes(&mut specs);
     }
     let fetches = ecosystem == Ecosystem::Pip
         || arguments.has("-y --yes")
@@ -104,8 +104,16 @@ fn python(program: &str, rest: &[Word]) -> Option<Install> {
     let mut specs = if arguments.has("--from --spec") { Vec::new() } else { operands };
     specs.extend(arguments.values("--from --spec --with -w --preinstall").cloned());
     specs.extend(arguments.values("-e --editable").filter(|word| word.text.contains("://")).cloned());
-    for spec in specs.iter_mut().filter(|spec| tool == "uv tool" && !spec.text.contains("://")) {
-        spec.text = spec.text.replacen('@', "==", 1);
+    if tool == "uv tool" {
+        as_pip_writes(&mut specs);
     }
     Some(Install { ecosystem: Ecosystem::Pip, tool: tool.to_owned(), specs, arguments })
+}
+
+/// uv's tools take `name@version`.
+fn as_pip_writes(specs: &mut [Word]) {
+    specs
+        .iter_mut()
+        .filter(|spec| !spec.text.contains("://"))
+        .for_each(|spec| spec.text = spec.text.replacen('@', "==", 1));
 }

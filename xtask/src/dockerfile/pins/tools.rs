@@ -3,7 +3,8 @@
 use super::{Certainty, Observation};
 use crate::dockerfile::parse::arguments::{Arguments, is_among};
 use crate::dockerfile::parse::{Word, calls::Call};
-use crate::manifest::requirement::{is_exact_semver, is_revision};
+use crate::manifest::kinds::conda;
+use crate::manifest::requirement::{has_three_numbers, is_exact_semver, is_revision};
 use crate::support::Code;
 
 /// Options that take a value, in any of these programs that has them.
@@ -24,13 +25,14 @@ pub fn observe(call: &Call) -> Vec<Observation> {
     arguments.operands.retain(|word| !word.text.starts_with('+'));
     let after = |verbs: usize| arguments.operands.iter().skip(verbs).collect();
     let has_exact = |options: &str| {
-        arguments
-            .value(options)
-            .is_some_and(|word| word.is_partial || is_exact(word.text.trim_start_matches(['=', ' '])))
+        arguments.value(options).is_some_and(|word| {
+            word.is_partial || has_three_numbers(word.text.trim_start_matches(['=', ' ']))
+        })
     };
     let ends_exact = |separator: char| {
         move |text: &str| {
-            text.rsplit_once(separator).is_some_and(|(_, version)| is_exact(version.trim_start_matches('=')))
+            text.rsplit_once(separator)
+                .is_some_and(|(_, version)| has_three_numbers(version.trim_start_matches('=')))
         }
     };
     match (program, arguments.operand(0), arguments.operand(1)) {
@@ -82,14 +84,6 @@ fn observe_all(specs: Vec<&Word>, is_pinned: impl Fn(&str) -> bool, hint: &str) 
         .collect()
 }
 
-/// Three numbers or more. With two, each of these tools takes the newest that begins so.
-fn is_exact(version: &str) -> bool {
-    let parts = Vec::from_iter(version.trim_start_matches('v').split('.'));
-    parts.len() >= 3
-        && parts[..3].iter().all(|part| part.starts_with(|c: char| c.is_ascii_digit()))
-        && !version.contains(['*', ','])
-}
-
 /// A package with no `@` is of the module at hand, whose `go.sum` pins it.
 fn go_packages(words: &[Word]) -> Vec<&Word> {
     let fetches = words.first().is_some_and(|verb| is_among(&verb.text, "install run get"));
@@ -110,15 +104,11 @@ fn is_go_pinned(package: &str) -> bool {
 /// A release, or a channel with a date. Either may end in a target.
 fn is_rust_pinned(toolchain: &str) -> bool {
     let mut parts = toolchain.split('-');
-    parts.next().is_some_and(is_exact) || parts.next().is_some_and(|year| year.parse::<u16>().is_ok())
+    parts.next().is_some_and(has_three_numbers)
+        || parts.next().is_some_and(|year| year.parse::<u16>().is_ok())
 }
 
-/// `a=1.2` means any `1.2.*`, but `a==1.2` and `a=1.2=build` mean one.
+/// A package's file is one build.
 fn is_conda_pinned(spec: &str) -> bool {
-    match spec.split('=').collect::<Vec<_>>()[..] {
-        _ if spec.contains(['<', '>', '*', '!', '~', '|']) => false,
-        [_, version] => is_exact(version),
-        [file] => file.ends_with(".conda") || file.ends_with(".tar.bz2"),
-        _ => true,
-    }
+    conda::is_exact(spec) || spec.ends_with(".conda") || spec.ends_with(".tar.bz2")
 }

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::manifest::kinds::{conda, pipx};
 use crate::manifest::lock::{is_npm_download, npm_file};
 use crate::manifest::locked::{FOLDER, Mode, VENDOR};
+use crate::manifest::requirement::pip_name;
 use crate::manifest::{Closure, Lock, Manifest, Npm, requirement::split_npm};
 use crate::oci::Platform;
 use crate::support::{Generated, generated::header, json};
@@ -37,11 +39,18 @@ pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> V
         }
         let hash =
             |sum: &str| if mode == Mode::Resolve { String::new() } else { format!(" --hash=sha256:{sum}") };
-        let wheels = closure
-            .pip
-            .iter()
-            .map(|(name, wheel)| format!("{name}=={}{}\n", wheel.version, hash(&wheel.sha256)));
-        add("pip.txt".into(), mark.clone() + &wheels.collect::<String>());
+        let tools =
+            manifest.pipx.iter().map(|spec| (pipx::list_name(spec), closure.pipx.get(&pip_name(spec))));
+        for (part, wheels) in [("pip".to_owned(), Some(&closure.pip))].into_iter().chain(tools) {
+            let lines = wheels
+                .into_iter()
+                .flatten()
+                .map(|(name, wheel)| format!("{name}=={}{}\n", wheel.version, hash(&wheel.sha256)));
+            add(format!("{part}.txt"), mark.clone() + &lines.collect::<String>());
+        }
+        if !manifest.conda.is_empty() {
+            add("conda.txt".into(), mark.clone() + &conda::lock_text(&closure.conda, mode));
+        }
 
         for (index, entry) in manifest.npm.iter().enumerate() {
             for (name, mut document) in
@@ -60,10 +69,17 @@ pub fn generated(class: &str, manifest: &Manifest, lock: &Lock, mode: Mode) -> V
 pub fn vendored(manifest: &Manifest, closure: &Closure, architecture: &str) -> Vec<(String, String)> {
     let debs = closure.apt.values().map(|deb| deb.sha256.clone());
     let downloads = manifest.downloads(architecture).into_iter().map(|(_, sum)| sum);
-    let wheels = closure.pip.values().map(|wheel| (wheel.sha256.clone(), wheel.file.clone()));
+    let installer = conda::installer(architecture).filter(|_| !manifest.conda.is_empty()).map(|(_, sum)| sum);
+    let archives = closure.conda.values().map(|archive| archive.sha256.clone()).chain(installer);
+    let wheels = closure.wheels().map(|(.., wheel)| (wheel.sha256.clone(), wheel.file.clone()));
     let packages =
         closure.npm_downloads().map(|(_, package)| (npm_file(package), format!("{}.tgz", npm_file(package))));
-    debs.chain(downloads).map(|sum| (sum.clone(), sum)).chain(wheels).chain(packages).collect()
+    debs.chain(downloads)
+        .chain(archives)
+        .map(|sum| (sum.clone(), sum))
+        .chain(wheels)
+        .chain(packages)
+        .collect()
 }
 
 /// For each npm entry, a lock file that takes every package from its vendored copy: the name, and the text.

@@ -6,6 +6,7 @@ pub mod lock_files;
 
 use super::pins::exemption_comment;
 use crate::manifest::instructions::{Rendering, from, pairs};
+use crate::manifest::kinds::certificate;
 use crate::manifest::locked::{self, Mode};
 use crate::manifest::recipe::{CLASS_LABEL, TAIL_LABEL};
 use crate::manifest::{Check, Class, Instruction, Kind, Part, Rendered, Step, Tail, tails::instructions};
@@ -17,6 +18,7 @@ pub struct Inherited {
     pub user: String,
     pub platform: String,
     pub tail: Option<Tail>,
+    pub has_certificates: bool,
 }
 
 /// `base` is the manifest's `from`, or a stand-in for it.
@@ -38,6 +40,9 @@ pub fn dockerfile_for(class: &Class, base: &str, mode: Mode) -> Rendered {
     if matches!(mode, Mode::Resolve | Mode::Vendor) {
         return out;
     }
+    if !manifest.certificates.is_empty() {
+        certificate::trust_in_java(&mut out);
+    }
     let tail = manifest.tail();
     if let Some(tail) = &tail {
         instructions::set_up(&mut out, tail);
@@ -52,6 +57,9 @@ pub fn overlay_dockerfile(overlay: &Class, base: &str, inherited: &Inherited) ->
     let mut overlay = overlay.clone();
     overlay.manifest.platform = Some(inherited.platform.clone());
     installs(&mut out, &overlay, &from(base, Some(&inherited.platform)), None);
+    if inherited.has_certificates || !overlay.manifest.certificates.is_empty() {
+        certificate::trust_in_java(&mut out);
+    }
     if let Some(tail) = &inherited.tail {
         instructions::assert_again(&mut out, tail);
     }

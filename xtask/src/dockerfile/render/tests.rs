@@ -39,7 +39,7 @@ prop_compose! {
         lines in prop::collection::vec(text(), 0..4),
         ending in prop::sample::select(&["", ".tar.gz", ".zip", ".deb", ".tar.xz"][..]),
         tail in prop::sample::select(&["sandbox", "resident"][..]),
-        kept in prop::collection::vec(any::<bool>(), 14),
+        kept in prop::collection::vec(any::<bool>(), 17),
     ) -> Value {
         let sum = "a".repeat(64);
         let url = format!("https://example.test/{}/tool{ending}", words[0].replace(['#', '\\'], ""));
@@ -63,6 +63,9 @@ prop_compose! {
             ],
             "npm": ["@acme/a@1.2.3", { "package": "b@1.0.0-rc.1", "scripts": true }],
             "pip": ["a[x,y]==1.4.0"],
+            "pipx": ["b[x]==2.0"],
+            "conda": ["openjdk=21.0.5", "jq==1.7"],
+            "certificates": ["ca.pem"],
             "config": { "user": "agent", "workdir": format!("/{}", words[3]), "cmd": lines, "labels": { "note": words[4] } },
         });
         let mut kept = kept.into_iter();
@@ -77,7 +80,7 @@ proptest! {
 
     #[test]
     fn a_valid_manifest_renders_parses_back_and_passes_pins(manifest in manifest()) {
-        let class = fixture::class(&[("demo.json", &manifest.to_string())]).unwrap();
+        let class = fixture::class(&[("demo.json", &manifest.to_string()), ("ca.pem", "-----END CERTIFICATE-----")]).unwrap();
         let rendered = dockerfile(&class, &class.manifest.from);
         let source = Source::new("Dockerfile", &rendered.text());
         let verdict = pins::pins(&source, false).unwrap();

@@ -1,6 +1,6 @@
 //! The login that Docker or Podman has for a repository.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use base64::prelude::*;
@@ -40,8 +40,22 @@ struct Stored {
     identitytoken: String,
 }
 
-/// The first that there is: in `DOCKER_AUTH_CONFIG`, `REGISTRY_AUTH_FILE`, Docker's settings, and Podman's.
 pub fn find(reference: &Reference) -> Result<Option<Credential>> {
+    all_settings().map(|settings| settings?.login(reference)).find_map(Result::transpose).transpose()
+}
+
+/// Where there is a login, or a program that may have one.
+pub fn places() -> Result<BTreeSet<String>> {
+    let all = all_settings().collect::<Result<Vec<_>>>()?;
+    Ok(all
+        .iter()
+        .flat_map(|settings| settings.auths.keys().chain(settings.cred_helpers.keys()))
+        .map(|key| place_of(key).to_owned())
+        .collect())
+}
+
+/// In the order in which they count.
+fn all_settings() -> impl Iterator<Item = Result<Settings>> {
     let in_variable = std::env::var("DOCKER_AUTH_CONFIG").ok().filter(|text| !text.trim().is_empty());
     let places = [
         std::env::var_os("REGISTRY_AUTH_FILE").map(PathBuf::from),
@@ -54,8 +68,7 @@ pub fn find(reference: &Reference) -> Result<Option<Credential>> {
         let name = path.to_string_lossy();
         Settings::parse(&name, &files::read_source(&path, &name)?.text)
     });
-    let all = in_variable.iter().map(|text| Settings::parse("DOCKER_AUTH_CONFIG", text)).chain(in_files);
-    all.map(|settings| settings?.login(reference)).find_map(Result::transpose).transpose()
+    in_variable.into_iter().map(|text| Settings::parse("DOCKER_AUTH_CONFIG", &text)).chain(in_files)
 }
 
 impl Settings {

@@ -5,7 +5,7 @@ mod blob;
 pub mod cloudflare;
 pub mod destination;
 pub mod http;
-mod login;
+pub mod login;
 mod mirrors;
 mod referrers;
 mod retry;

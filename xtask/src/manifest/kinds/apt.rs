@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Claim, Definition, apt_source::add_sources, claims};
+use super::{Claim, Definition, apt_source::add_sources, certificate, claims};
 use crate::manifest::instructions::{Rendering, run};
 use crate::manifest::locked::{KEPT, LOCK, Mode, VENDOR};
 use crate::manifest::requirement::{apt_name, apt_package};
@@ -125,17 +125,24 @@ pub fn update(manifest: &Manifest) -> Vec<String> {
     };
     commands.extend(manifest.apt_sources.iter().map(own));
     commands.push(format!("{} > /tmp/sandcast-apt.conf", quote::printf(settings)));
-    commands.extend(manifest.snapshot.iter().any(|line| line.contains("https://")).then(borrow_authorities));
+    commands.extend(
+        manifest.snapshot.iter().any(|line| line.contains("https://")).then(|| borrow_authorities(manifest)),
+    );
     commands.extend(["export APT_CONFIG=/tmp/sandcast-apt.conf".to_owned(), UPDATE.to_owned()]);
     commands
 }
 
 /// A slim base trusts no `https` server. The package is only unpacked, so that nothing from outside the snapshot stays.
-fn borrow_authorities() -> String {
+fn borrow_authorities(manifest: &Manifest) -> String {
+    let also_for_apt = if manifest.certificates.is_empty() {
+        String::new()
+    } else {
+        format!(" && cat bundle >> {}", certificate::FOR_APT)
+    };
     let borrow = [
         &format!("{UPDATE} && mkdir /tmp/sandcast-apt.ca && cd /tmp/sandcast-apt.ca"),
         &format!("{DOWNLOAD} ca-certificates && dpkg-deb -x *.deb ."),
-        "cat usr/share/ca-certificates/*/*.crt > bundle",
+        &format!("cat usr/share/ca-certificates/*/*.crt > bundle{also_for_apt}"),
         r#"echo 'Acquire::https::CAInfo "/tmp/sandcast-apt.ca/bundle";' >> /tmp/sandcast-apt.conf"#,
     ];
     format!("{{ {HAS_AUTHORITIES} \\\n      || ({}); }}", borrow.join(" \\\n      && "))

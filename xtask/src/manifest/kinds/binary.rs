@@ -205,12 +205,12 @@ fn validate(rules: &mut Rules, at: &str, binary: &Binary) {
 
 fn validate_architectures(rules: &mut Rules, at: &str, binary: &Binary) {
     let known = ARCHITECTURES.map(|(name, _)| name);
-    let platform = rules.class.manifest.platform.as_deref().and_then(Platform::parse);
+    let platforms = rules.class.manifest.named_platforms();
     let tables: Vec<_> =
         binary.by_arch().into_iter().filter_map(|(key, value)| Some((key, value.table()?))).collect();
     let mut needed: Vec<&str> =
         tables.iter().flat_map(|(_, table)| table.keys()).map(String::as_str).collect();
-    needed.extend(platform.as_ref().map(|platform| platform.architecture.as_str()));
+    needed.extend(platforms.iter().map(|platform| platform.architecture.as_str()));
     for (key, table) in &tables {
         let at = format!("{at}/{key}");
         for name in table.keys().filter(|name| !known.contains(&name.as_str())) {

@@ -103,14 +103,32 @@ fn install(out: &mut Rendered, Rendering { manifest, .. }: &Rendering) {
     });
     out.paragraph(pairs("ENV", values)).blame_key("env");
     if manifest.env.contains_key("PATH") {
-        out.paragraph(run(&[
+        keep_path(out, "env/PATH");
+    }
+}
+
+/// After an `ENV PATH`, which came of the manifest's `key`.
+pub fn keep_path(out: &mut Rendered, key: &'static str) {
+    out.paragraph(run(&[
+        "mkdir -p /etc/profile.d",
+        "export -p | grep '^export PATH=' > /etc/profile.d/sandcast-path.sh",
+        "touch /etc/environment",
+        "sed -i '/^PATH=/d' /etc/environment",
+        r#"printf 'PATH="%s"\n' "$PATH" >> /etc/environment"#,
+    ]))
+    .comment("su and login shells reset PATH from these files.")
+    .blame_key(key);
+}
+
+/// Variables that the kind `key` needs, also in a login shell. Their values are sandcast's own.
+pub fn export(out: &mut Rendered, key: &'static str, variables: &[(&str, String)]) {
+    if !variables.is_empty() {
+        let names = Vec::from_iter(variables.iter().map(|(name, _)| *name)).join("|");
+        out.paragraph(pairs("ENV", variables.iter().cloned())).blame_key(key);
+        out.line(run(&[
             "mkdir -p /etc/profile.d",
-            "export -p | grep '^export PATH=' > /etc/profile.d/sandcast-path.sh",
-            "touch /etc/environment",
-            "sed -i '/^PATH=/d' /etc/environment",
-            r#"printf 'PATH="%s"\n' "$PATH" >> /etc/environment"#,
+            &format!("export -p | grep -E '^export ({names})=' > /etc/profile.d/sandcast-{key}.sh"),
         ]))
-        .comment("su and login shells reset PATH from these files.")
-        .blame_key("env/PATH");
+        .blame_key(key);
     }
 }

@@ -68,7 +68,7 @@ fn validate(rules: &mut Rules, at: &str, file: &File) {
         let hint = "end it with the file's own name";
         rules.require(false, &format!("{at}/path"), &file.path, "a file's path", hint);
     }
-    file.source.iter().for_each(|source| rules.context_path(&format!("{at}/source"), source));
+    file.source.iter().for_each(|source| _ = rules.context_path(&format!("{at}/source"), source));
     file.text.iter().for_each(|text| rules.text(&format!("{at}/text"), text));
     file.owner.iter().for_each(|owner| rules.owner(&format!("{at}/owner"), owner));
     if let Some(link) = &file.link {

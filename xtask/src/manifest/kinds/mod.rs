@@ -3,11 +3,14 @@
 pub mod apt;
 pub mod apt_source;
 pub mod binary;
+pub mod certificate;
+pub mod conda;
 pub mod copy;
 pub mod env;
 pub mod file;
 pub mod npm;
 pub mod pip;
+pub mod pipx;
 pub mod remove;
 pub mod user;
 

@@ -14,7 +14,9 @@ const BEFORE: &str = "/tmp/sandcast-pip";
 
 pub const KIND: Definition = Definition {
     noun: Some("pip"),
-    validate: |rules, manifest| rules.each("pip", &manifest.pip, |rules, at, spec| validate(rules, at, spec)),
+    validate: |rules, manifest| {
+        rules.each("pip", &manifest.pip, |rules, at, spec| validate(rules, "pip", at, spec))
+    },
     claims: |class| {
         claims(&class.manifest.pip, |spec| {
             Requirement::pip(spec)
@@ -29,11 +31,11 @@ pub const KIND: Definition = Definition {
     ..Definition::PLAIN
 };
 
-fn validate(rules: &mut Rules, at: &str, spec: &str) {
+pub fn validate(rules: &mut Rules, key: &str, at: &str, spec: &str) {
     let requirement = Requirement::pip(spec);
     if !matches!(requirement, Requirement::Exact { .. }) {
         let (name, class) = (requirement.name().unwrap_or("NAME"), &rules.class.name);
-        let hint = format!("write `{name}==VERSION`; `sandcast add {class} pip {}` finds it", quoted(spec));
+        let hint = format!("write `{name}==VERSION`; `sandcast add {class} {key} {}` finds it", quoted(spec));
         let message = format!("`{spec}` is not an exact version from the index");
         rules.report(Code::FloatingPip, at, message, &hint);
     }
@@ -45,9 +47,7 @@ fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
     if specs.is_empty() {
         return;
     }
-    let install = "python3 -m pip install --no-cache-dir --disable-pip-version-check";
-    let plain = || vec![list(install, specs.iter().map(|spec| quote::shell(spec)))];
-    let installs = locked.map_or_else(plain, |mode| install_locked(manifest, mode));
+    let installs = installs("python3", "pip", specs, *locked);
     let commands = [python_environment(manifest), with_commands_linked(installs)].concat();
     out.paragraph(run(&commands))
         .comment(
@@ -66,17 +66,22 @@ fn python_environment(manifest: &Manifest) -> Vec<String> {
         "chmod 0755 /usr/local/bin/pip && ln -sf pip /usr/local/bin/pip3 && hash -r",
     ];
     vec![
-        format!(
-            "if ! python3 -m pip --version 2>/dev/null; then \\\n      {} && {} python3-pip \\\n      && {}; \\\n    fi",
-            apt::update(manifest).join(" && "),
-            apt::INSTALL,
-            apt::clean(manifest),
-        ),
+        obtain(manifest),
         format!(
             "if python3 -c 'import sys; sys.exit(sys.prefix != \"/usr\")'; then \\\n      {}; \\\n    fi",
             make.join(" \\\n      && "),
         ),
     ]
+}
+
+/// Installs pip, and with it Python, if the image has none.
+pub fn obtain(manifest: &Manifest) -> String {
+    format!(
+        "if ! python3 -m pip --version 2>/dev/null; then \\\n      {} && {} python3-pip \\\n      && {}; \\\n    fi",
+        apt::update(manifest).join(" && "),
+        apt::INSTALL,
+        apt::clean(manifest),
+    )
 }
 
 /// A Python under a prefix of its own puts a package's commands there, which may be off the path.
@@ -91,20 +96,20 @@ fn with_commands_linked(installs: Vec<String>) -> Vec<String> {
     [vec![format!("touch {BEFORE}")], installs, link.into()].concat()
 }
 
-/// Wheels only: building from source would fetch tools that no lock holds.
-fn install_locked(manifest: &Manifest, mode: Mode) -> Vec<String> {
-    let options = "--no-cache-dir --disable-pip-version-check --only-binary :all:";
-    let download = format!("python3 -m pip download {options} --dest {KEPT}/pip");
-    let pinned = format!("--no-deps --require-hashes --requirement {LOCK}/pip.txt");
+/// `part` names their part of a lock. That takes wheels only: building from source would fetch tools that no lock holds.
+pub fn installs(python: &str, part: &str, specs: &[String], locked: Option<Mode>) -> Vec<String> {
+    let (plain, specs) =
+        ("--no-cache-dir --disable-pip-version-check", specs.iter().map(|spec| quote::shell(spec)));
+    let download = format!("{python} -m pip download {plain} --only-binary :all: --dest {KEPT}/{part}");
+    let pinned = format!("--no-deps --require-hashes --requirement {LOCK}/{part}.txt");
     // The seed makes Python compile the same bytes each time.
-    let install = format!("PYTHONHASHSEED=0 python3 -m pip install {options} --force-reinstall");
-    match mode {
-        Mode::Install => vec![format!("{install} \\\n      {pinned}")],
-        Mode::Offline => vec![format!("{install} --no-index --find-links /{VENDOR} {pinned}")],
-        Mode::Vendor => vec![format!("{download} {pinned}")],
-        Mode::Resolve => vec![list(
-            &format!("{download} --constraint {LOCK}/pip.txt"),
-            manifest.pip.iter().map(|spec| quote::shell(spec)),
-        )],
-    }
+    let install =
+        format!("PYTHONHASHSEED=0 {python} -m pip install {plain} --only-binary :all: --force-reinstall");
+    vec![match locked {
+        None => list(&format!("{python} -m pip install {plain}"), specs),
+        Some(Mode::Install) => format!("{install} \\\n      {pinned}"),
+        Some(Mode::Offline) => format!("{install} --no-index --find-links /{VENDOR} {pinned}"),
+        Some(Mode::Vendor) => format!("{download} {pinned}"),
+        Some(Mode::Resolve) => list(&format!("{download} --constraint {LOCK}/{part}.txt"), specs),
+    }]
 }

@@ -49,10 +49,10 @@ pub const KIND: Definition = Definition {
         })
     },
     install: |out, Rendering { manifest, .. }| {
-        // An overlay has no `from`, and must leave the accounts of its class alone.
+        // An overlay must leave the accounts of its class alone.
         let commands = |user: &User| {
             user.uid
-                .filter(|_| !manifest.from.is_empty())
+                .filter(|_| !manifest.is_overlay())
                 .and_then(vacate)
                 .into_iter()
                 .chain(add_user(user))

@@ -16,7 +16,7 @@ use crate::oci::sha256_hex;
 use crate::support::{Code, Result, json, printable, problem};
 use index::Index;
 
-const STALE_AFTER: Duration = Duration::from_secs(7 * 86_400);
+pub const STALE_AFTER: Duration = Duration::from_secs(7 * 86_400);
 /// In the files' names: raised when a record would be indexed differently.
 const INDEX_VERSION: u32 = 1;
 
@@ -32,6 +32,10 @@ pub struct Advisories {
 }
 
 impl Advisories {
+    pub fn in_folder(db: Option<PathBuf>) -> Self {
+        Self { db, refresh: false }
+    }
+
     pub fn audit(&self, context: &Context, inspection: &Inspection) -> Result<Audit> {
         let subjects = audit::audited(&inspection.inventory)
             .filter_map(|package| Subject::of(package, &inspection.inventory));
@@ -74,6 +78,29 @@ impl Advisories {
         let of_each =
             ecosystems.iter().map(|ecosystem| self.open(context, *ecosystem, None)?.0.of_name(name));
         Ok(of_each.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// The ecosystems that there is data for, each with the time at which it was last renewed. Nothing is fetched.
+    pub fn held(&self, context: &Context) -> Result<Vec<(Ecosystem, String)>> {
+        let mut held = Vec::new();
+        for ecosystem in Ecosystem::ALL {
+            let own = index_path(context, &fetch::service(), ecosystem)?;
+            let time = match self
+                .db
+                .as_ref()
+                .map(|folder| context.cwd.join(folder).join(ecosystem.name()).join("all.zip"))
+            {
+                Some(archive) if fs_err::exists(&archive)? => {
+                    jiff::Timestamp::from_second(fs_err::metadata(archive)?.mtime())
+                        .ok()
+                        .map(|time| format!("{time:.3}"))
+                }
+                None if fs_err::exists(&own)? => Index::open(&own)?.about()?.map(|about| about.checked_at),
+                _ => None,
+            };
+            held.extend(time.map(|time| (ecosystem, time)));
+        }
+        Ok(held)
     }
 
     /// Also gives the time of its data.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::cloudflare::CloudflareSettings;
 use super::run::RunSettings;
 use crate::inventory::audit::policy::Policy;
+use crate::oci::Platform;
 use crate::support::{Exit, Location, Node, Result, Source, document, problem};
 
 /// For help texts and hints.
@@ -49,6 +50,8 @@ pub struct Profile {
     /// For the `kubernetes` target: whether every node pulls the images before a sandbox asks.
     #[serde(rename = "pullAhead")]
     pub pull_ahead: Option<bool>,
+    /// Of a class's `platforms`, the only ones to build an overlay for, such as `["linux/amd64"]`. By default, all.
+    pub platforms: Vec<String>,
     /// The file with cosign's public key, relative to the profile. A release that it did not sign is refused.
     pub trust: Option<String>,
     #[serde(skip)]
@@ -143,6 +146,15 @@ impl Profile {
             .iter()
             .flatten()
             .for_each(|class| profile.run(class).validate(class, &tree, &mut problems));
+        for (index, text) in profile.platforms.iter().enumerate() {
+            if let Err(hint) = Platform::argument(text) {
+                problems.push(
+                    problem!(InvalidValue, "{text:?} is not a platform")
+                        .at(tree.locate(&format!("platforms/{index}")))
+                        .hint(hint),
+                );
+            }
+        }
         let images = profile.images();
         if images.mode == Mode::Build {
             let mut refuse = |path: &str, what: &str, why: &str| {

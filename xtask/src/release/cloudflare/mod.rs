@@ -145,7 +145,9 @@ fn variables(config: &RunConfig) -> BTreeMap<&str, &str> {
 /// The settings that the class's Dockerfile gives, on top of its base's.
 fn as_built(context: &Context, deployment: &Deployment, class: &Class) -> Result<RunConfig> {
     let (manifest, amd64) = (&class.manifest, Platform::parse("linux/amd64"));
-    if let Some(platform) = manifest.platform.as_ref().filter(|platform| !platform.starts_with("linux/amd64"))
+    let named = manifest.named_platforms();
+    if let Some(platform) =
+        named.first().filter(|_| named.iter().all(|platform| platform.architecture != "amd64"))
     {
         let problem = problem!(
             CloudflareLimit,

@@ -4,25 +4,13 @@ use std::path::PathBuf;
 
 use super::Gate;
 use super::transport::{SOCKET, Transport};
+use crate::manifest::kinds::certificate::TRUST_VARIABLES;
 use crate::run::{launch::OWN, workspace};
 use crate::support::{Result, quote};
 
 /// Above the ports that the kernel hands out, and any that a server is likely to want.
 pub const PORT: u16 = 61080;
 const SHARED: &str = "/.sandcast/shared";
-/// Each names a file of authorities for some tool.
-const TRUST_VARIABLES: [&str; 10] = [
-    "CARGO_HTTP_CAINFO",
-    "CONDA_SSL_VERIFY",
-    "CURL_CA_BUNDLE",
-    "DENO_CERT",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-    "npm_config_cafile",
-];
 
 impl Gate {
     /// An option of `docker create`.
@@ -47,7 +35,7 @@ impl Gate {
         }
         let missing =
             "echo 'sandcast: the relay needs perl in the image, as Debian and Ubuntu have it' >&2; exit 125";
-        let words = Vec::from_iter(words.iter().map(|word| quote::shell(word))).join(" ");
+        let words = quote::words(&words);
         format!(
             "command -v perl > /dev/null || {{ {missing}; }}\nPERL_BADLANG=0 perl -e {words} < /dev/null || exit 125"
         )

@@ -52,8 +52,8 @@ pub struct Gate {
 pub struct Serving(#[expect(dead_code, reason = "its drop is the signal")] oneshot::Sender<()>);
 
 impl Gate {
-    /// `None` for a run that needs none. `is_started` is for a container that exists already, and can get no mount.
-    pub fn of(context: &Context, spec: &RunSpec, is_started: bool) -> Result<Option<Self>> {
+    /// `None` for a run that needs none. A container that exists already, or that outlasts the gate, can have no mount of its.
+    pub fn of(context: &Context, spec: &RunSpec, can_mount: bool) -> Result<Option<Self>> {
         let conditions: &Conditions = &spec.conditions;
         if !conditions.has_gate() {
             return Ok(None);
@@ -81,7 +81,7 @@ impl Gate {
             .flat_map(|text| rules::parse_publish(text))
             .map(listen)
             .collect::<Result<_>>()?;
-        let may_mount = !is_started && published.is_empty() && conditions.runtime.is_none();
+        let may_mount = can_mount && published.is_empty() && conditions.runtime.is_none();
         let authority = (!secrets.is_empty()).then(Authority::new).transpose()?;
         Ok(Some(Self {
             transport: Transport::choose(context, &spec.start, may_mount)?,

@@ -45,6 +45,7 @@ codes! {
     UncheckedDownload "unchecked-download" "A download is not checked against a checksum before use.",
     FloatingGit "floating-git" "A repository is cloned at a branch or tag, which can move.",
     FloatingTool "floating-tool" "A toolchain or a program from Go, Cargo, rustup, mise, conda or gem has no exact version.",
+    FloatingDependency "floating-dependency" "A project's dependency from Cargo, Go or Maven has no exact version.",
     FloatingAction "floating-action" "A GitHub Action is not pinned to a commit.",
     FloatingAgent "floating-agent" "A model, MCP server or tool has no exact version.",
     UnknownPin "unknown-pin" "Whether something is pinned cannot be told from the text.",
@@ -67,6 +68,7 @@ codes! {
     BaseRecompressed "base-recompressed" "The base's own blobs cannot be had from its registry.",
     BaseUserDropped "base-user-dropped" "The base ends as a user of its own, and the image as root.",
     SkippedScript "skipped-script" "An npm install script was not run.",
+    OtherPlatform "other-platform" "A platform of a class cannot be built here, and is left to another machine.",
     // Images
     NoSuchImage "no-such-image" "The image is not where the reference says.",
     NoSuchPackage "no-such-package" "The image has no package of that name.",
@@ -91,7 +93,7 @@ codes! {
     // Editing
     NotImported "not-imported" "Part of a Dockerfile could not be carried over.",
     Unresolved "unresolved" "A version, checksum or digest could not be found.",
-    StaleLock "stale-lock" "A class's lock is of another manifest or base.",
+    StaleLock "stale-lock" "A lock no longer matches what it was made from.",
     // Locks and reproducible images
     OutsideLock "outside-lock" "Something can still change, since no lock holds it.",
     NotReproducible "not-reproducible" "Two builds of one class differ.",

@@ -59,6 +59,11 @@ impl Node {
         }
     }
 
+    /// The value at a path such as `npm/2/package`.
+    pub fn at(&self, path: &str) -> Option<&Node> {
+        path.split('/').try_fold(self, Self::get)
+    }
+
     pub fn take(&mut self, key: &str) -> Option<Node> {
         let Data::Table(table) = &mut self.data else { return None };
         table.remove(key).map(|(_, node)| node)

@@ -1,0 +1,62 @@
+//! Holding the cache to its size.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::files;
+use crate::support::{Result, units, usage};
+
+pub const VARIABLE: &str = "SANDCAST_CACHE_SIZE";
+pub const DEFAULT_SIZE: &str = "10GB";
+
+/// Something that can be made again.
+pub struct Cached<T> {
+    pub what: T,
+    pub bytes: u64,
+    pub used: SystemTime,
+}
+
+pub fn size() -> Result<u64> {
+    let given = std::env::var(VARIABLE).ok().filter(|text| !text.is_empty());
+    units::parse_size(given.as_deref().unwrap_or(DEFAULT_SIZE))
+        .map_err(|hint| usage(format!("{VARIABLE} is not a size"), hint))
+}
+
+/// Other calls may be changing the folder, so a file that has gone is passed over.
+pub fn files_in(folder: &Path) -> Result<Vec<Cached<PathBuf>>> {
+    let found = files::names_in(folder)?.into_iter().filter_map(|name| {
+        let (about, what) =
+            (folder.join(&name).metadata().ok().filter(|about| about.is_file())?, folder.join(name));
+        Some(Cached { what, bytes: about.len(), used: about.accessed().ok()?.max(about.modified().ok()?) })
+    });
+    Ok(found.collect())
+}
+
+/// What must go, those used longest ago, for the rest to fit.
+pub fn surplus<T>(mut all: Vec<Cached<T>>, size: u64) -> Vec<Cached<T>> {
+    all.sort_by_key(|one| std::cmp::Reverse(one.used));
+    let mut total = 0;
+    all.retain(|one| {
+        total += one.bytes;
+        total > size
+    });
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_used_longest_ago_goes_first() {
+        let going = |size| {
+            let all = [("b", 2), ("a", 1), ("c", 3)].map(|(what, second)| Cached {
+                what,
+                bytes: 10,
+                used: SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(second),
+            });
+            String::from_iter(surplus(all.into(), size).iter().map(|one| one.what))
+        };
+        assert_eq!([30, 29, 10, 0].map(going), ["", "a", "ba", "cba"]);
+    }
+}

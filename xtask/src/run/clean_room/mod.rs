@@ -1,0 +1,114 @@
+//! What a project declares, and so what a clean room installs and runs for it. Each ecosystem has a file.
+
+mod cargo;
+mod go;
+mod maven;
+mod node;
+pub mod output;
+mod python;
+
+use std::sync::Arc;
+
+use crate::support::{Diagnostic, Location, Result, Source, problem};
+
+/// Where a package manager goes that the project needs and the image lacks.
+const TOOLS: &str = "/tmp/sandcast-tools";
+
+pub struct Files<'a> {
+    pub paths: &'a [String],
+    pub read: &'a dyn Fn(&str) -> Result<Arc<Source>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub names: Vec<String>,
+    pub floating: Vec<Diagnostic>,
+    /// The lock files that are installed from, and what they lack.
+    pub locks: Vec<String>,
+    pub unlocked: Vec<Diagnostic>,
+    /// Files that may declare more, and that were not read.
+    pub unread: Vec<&'static str>,
+    /// Shell commands.
+    pub install: Vec<String>,
+    pub tests: Vec<String>,
+    /// Each prints one line for each package that is installed.
+    pub listings: Vec<String>,
+}
+
+pub fn declared(files: &Files) -> Result<Declared> {
+    let mut declared = Declared::default();
+    for read in [python::read, node::read, cargo::read, go::read, maven::read] {
+        read(files, &mut declared)?;
+    }
+    if declared.tests.is_empty() && files.paths.iter().any(|path| path.ends_with(".py")) {
+        python::environment(&mut declared, None);
+    }
+    Ok(declared)
+}
+
+pub fn script(commands: &[String]) -> String {
+    format!(
+        "unset NODE_PATH; export PYTHONPATH=src PATH={TOOLS}/node_modules/.bin:$PATH; {}",
+        commands.join(" && ")
+    )
+}
+
+/// `commands` in the environment that the install made.
+pub fn with_environment(commands: &[String]) -> String {
+    format!("export PATH={}/bin:$PATH; {}", python::VENV, script(commands))
+}
+
+impl Files<'_> {
+    fn get(&self, path: &str) -> Result<Option<Arc<Source>>> {
+        self.paths.iter().any(|known| known == path).then(|| (self.read)(path)).transpose()
+    }
+
+    /// Those of this name in any folder.
+    fn named(&self, name: &str) -> Result<Vec<Arc<Source>>> {
+        self.paths
+            .iter()
+            .filter(|path| path.rsplit('/').next() == Some(name))
+            .map(|path| (self.read)(path))
+            .collect()
+    }
+}
+
+impl Declared {
+    /// `package` is conda-forge's name for what brings the command.
+    fn require(&mut self, command: &str, package: &str) {
+        self.install.push(format!("{{ command -v {command} > /dev/null || {{ echo 'the image has no {command}; `sandcast add CLASS conda {package}` brings it'; exit 127; }}; }}"));
+    }
+
+    fn lacks(&mut self, lock: &Source, wanted: &str, at: Location, mend: &str) {
+        let problem = problem!(StaleLock, "`{wanted}` is declared, but {} does not have it", lock.name);
+        self.unlocked.push(problem.at(at).hint(format!("run `{mend}`, and commit the lock")));
+    }
+}
+
+fn lines(file: &Source) -> impl Iterator<Item = (&str, Location)> {
+    file.text.split_inclusive('\n').scan(0, |offset, line| {
+        let start = std::mem::replace(offset, *offset + line.len());
+        Some((line.trim(), file.locate(start..start + line.trim_end().len())))
+    })
+}
+
+/// The names and versions in a lock of uv, Poetry or Cargo. It can be megabytes, and only tools write it, so it is not parsed.
+fn locked_packages(lock: &Source) -> Vec<(&str, &str)> {
+    let tables = lock.text.split("[[package]]").skip(1);
+    tables
+        .map(|table| {
+            ["name = ", "version = "]
+                .map(|key| {
+                    table
+                        .lines()
+                        .find_map(|line| line.strip_prefix(key))
+                        .unwrap_or_default()
+                        .trim_matches('"')
+                })
+                .into()
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use crate::support::fetched;
 use crate::support::images::{Layout, busybox, gzip, tar, with_python};
 use crate::support::packages::Mirror;
 use crate::support::release::{checkout, commit, operator};
@@ -227,7 +228,7 @@ fn a_release_passes_the_gate_and_is_signed() {
     release("1.0.0", "2020-01-01", "").exits(1).says("left 1.0.0 has JS-1").says("ended on 2020-01-01");
     assert_eq!(world.sh(&format!("crane catalog {}", registry.host)), "");
     let signed = release("1.0.0", "'2999-01-01'", "--sign ../cosign.key").exits(0).json()["images"][0].take();
-    let (tag, old_cosign) = (text(&signed["target"]), std::env::var("SANDCAST_TEST_COSIGN2").unwrap());
+    let (tag, old_cosign) = (text(&signed["target"]), fetched("cosign2/bin/cosign").display().to_string());
     let vex = format!(
         "crane manifest {0}@$(crane manifest {0}:{1} | grep -o 'sha256:[0-9a-f]*[^{{]*openvex' | cut -c-71) | grep -o 'sha256:[0-9a-f]*' | sed -n 2p | xargs -I% crane blob {0}@%",
         tag.trim_end_matches(":1.0.0"),

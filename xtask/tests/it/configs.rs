@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::release::operator;
 use crate::support::servers::{Daemon, free_port, wait_until};
-use crate::support::{Run, World, schemas, sha256};
+use crate::support::{Run, World, fetched, sha256};
 
 crate::tests! {
     the_overlay_hash_never_changes "",
@@ -102,7 +102,7 @@ fn build_mode_names_the_dockerfile() {
         world.sh("git init -q && git ls-files -o --exclude-standard deploy/demo .devcontainer"),
         ".devcontainer/demo/devcontainer.json\ndeploy/demo/Dockerfile"
     );
-    let schema = schemas().join("devcontainer/devContainer.base.schema.json");
+    let schema = fetched("schemas").join("devcontainer/devContainer.base.schema.json");
     world.sh(&format!("grep -v ^// .devcontainer/demo/devcontainer.json > d.json && check-jsonschema --schemafile '{}' d.json", schema.display()));
     world.run("images --profile profile.json").exits(0).says("nothing to do");
     world.run("plan --profile profile.json").exits(0).says("may go ahead");
@@ -136,7 +136,7 @@ fn kubernetes_accepts_the_config() {
     wait_until("the server is ready", || kubectl("get namespace default").code == 0);
 
     // Conversion would need the project's own webhook.
-    world.sh(&format!("mkdir kinds && cd '{}' && for kind in extensions.*; do awk '/^ ? ?[a-z]/ {{ skip = /^  conversion:/ }} !skip' $kind > \"$OLDPWD/kinds/$kind\"; done", schemas().join("agent-sandbox").display()));
+    world.sh(&format!("mkdir kinds && cd '{}' && for kind in extensions.*; do awk '/^ ? ?[a-z]/ {{ skip = /^  conversion:/ }} !skip' $kind > \"$OLDPWD/kinds/$kind\"; done", fetched("schemas").join("agent-sandbox").display()));
     kubectl("apply --server-side -f kinds").exits(0);
     wait_until("the kinds are served", || {
         kubectl("get sandboxtemplates,sandboxwarmpools,sandboxclaims").code == 0

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::images::{Layout, OCI_MANIFEST, busybox, dpkg_layer, gzip, tar};
 use crate::support::servers::{Registry, Server, header, reply};
-use crate::support::{World, items, schemas, sha256, text};
+use crate::support::{World, fetched, items, sha256, text};
 
 crate::tests! {
     every_compression_and_platform "",
@@ -217,7 +217,7 @@ fn bills_are_valid_and_stable() {
             .says("model-4-20260101")
             .stdout;
         world.write(&format!("{format}.json"), &bill);
-        let schema = schemas().join(schema).canonicalize().unwrap();
+        let schema = fetched("schemas").join(schema).canonicalize().unwrap();
         world.sh(&format!(
             "check-jsonschema --schemafile '{0}' --base-uri 'file://{0}' {format}.json",
             schema.display()

@@ -1,4 +1,5 @@
-//! The program, tested from outside. A test whose tools are missing shows as ignored; in CI it fails.
+//! The program, tested from outside. Tools that are missing are fetched. A test that still lacks one is skipped,
+//! and named at the end; in CI it fails.
 
 mod adopt;
 mod audit;
@@ -18,6 +19,7 @@ mod manifests;
 mod mirrors;
 mod network;
 mod one_image;
+mod platforms;
 mod publish;
 mod real_images;
 mod records;
@@ -26,11 +28,17 @@ mod runs;
 mod saves;
 mod support;
 mod tidy;
+mod toolchains;
 mod transcripts;
+mod upkeep;
 mod work;
 mod workers;
 
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+
 use libtest_mimic::{Arguments, Trial};
+use support::needs;
 
 pub struct Test {
     name: &'static str,
@@ -50,6 +58,8 @@ macro_rules! tests {
 fn main() {
     // The slowest first, so that no core is left waiting at the end.
     let all = [
+        toolchains::TESTS,
+        platforms::TESTS,
         mirrors::TESTS,
         locks::TESTS,
         journeys::TESTS,
@@ -66,6 +76,7 @@ fn main() {
         audit::TESTS,
         formats::TESTS,
         runs::TESTS,
+        upkeep::TESTS,
         cold_start::TESTS,
         inspect::TESTS,
         records::TESTS,
@@ -79,17 +90,38 @@ fn main() {
         real_images::TESTS,
         tidy::TESTS,
     ];
-    let trials = all.into_iter().flatten().map(|test| {
-        let missing: Vec<&str> =
-            test.needs.split_whitespace().filter(|need| !support::is_available(need)).collect();
+    let (arguments, mut skipped) = (Arguments::from_args(), BTreeMap::<&str, usize>::new());
+    let mut trials = Vec::new();
+    for test in all.into_iter().flatten() {
+        let name = test.name.trim_start_matches("it::");
+        let is_chosen = !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
+        let missing = Vec::from_iter(
+            test.needs.split_whitespace().filter(|need| is_chosen && !needs::is_available(need)),
+        );
+        if !missing.is_empty() && std::env::var_os(needs::TOOLS).is_none() {
+            start_again_with_tools();
+        }
+        missing.iter().for_each(|need| *skipped.entry(need).or_default() += 1);
         let kind = if missing.is_empty() { String::new() } else { format!("needs {}", missing.join(", ")) };
         let is_skipped = !missing.is_empty() && std::env::var_os("CI").is_none();
-        let trial = Trial::test(test.name.trim_start_matches("it::"), move || {
+        let trial = Trial::test(name, move || {
             assert!(missing.is_empty(), "missing: {missing:?}");
             (test.run)();
             Ok(())
         });
-        trial.with_kind(kind).with_ignored_flag(is_skipped)
-    });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+        trials.push(trial.with_kind(kind).with_ignored_flag(is_skipped));
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if skipped.is_empty() && !arguments.list {
+        eprintln!("No test was skipped.\n");
+    }
+    for (need, tests) in skipped {
+        eprintln!("Skipped {tests} for want of {need}: {}.", needs::how_to_get(need));
+    }
+    conclusion.exit();
+}
+
+fn start_again_with_tools() -> ! {
+    let mut command = std::process::Command::new(support::repository().join(".ci/tools"));
+    panic!("cannot run .ci/tools: {}", command.args(std::env::args_os()).exec())
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
 
+use crate::support::fetched;
 use crate::support::images::with_python;
 use crate::support::servers::{Origin, wait_until};
 use crate::support::{Run, SANDCAST, World, find, items, text};
@@ -221,7 +222,7 @@ fn a_run_has_no_network_once_sandcast_is_killed() {
 fn tools_need_no_set_up() {
     let origin = Origin::start();
     let (host, clients) =
-        (format!("model.test:{}", origin.secure), std::env::var("SANDCAST_TEST_CLIENTS").unwrap());
+        (format!("model.test:{}", origin.secure), fetched("clients/prefix").display().to_string());
     let tools = [
         ("curl", "curl URL"),
         ("git", "GIT_EXEC_PATH=/workspace/libexec/git-core /workspace/bin/git ls-remote URL"),

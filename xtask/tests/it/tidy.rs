@@ -90,11 +90,13 @@ fn every_code_is_documented() {
 fn every_command_shows_an_example() {
     let world = World::new();
     let help = world.run("--help").stdout;
-    let listed =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    for command in
-        listed.filter_map(|line| line[2..].split(' ').next()).filter(|name| !["", "help"].contains(name))
-    {
+    let listed = help
+        .lines()
+        .take_while(|line| *line != "Options:")
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let (examples, commands): (Vec<&str>, Vec<&str>) = listed.partition(|word| *word == "Example:");
+    assert_eq!(examples.len(), 6);
+    for command in commands {
         world.run(&format!("{command} --help")).exits(0).says(&format!("Example: sandcast {command}"));
     }
     world.run("completions zsh").exits(0).says("check-image");

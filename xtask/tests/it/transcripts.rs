@@ -22,7 +22,7 @@ crate::tests! {
 }
 
 const COMMANDS: &str = "new import add remove render check check-image pins inspect why diff report sbom cold-start fit \
-    lock vendor reproduce images init plan copy run records replay snapshots prepare verify prune schema completions";
+    lock vendor reproduce images init plan copy run records replay snapshots prepare verify prune doctor schema completions";
 
 fn help() {
     let each: String = COMMANDS.split(' ').map(|command| format!("{command} --help\n")).collect();

@@ -6,7 +6,7 @@ use crate::support::World;
 use crate::support::images::{busybox, debian};
 use crate::support::release::operator;
 use crate::support::servers::{Daemon, Registry, free_port, wait_until};
-use crate::support::{Run, items, node_prefix, release::checkout, repository, text};
+use crate::support::{Run, fetched, items, release::checkout, repository, text};
 
 crate::tests! {
     the_worker_for_0_12 "docker busybox node22 curl",
@@ -23,7 +23,7 @@ struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     fn serve(world: &'a World, token: &str) -> Self {
-        let (port, node) = (free_port(), node_prefix().unwrap().join("bin/node"));
+        let (port, node) = (free_port(), fetched("node/bin/node"));
         let platform = repository().join("xtask/tests/data/cloudflare/serve.js");
         let serve = world.command(
             "env",

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use super::{World, node_prefix, sha256, text};
+use super::{World, fetched, sha256, text};
 
 pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
@@ -33,7 +33,7 @@ pub fn with_node() -> &'static str {
             debian(),
             apt_step("curl")
         );
-        build("sandcast-test/node:22", &dockerfile, &node_prefix().unwrap().to_string_lossy())
+        build("sandcast-test/node:22", &dockerfile, &fetched("node/prefix").to_string_lossy())
     });
     &NAME
 }

@@ -2,6 +2,7 @@
 
 pub mod hosted;
 pub mod images;
+pub mod needs;
 pub mod packages;
 pub mod proxy;
 pub mod release;
@@ -9,7 +10,7 @@ pub mod servers;
 pub mod transcript;
 
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 use sha2::Digest as _;
@@ -20,32 +21,9 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// The publishers' schemas, which are not part of this repository.
-pub fn schemas() -> PathBuf {
-    std::env::var_os("SANDCAST_TEST_SCHEMAS").map_or(repository().join("../shared/schemas"), PathBuf::from)
-}
-
-/// A relocatable installation of Node 22, to copy into a base.
-pub fn node_prefix() -> Option<PathBuf> {
-    std::env::var_os("SANDCAST_TEST_NODE").map(PathBuf::from)
-}
-
-pub fn is_available(need: &str) -> bool {
-    static ENGINE: LazyLock<bool> =
-        LazyLock::new(|| duct::cmd!("docker", "version").stdout_null().stderr_null().run().is_ok());
-    match need {
-        "docker" => *ENGINE,
-        "mount-namespace" => duct::cmd!("unshare", "--mount", "true").stderr_null().run().is_ok(),
-        "schemas" => schemas().is_dir(),
-        "node22" => node_prefix().is_some(),
-        "cosign2" => std::env::var_os("SANDCAST_TEST_COSIGN2").is_some(),
-        "clients" => std::env::var_os("SANDCAST_TEST_CLIENTS").is_some(),
-        "buildx" => {
-            duct::cmd!("docker", "buildx", "version").stdout_null().stderr_null().run().is_ok()
-                || is_available("docker-buildx")
-        }
-        program => which(program).is_some(),
-    }
+/// A path among what `.ci/tools` has fetched.
+pub fn fetched(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os(needs::TOOLS).unwrap_or("/nonexistent".into())).join(path)
 }
 
 pub fn which(program: &str) -> Option<PathBuf> {

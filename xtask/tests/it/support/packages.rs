@@ -97,6 +97,16 @@ impl Mirror {
         ));
     }
 
+    /// A Python tool at 1.0.0, whose command imports `helper`.
+    pub fn program(&self, name: &str, headers: &str) {
+        self.files.write(
+            &format!("wheel/{name}-1.0.0/{name}-1.0.0.data/scripts/{name}"),
+            "#!python\nimport helper\n",
+        );
+        self.files.sh(&format!("chmod +x wheel/{name}-1.0.0/*.data/scripts/*"));
+        self.wheel(name, "1.0.0", headers);
+    }
+
     /// Publishes one version, and drops any other. The package's command prints its version.
     pub fn npm(&self, name: &str, version: &str, mut package: Value) {
         let command = name.rsplit('/').next().unwrap();

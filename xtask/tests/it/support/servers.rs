@@ -85,8 +85,12 @@ pub fn free_port() -> u16 {
 pub struct Daemon(duct::Handle);
 
 impl Daemon {
+    pub fn start(command: &duct::Expression) -> Self {
+        Self(command.stdout_null().stderr_null().unchecked().start().unwrap())
+    }
+
     pub fn listening(command: &duct::Expression, port: u16) -> Self {
-        let daemon = Self(command.stdout_null().stderr_null().unchecked().start().unwrap());
+        let daemon = Self::start(command);
         wait_until("the port opens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         daemon
     }

@@ -1,0 +1,103 @@
+//! One release for two architectures.
+
+use serde_json::{Value, json};
+
+use crate::support::images::{Layout, gzip, tar};
+use crate::support::release::{checkout, commit, operator};
+use crate::support::servers::Registry;
+use crate::support::{World, items, text};
+
+crate::tests! {
+    slow_one_release_for_amd64_and_arm64 "docker apt-get buildx git crane docker-registry arm64",
+    a_platform_that_cannot_be_run_is_left_to_another_machine "docker buildx git crane docker-registry",
+}
+
+/// On real Debian bases, the second under QEMU.
+fn slow_one_release_for_amd64_and_arm64() {
+    let (registry, scene) = (Registry::start(), World::with_class(&json!({ "from": "debian:12" })));
+    let base = format!("{}/debian:12", registry.host);
+    for architecture in ["amd64", "arm64"] {
+        let built = scene
+            .run(&format!("check-image --base bootstrap --platform linux/{architecture} --json"))
+            .exits(0)
+            .json();
+        scene.run(&format!("copy {} {base}-{architecture}", text(&built["images"][0]["image"]))).exits(0);
+    }
+    scene.sh(&format!("crane index append -m {base}-amd64 -m {base}-arm64 -t {base}"));
+
+    let manifest = json!({
+        "from": base, "platforms": ["linux/amd64", "linux/arm64"], "apt": ["tree"], "conda": ["jq=1.8.1"],
+        "checks": ["tree --version && jq --version"], "compression": 1,
+    });
+    let world = checkout(&registry.host, &[("sandbox", manifest)]);
+    world.run("lock sandbox").exits(0);
+    let lock = world.read("manifests/sandbox.lock");
+    assert!(
+        lock.contains("conda-forge/linux-64/jq-1.8.1") && lock.contains("conda-forge/linux-aarch64/jq-1.8.1"),
+        "{lock}"
+    );
+    commit(&world, "1.0.0");
+    let released = world.run("images --json").exits(0).json()["images"][0].take();
+    let tag = text(&released["target"]);
+    assert_eq!(architectures(&world, tag), ["amd64", "arm64"]);
+    for architecture in ["amd64", "arm64"] {
+        world
+            .run(&format!("sbom docker://{tag} --platform linux/{architecture}"))
+            .exits(0)
+            .says(&format!("arch={architecture}"));
+        world.sh(&format!("crane manifest {}:$(crane digest --platform linux/{architecture} {tag} | tr : -) | grep cyclonedx", tag.trim_end_matches(":1.0.0")));
+    }
+
+    let site = operator(
+        &registry.host,
+        &format!("{}/team", registry.host),
+        "classes = ['sandbox']\nimages = { overlay = 'overlay.json' }",
+    );
+    site.write("overlay.json", r#"{ "steps": [{ "run": "jq -n --arg m $(uname -m) '$m' > /machine" }] }"#);
+    let derived = site.run("images --profile profile.toml --json").exits(0).json()["images"][1].take();
+    let machine = |architecture: &str| {
+        site.sh(&format!(
+            "crane export --platform linux/{architecture} {} - | tar xO machine",
+            text(&derived["target"])
+        ))
+    };
+    assert_eq!(["amd64", "arm64"].map(machine), ["\"x86_64\"", "\"aarch64\""]);
+}
+
+/// `--platform` stands for the other machine: with no command to run, any engine can build its part.
+fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
+    let (registry, scene) = (Registry::start(), World::new());
+    let (layout, base) = (Layout(&scene, "base"), format!("{}/base:1", registry.host));
+    let layers = |architecture: &str| {
+        [tar(&[("ballast", &crate::support::images::noise(900_000)), ("own", architecture)])]
+    };
+    layout.finish(
+        layout.index(
+            &["amd64", "s390x"]
+                .map(|architecture| layout.image(architecture, &layers(architecture), json!({}), gzip)),
+        ),
+    );
+    scene.sh(&format!("crane push base {base}"));
+    let world = checkout(&registry.host, &[]);
+    for (version, content) in [("1.0.0", "a"), ("1.1.0", "b")] {
+        world.write("deploy/sandbox/file", content);
+        world.render("sandbox", &json!({ "from": base, "platforms": ["linux/amd64", "linux/s390x"], "files": [{ "source": "file", "path": "/file" }] }));
+        commit(&world, version);
+        let waiting = world.run("images --delta --json").exits(0).json()["images"][0].take();
+        assert_eq!(waiting["waitsFor"], json!(["linux/s390x"]));
+        world.run("plan").exits(1).says("missing-image");
+        let joined =
+            world.run("images --delta --platform linux/s390x --json").exits(0).json()["images"][0].take();
+        assert_eq!(architectures(&world, text(&joined["target"])), ["amd64", "s390x"]);
+        assert_eq!(joined["parent"].is_string(), version == "1.1.0");
+    }
+    world.run("check-image --platform linux/arm64").exits(2).says("is not for linux/arm64");
+}
+
+fn architectures(world: &World, tag: &str) -> Vec<String> {
+    let index: Value = serde_json::from_str(&world.sh(&format!("crane manifest {tag}"))).unwrap();
+    items(&index["manifests"])
+        .iter()
+        .map(|entry| text(&entry["platform"]["architecture"]).to_owned())
+        .collect()
+}

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """sandcast and its peers side by side, on the stand-in base. See docs/figures.md.
 
-    source .ci/tools && bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start] [lazy] [browser] [quick]
+    .ci/tools .ci/engine bench/run.py [check] [inspect] [copy] [push] [run] [save] [agent] [audit] [scale] [delta] [chain] [reproduce] [cold-start] [lazy] [browser] [quick] [polyglot]
 """
 
 import json
@@ -32,6 +32,7 @@ from harness import (
 from lazy import bench_browser, bench_lazy
 from releases import bench_chain, bench_delta, bench_reproduce
 from scale import bench_scale
+from toolchains import bench_polyglot
 
 
 def bench_check(work: Path, _source: str) -> None:
@@ -152,7 +153,7 @@ def bench_run(work: Path, _source: str) -> None:
 
 def main() -> None:
     quick = {"check": bench_check, "inspect": bench_inspect, "copy": bench_copy, "push": bench_push, "run": bench_run, "save": bench_save, "agent": bench_agent, "audit": bench_audit, "scale": bench_scale}
-    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start, "lazy": bench_lazy, "browser": bench_browser, "quick": bench_quick}
+    jobs = {**quick, "delta": bench_delta, "chain": bench_chain, "reproduce": bench_reproduce, "cold-start": bench_cold_start, "lazy": bench_lazy, "browser": bench_browser, "quick": bench_quick, "polyglot": bench_polyglot}
     chosen = sys.argv[1:] or list(quick)
     if "SANDCAST" not in os.environ:
         sh(f"cd {ROOT} && cargo build --release --locked")

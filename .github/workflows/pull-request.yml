@@ -7,6 +7,17 @@ permissions:
   packages: read
 
 jobs:
+  tests:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user-static podman catatonit
+      - run: cargo fmt --check && cargo clippy --locked --all-targets -- --deny warnings
+      # Some tools come from Debian's mirror, which this runner lacks. With CI set, their tests would fail instead of being listed.
+      - run: env -u CI cargo test --locked
+
   images:
     runs-on: ubuntu-24.04
     steps:

@@ -26,7 +26,7 @@ jobs:
           TOKEN: ${{ github.token }}
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
-          cargo xtask images --json --registry "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" > "$RUNNER_TEMP/images.json"
+          cargo run --release --locked --quiet -- images --json --registry "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" > "$RUNNER_TEMP/images.json"
           echo "images=$(jq -c '[.images[] | {name: (.target | sub(":[^:]*$"; "")), digest}]' "$RUNNER_TEMP/images.json")" >> "$GITHUB_OUTPUT"
 
   sign:

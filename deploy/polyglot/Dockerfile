@@ -25,8 +25,8 @@ RUN rm -rf /opt/conda-forge && export PYTHONHASHSEED=0 \
       nodejs==22.22.3 \
       openjdk==21.0.10 \
       rust==1.96.0 \
- && : > /opt/conda-forge/conda-meta/history
-RUN cd /opt/conda-forge && mkdir -p bin named fallback \
+ && : > /opt/conda-forge/conda-meta/history \
+ && cd /opt/conda-forge && mkdir -p bin named fallback \
  && for name in codex go maven nodejs openjdk rust; do \
       grep -ls "^    \"name\": \"$name\"" conda-meta/*.json | xargs -r grep -ho '"bin/[^"/]*"' | tr -d '"' | sort -u \
       | xargs -r -I{} ln -sf /opt/conda-forge/{} named/ || exit 1; \
@@ -34,7 +34,9 @@ RUN cd /opt/conda-forge && mkdir -p bin named fallback \
  && find /opt/conda-forge/bin -mindepth 1 -maxdepth 1 ! -name 'python*' ! -name 'pip*' -exec ln -s {} fallback/ ';' \
  && for tool in cc gcc c++ g++ ar; do test ! -e bin/*-conda-linux-gnu-$tool || ln -sf ../bin/$(uname -m)-conda-linux-gnu-$tool fallback/$tool; done \
  && { test ! -e bin/java -o -e lib/jvm || ln -s .. lib/jvm; } \
- && chmod -R go+rX,go-w .
+ && chmod -R go+rX,go-w . \
+ && rm -f ./*/sysroot/usr/lib*/locale/locale-archive* \
+ && for copy in lib/rustlib/*/lib/libLLVM.so.*; do ! cmp -s $copy lib/${copy##*/} || ln -sf ../../../${copy##*/} $copy; done
 
 FROM docker.io/library/debian:12-slim
 USER root

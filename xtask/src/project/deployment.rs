@@ -98,10 +98,11 @@ impl Deployment {
                 for class in deployment.installation.classes.clone() {
                     if deployment.tail_of(&class)?.is_some_and(|tail| tail.is_shared()) {
                         let message = format!(
-                            "the overlay skips `{class}`: it has the resident tail, whose dependency store must key on the image first"
+                            "the overlay skips `{class}`: it is a resident, which may reuse dependencies that were built without the overlay"
                         );
-                        let hint =
-                            format!("once it does, name the class: `overlay = {{ {class} = \"{path}\" }}`");
+                        let hint = format!(
+                            "once their cache is keyed on the image's id, name the class: `overlay = {{ {class} = \"{path}\" }}`"
+                        );
                         context.note(
                             Diagnostic::new(Code::OverlaySkipped, message)
                                 .at(profile.locate("images/overlay"))

@@ -1,12 +1,13 @@
 //! The commands on the pages in `docs/journeys`, as they stand there.
 
+use crate::audit::{advisory, publish};
 use crate::support::images::debian;
 use crate::support::servers::{Origin, Registry};
 use crate::support::{Run, SANDCAST, World, repository};
 
 crate::tests! {
     the_three_journeys "docker apt-get buildx git docker-registry",
-    an_agent_leaves_a_branch "docker apt-get buildx git python3 openssl",
+    from_an_empty_folder_to_a_branch_and_a_release "docker apt-get buildx git python3 openssl docker-registry cosign mount-namespace soci containerd",
 }
 
 /// Each takes up what the one before left in the registry.
@@ -31,7 +32,9 @@ fn the_three_journeys() {
 
 /// Runs a page's commands, on the stand-in base and with other words for those that name the outside world.
 pub fn follow(page: &str, world: &mut World, stand_ins: &[(&str, &str)]) -> Run {
-    world.write("../bin/sandcast", format!("#!/bin/sh\nexec '{SANDCAST}' \"$@\"\n"));
+    // `.ci/install` names the program that it has installed.
+    let program = std::env::var("SANDCAST_TEST_PROGRAM").unwrap_or(SANDCAST.into());
+    world.write("../bin/sandcast", format!("#!/bin/sh\nexec '{program}' \"$@\"\n"));
     world.add_to_path("../bin");
     for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {
         world.set(name, "test");
@@ -48,7 +51,7 @@ pub fn follow(page: &str, world: &mut World, stand_ins: &[(&str, &str)]) -> Run 
 }
 
 /// The agent is the real Codex, from PyPI.
-fn an_agent_leaves_a_branch() {
+fn from_an_empty_folder_to_a_branch_and_a_release() {
     let origin = Origin::start();
     let (mut world, host) = (origin.caller(), format!("model.test:{}", origin.secure));
     world.sh("git init -q app && cd app && echo helo > README && git add -A && git -c user.name=sandcast -c user.email=test@localhost commit -qm first");
@@ -59,4 +62,12 @@ fn an_agent_leaves_a_branch() {
     world.write("../said", ran.stdout + &ran.stderr);
     world.sh("git -C app show fix-typo:seen.txt > ../seen && grep -a MODEL_KEY=sandcast-placeholder ../seen && ! grep -ra the-real-key ../seen ../said ../home/state");
     assert_eq!(world.read("app/README"), "helo\n");
+
+    let registry = Registry::start();
+    world.set("COSIGN_PASSWORD", "");
+    world.set("SANDCAST_OSV_DB", "../db");
+    publish(&world, "../db", &[advisory("DEB-1", "Debian:12", "git", "1:1")]);
+    follow("signed.md", &mut world, &[("registry.example.com", &registry.host)])
+        .says("as soci")
+        .says("signatures were verified");
 }

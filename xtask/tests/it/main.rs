@@ -60,9 +60,9 @@ fn main() {
     let all = [
         toolchains::TESTS,
         platforms::TESTS,
+        journeys::TESTS,
         mirrors::TESTS,
         locks::TESTS,
-        journeys::TESTS,
         build::TESTS,
         adopt::TESTS,
         publish::TESTS,

@@ -79,9 +79,8 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
     );
     scene.sh(&format!("crane push base {base}"));
     let world = checkout(&registry.host, &[]);
-    for (version, content) in [("1.0.0", "a"), ("1.1.0", "b")] {
-        world.write("deploy/sandbox/file", content);
-        world.render("sandbox", &json!({ "from": base, "platforms": ["linux/amd64", "linux/s390x"], "files": [{ "source": "file", "path": "/file" }] }));
+    for version in ["1.0.0", "1.1.0"] {
+        world.render("sandbox", &json!({ "from": base, "platforms": ["linux/amd64", "linux/s390x"], "copies": [{ "image": base, "source": "/own", "path": format!("/{version}") }] }));
         commit(&world, version);
         let waiting = world.run("images --delta --json").exits(0).json()["images"][0].take();
         assert_eq!(waiting["waitsFor"], json!(["linux/s390x"]));
@@ -90,6 +89,13 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
             world.run("images --delta --platform linux/s390x --json").exits(0).json()["images"][0].take();
         assert_eq!(architectures(&world, text(&joined["target"])), ["amd64", "s390x"]);
         assert_eq!(joined["parent"].is_string(), version == "1.1.0");
+        assert_eq!(
+            world.sh(&format!(
+                "crane export --platform linux/s390x {} - | tar xO {version}",
+                text(&joined["target"])
+            )),
+            "s390x"
+        );
     }
     world.run("check-image --platform linux/arm64").exits(2).says("is not for linux/arm64");
 }

@@ -18,8 +18,12 @@ fn slow_the_polyglot_class_works_in_every_language() {
     let (world, manifest) =
         (World::new(), fs_err::read_to_string(repository().join("manifests/polyglot.json")).unwrap());
     assert!(manifest.lines().count() < 20);
-    world.write("manifests/polyglot.json", manifest.replace("docker.io/library/debian:12-slim", debian()));
-    world.run("lock polyglot").exits(0).says("conda  rust");
+    world.write(
+        "manifests/polyglot.json",
+        manifest
+            .replace("docker.io/library/debian:12-slim\"", &format!("{}\", \"compression\": 0", debian())),
+    );
+    world.run("render").exits(0);
     let built = world.run("check-image --json").exits(0).json()["images"][0].take();
     let (image, node) = (text(&built["image"]), find(&built["packages"], "name", "nodejs"));
     assert_eq!([&node["kind"], &node["origin"]], ["conda", "declared"]);
@@ -135,7 +139,7 @@ fn conda_and_pipx_are_locked_and_vendored() {
             .count(),
         2
     );
-    world.run("why demo helper").exits(0).says("pipx first").says("pipx second");
+    world.run("why demo helper").exits(0).says("first -> helper").says("second -> helper");
 
     drop(mirror);
     world.run(&format!("reproduce demo --offline --against {}", text(&built["image"]))).exits(0);

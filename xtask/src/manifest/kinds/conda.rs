@@ -155,8 +155,9 @@ fn stages(out: &mut Rendered, rendering @ Rendering { manifest, from_base, locke
     if locked.is_some() {
         out.line("COPY --from=lock /lock/conda.txt /tmp/conda.txt".into());
     }
-    out.line(run(&create(manifest, *locked))).blame(Kind::Conda.all(&manifest.conda));
-    out.line(run(&link(manifest))).blame_key("conda");
+    // In one step, since a later one would copy each file that it touches.
+    out.line(run(&[create(manifest, *locked), link(manifest), slim()].concat()))
+        .blame(Kind::Conda.all(&manifest.conda));
 }
 
 fn fetch_installer(is_offline: bool) -> Vec<String> {
@@ -236,6 +237,14 @@ fn link(manifest: &Manifest) -> Vec<String> {
         "{ test ! -e bin/java -o -e lib/jvm || ln -s .. lib/jvm; }".into(),
         "chmod -R go+rX,go-w .".into(),
     ]
+}
+
+/// The C compiler's sysroot has 450 MB of locales, which no link reads. Rust has its 200 MB of LLVM twice.
+fn slim() -> Vec<String> {
+    vec![
+"rm -f ./*/sysroot/usr/lib*/locale/locale-archive*".into(),
+"for copy in lib/rustlib/*/lib/libLLVM.so.*; do ! cmp -s $copy lib/${copy##*/} || ln -sf ../../../${copy##*/} $copy; done".into(),
+]
 }
 
 fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {

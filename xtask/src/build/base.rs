@@ -4,9 +4,10 @@ use super::platforms;
 use super::{BuildOptions, bootstrap, closure};
 use crate::engine::{Engine, EngineImage};
 use crate::host::git;
+use crate::host::home::cache_key;
 use crate::image::{Context, Image, Place, has_transport, parse_reference};
 use crate::manifest::{Base, Class, Recipe};
-use crate::oci::{Platform, Reference};
+use crate::oci::{Digest, Platform, Reference};
 use crate::project::Project;
 use crate::support::{Code, Diagnostic, Result, problem};
 
@@ -68,11 +69,19 @@ impl BaseImage {
 
     /// Docker's own store has one platform under a name, so a pull would take the name from the engine's.
     fn loaded(context: &Context, name: String, platform: &Platform) -> Result<Self> {
-        let (engine, found) = (&context.engine, Image::open(&name, context, Some(platform))?);
-        let local_name = found.name_in(engine)?;
+        let (engine, key) = (&context.engine, cache_key("platforms", &(&name, platform.to_string())));
+        // What a digest names does not change, so `--offline` need not ask again.
+        let (local_name, digest): (String, Option<Digest>) = match context.home.recall::<(String, _)>(&key) {
+            Some(known) if name.contains('@') && engine.find_image(&known.0)?.is_some() => known,
+            _ => {
+                let found = Image::open(&name, context, Some(platform))?;
+                (found.name_in(engine)?, matches!(found.place, Place::Stored(_)).then_some(found.digest))
+            }
+        };
+        context.home.remember(&key, &(&local_name, &digest));
         let mut image = engine.obtain(&local_name, Some(&platform.to_string()))?;
-        if matches!(found.place, Place::Stored(_)) {
-            image.repo_digests.insert(0, parse_reference(&name)?.with_digest(&found.digest));
+        if let Some(digest) = digest {
+            image.repo_digests.insert(0, parse_reference(&name)?.with_digest(&digest));
         }
         Ok(Self { name, local_name, image, stand_in: None })
     }

@@ -51,7 +51,7 @@ pub fn base(engine: &Engine, home: &Home, foreign: Option<&Platform>) -> Result<
         "{REPOSITORY}:{:.12}{ending}",
         sha256_hex(format!("{FINISH}{FIXED_FILES:?}{sources}{authorities:?}{mirrors:?}"))
     );
-    engine.note_base(&name);
+
     if engine.find_image(&name)?.is_some() {
         return Ok(name);
     }

@@ -1,6 +1,5 @@
 //! What the builder makes, before it is normalised.
 
-use super::base;
 use super::{Job, base::BaseImage, closure};
 use crate::dockerfile::render;
 use crate::engine::{Build, Engine, EngineImage, Network};
@@ -29,8 +28,7 @@ impl Raw {
 pub fn of_class(job @ Job { context, project, class, options }: Job, mode: Mode) -> Result<Raw> {
     let base = BaseImage::of(context, class, options)?;
     let platform = job.platform()?;
-    let is_beside =
-        class.manifest.platform.is_none() && base::is_foreign(&context.engine, platform.as_ref())?;
+    let is_beside = base.local_name != base.name;
     // A lock has one base, and a stand-in is of one platform.
     closure::hold_images(
         class,

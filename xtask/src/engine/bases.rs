@@ -1,4 +1,4 @@
-//! The bases that sandcast has loaded or made. The engine does not say when an image was last used, so the cache notes it.
+//! The bases that sandcast has loaded. The engine does not say when an image was last used, so the cache notes it.
 
 use super::Engine;
 use crate::host::cache::{self, Cached};

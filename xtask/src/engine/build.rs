@@ -47,7 +47,7 @@ impl Engine {
         let mut arguments = vec!["build".to_owned(), "--force-rm".into(), label];
         arguments.extend([format!("--file={}", dockerfile.display()), format!("--tag={tag}")]);
         arguments.extend(build.platform.iter().map(|platform| format!("--platform={platform}")));
-        if !build.class.manifest.conda.is_empty() {
+        if !build.class.manifest.conda.is_empty() && build.network != Network::None {
             arguments.push(format!("--build-arg={ALIAS}={}", channel_alias(&build.class.manifest)?));
         }
         arguments.extend(build.no_cache.then(|| "--no-cache".to_owned()));

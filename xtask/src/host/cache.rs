@@ -6,14 +6,20 @@ use std::time::SystemTime;
 use super::files;
 use crate::support::{Result, units, usage};
 
-pub const VARIABLE: &str = "SANDCAST_CACHE_SIZE";
-pub const DEFAULT_SIZE: &str = "10GB";
+const VARIABLE: &str = "SANDCAST_CACHE_SIZE";
+const DEFAULT_SIZE: &str = "10GB";
 
 /// Something that can be made again.
 pub struct Cached<T> {
     pub what: T,
     pub bytes: u64,
     pub used: SystemTime,
+}
+
+impl<T> Cached<T> {
+    pub fn map<U>(self, change: impl Fn(T) -> U) -> Cached<U> {
+        Cached { what: change(self.what), bytes: self.bytes, used: self.used }
+    }
 }
 
 pub fn size() -> Result<u64> {

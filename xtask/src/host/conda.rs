@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rattler_conda_types::ChannelConfig;
 
 use super::{files, home};
-use crate::manifest::kinds::conda::ALIAS;
+use crate::manifest::kinds::conda::{ALIAS, is_plain_alias};
 use crate::manifest::{EnvValue, Manifest};
 use crate::support::{Result, usage};
 
@@ -33,15 +33,9 @@ pub fn channel_alias(manifest: &Manifest) -> Result<String> {
     }
     let alias =
         named.unwrap_or_else(|| ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias.into());
-    match url::Url::parse(&alias) {
-        Ok(url)
-            if url.scheme().starts_with("http")
-                && url.username().is_empty()
-                && !url.path().contains("/t/") =>
-        {
-            Ok(alias.trim_end_matches('/').into())
-        }
-        _ => Err(usage(
+    match is_plain_alias(&alias) {
+        true => Ok(alias.trim_end_matches('/').into()),
+        false => Err(usage(
             "conda's channel alias is not an http URL without a credential",
             format!("a build would keep it in the image; name another in {ALIAS}"),
         )),

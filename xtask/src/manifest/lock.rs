@@ -151,11 +151,12 @@ impl Lock {
             versions.extend(closure.wheels().map(|(tool, name, wheel)| {
                 (("pip", name.clone(), format!("{platform}{tool}")), wheel.version.clone())
             }));
-            versions.extend(
-                closure.conda.iter().map(|(name, archive)| {
-                    (("conda", name.clone(), platform.clone()), archive.version.clone())
-                }),
-            );
+            versions.extend(closure.conda.iter().map(|(name, archive)| {
+                (
+                    ("conda", name.clone(), platform.clone()),
+                    format!("{}={}", archive.version, archive.build()),
+                )
+            }));
             for (entry, packages) in &closure.npm {
                 let place = |path: &str| format!("{platform}{}{path}", split_npm(entry).0);
                 versions.extend(packages.iter().map(|(path, package)| {

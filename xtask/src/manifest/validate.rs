@@ -56,6 +56,9 @@ impl Rules<'_> {
         self.platform("platform", manifest.platform.as_deref());
         self.each("platforms", &manifest.platforms, |rules, at, text| {
             rules.platform(at, Some(text));
+            if manifest.platforms.iter().filter(|other| *other == text).count() > 1 {
+                rules.report(Code::Conflict, at, format!("{text} is listed twice"), "keep one");
+            }
             rules.require(
                 text.matches('/').count() < 2,
                 at,

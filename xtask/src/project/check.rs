@@ -37,6 +37,7 @@ pub fn check_class(project: &Project, class: &Class) -> Result<Verdict> {
     verdict.extend(pins_of(class)?);
     verdict.extend(line_ends::check(class, &project.context(&class.name))?);
     verdict.notes.extend(pins::literal::notes(class));
+    verdict.notes.extend(locking::lacking_platforms(class));
     for (path, receipt) in Receipt::all(&project.root, class)? {
         verdict.notes.extend(
             receipt.and_then(|receipt| Gate::new(&project.settings, class).staleness(&path, &receipt)),

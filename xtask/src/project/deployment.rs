@@ -3,11 +3,13 @@
 use std::{path::PathBuf, sync::Arc};
 
 use super::installation::{Installation, previous_release};
+use super::settings::profile::Mode;
 use super::settings::profile::{EXAMPLE, Overlays};
 use super::{Profile, Project, ProjectFile, overlay};
 use crate::host::{Root, git};
 use crate::image::signature::Verifier;
 use crate::image::{Artifact, Context, Destination, registry::Repository};
+use crate::manifest::kinds::conda::ALIAS;
 use crate::manifest::{Tail, recipe};
 use crate::oci::Reference;
 use crate::support::{
@@ -79,6 +81,21 @@ impl Deployment {
             )?;
         }
 
+        for name in
+            deployment.installation.classes.iter().filter(|_| deployment.installation.mode == Mode::Build)
+        {
+            let class = deployment.checkout()?.class(name)?;
+            if !class.manifest.conda.is_empty() && !class.manifest.env.contains_key(ALIAS) {
+                let problem = problem!(
+                    MissingKey,
+                    "in build mode, the Dockerfile of `{name}` must name its own conda mirror"
+                )
+                .at(class.locate("conda"));
+                return Err(problem
+                    .hint(format!("set {ALIAS} in `env`, to what `conda config --show channel_alias` prints"))
+                    .invalid());
+            }
+        }
         let load = |path: &str| {
             let shown = here.show(&profile_folder.join(path));
             let hint =

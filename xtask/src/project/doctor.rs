@@ -76,8 +76,8 @@ impl Request {
         }
         let Deployment { installation, destination, .. } =
             Deployment::load(context, &DeploymentOptions { profile: self.profile.clone(), registry: None })?;
-        let Some(class) = installation.classes.first() else {
-            return Ok(("there is no class to try one with".into(), None));
+        let Some(class) = installation.classes.first().filter(|_| !installation.registry.is_empty()) else {
+            return Ok(("this installation needs none".into(), None));
         };
         let repository = destination.direct(&installation.base_image(class))?;
         let host = repository.reference.registry();
@@ -213,7 +213,7 @@ fn disk(Context { home, engine, .. }: &Context) -> Result<Seen> {
     let (bytes, place) =
         places.map(free).collect::<std::io::Result<Vec<_>>>()?.into_iter().min().unwrap_or_default();
     let found = format!("{} free at the tightest place, {}", units::size(bytes), place.display());
-    Ok((found, (bytes < ROOM_BYTES).then(|| "sandcast prune --cache-size 0 --yes".into())))
+    Ok((found, (bytes < ROOM_BYTES).then(|| "sandcast prune --cache-size 0".into())))
 }
 
 /// With the first of these packages that this machine's apt knows.

@@ -23,3 +23,14 @@ pub fn steps_note(class: &Class) -> Option<Diagnostic> {
     (!class.manifest.steps.is_empty())
         .then(|| note.at(class.locate("steps/0")).hint("whatever they fetch can still change"))
 }
+
+pub fn lacking_platforms(class: &Class) -> Vec<Diagnostic> {
+    let lacking =
+        class.manifest.platforms.iter().filter(|platform| {
+            class.lock.as_ref().is_some_and(|lock| !lock.platforms.contains_key(*platform))
+        });
+    let hint = format!("run `sandcast lock {}` on such a machine, or under emulation", class.name);
+    lacking
+        .map(|platform| stale(class, format!("`{}` is not locked for {platform}", class.name)).hint(&hint))
+        .collect()
+}

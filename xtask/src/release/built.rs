@@ -17,7 +17,14 @@ pub fn vet(deployment: &Deployment, classes: &[String]) -> Result<()> {
     let (classes, tag) = (project.classes(classes)?, format!("v{}", deployment.installation.version));
     let mut findings = check::check(project, &classes)?.findings;
     for class in &classes {
-        for (path, receipt) in Receipt::all(&project.root, class)? {
+        let mut released = class.clone();
+        released.manifest.platforms = deployment
+            .installation
+            .platforms_of(&class.name, &class.manifest)?
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        for (path, receipt) in Receipt::all(&project.root, &released)? {
             findings.extend(Gate::new(&project.settings, class).release(&path, receipt.as_ref()));
         }
     }
@@ -94,7 +101,7 @@ impl Release {
         }
         if class.hot.is_empty() && class.manifest.formats.contains(&LayerFormat::Soci) {
             let note = problem!(
-                NotCold,
+                NoHotList,
                 "`{}` is lazy, but has no list of hot files, so a start fetches more than it needs",
                 class.name
             );

@@ -71,9 +71,9 @@ impl Parts<'_> {
             .try_for_each(|signer| signer.verifier().require(&repository, &part.manifest.digest))?;
         let image = part.any_image()?;
         image.config.platform.require(&target.to_string(), Some(platform))?;
-        let held = Held { digest: Some(image.digest), recipe: Recipe::of(&image.config)? };
+        let held = Held { digest: Some(image.digest), recipe: Recipe::of(&image.config)?, ..Held::default() };
         let (base, commit) =
-            (Held { digest: self.base.clone(), recipe: None }, self.deployment.release_commit()?);
+            (Held { digest: self.base.clone(), ..Held::default() }, self.deployment.release_commit()?);
         let mismatch = plan::mismatch(
             installation,
             &Step { target, ..step.clone() },

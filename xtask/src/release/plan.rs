@@ -8,7 +8,7 @@ use super::configs;
 use crate::host::parallel;
 use crate::image::{Artifact, Context, Destination};
 use crate::manifest::Recipe;
-use crate::oci::{Digest, Reference};
+use crate::oci::{Digest, Platform, Reference};
 use crate::project::settings::profile::{Mode, Origin};
 use crate::project::{Deployment, DeploymentOptions, check, installation::Installation};
 use crate::support::{Code, Diagnostic, Result, Verdict, problem};
@@ -52,6 +52,7 @@ pub enum Source {
 pub struct Held {
     pub digest: Option<Digest>,
     pub recipe: Option<Recipe>,
+    pub platforms: Vec<Platform>,
 }
 
 /// Each derived image comes right after its base. `held` answers for the target of each step.
@@ -132,7 +133,23 @@ pub fn survey(deployment: &Deployment) -> Result<(Vec<Step>, Vec<Diagnostic>)> {
         let base = held.get(&installation.base_image(&step.class).to_string());
         mismatch(installation, step, held.get(&step.target.to_string())?, base, commit.as_deref())
     });
-    let findings = findings.collect();
+    let mut findings = Vec::from_iter(findings);
+    for step in &steps {
+        let Some(Held { recipe: Some(recipe), platforms, .. }) =
+            held.get(&step.target.to_string()).filter(|held| !held.platforms.is_empty())
+        else {
+            continue;
+        };
+        for lacking in installation
+            .platforms_of(&step.class, &recipe.manifest)?
+            .iter()
+            .filter(|wanted| !platforms.iter().any(|one| wanted.accepts(one)))
+        {
+            findings.push(problem!(TagMismatch, "{} was published without {lacking}", step.target).hint(
+                "delete the tag and run `images` again, or leave that out of the profile's `platforms`",
+            ));
+        }
+    }
     Ok((steps, findings))
 }
 
@@ -146,7 +163,12 @@ fn held(destination: &Destination, image: &Reference) -> Result<Option<Held>> {
     let Some(repository) = destination.repository(image) else { return Ok(Some(Held::default())) };
     let Some(manifest) = repository.find_manifest(image.selector())? else { return Ok(None) };
     let digest = Some(manifest.digest.clone());
-    Ok(Some(Held { digest, recipe: Recipe::of(&Artifact::of(&repository, manifest).any_image()?.config)? }))
+    let platforms = manifest.parsed.children().iter().filter_map(|entry| entry.platform.clone()).collect();
+    Ok(Some(Held {
+        digest,
+        platforms,
+        recipe: Recipe::of(&Artifact::of(&repository, manifest).any_image()?.config)?,
+    }))
 }
 
 /// `plan`: the images that the configs name, and why the deploy may not go ahead. Also gives notes on stale configs.

@@ -17,7 +17,7 @@ use crate::project::advisories::Advisories;
 use crate::project::deployment::unpublished;
 use crate::project::installation::Installation;
 use crate::project::{Deployment, DeploymentOptions};
-use crate::support::{Diagnostic, Exit, Result, count, json, problem};
+use crate::support::{Diagnostic, Exit, Result, count, json, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -176,6 +176,14 @@ impl Request {
             }
         };
         let wanted = deployment.installation.platforms_of(&step.class, &manifest)?;
+        if let Some(only) = self
+            .platform
+            .as_ref()
+            .filter(|only| step.source != Source::Pull && !wanted.iter().any(|one| only.accepts(one)))
+        {
+            let hint = "list it in the class's `platforms`, or leave out `--platform`";
+            return Err(usage(format!("`{}` is not released for {only}", step.class), hint));
+        }
         if wanted.is_empty() {
             return self.make(context, deployment, step, base.as_ref(), None).map(Made::Whole);
         }

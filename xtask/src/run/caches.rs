@@ -14,20 +14,11 @@ pub enum Piece {
 }
 
 pub fn all(Context { home, engine, .. }: &Context) -> Result<Vec<Cached<Piece>>> {
-    let mut all =
-        Vec::from_iter(engine.noted_bases()?.into_iter().map(|Cached { what, bytes, used }| Cached {
-            what: Piece::Base(what),
-            bytes,
-            used,
-        }));
+    let mut all = Vec::from_iter(engine.noted_bases()?.into_iter().map(|one| one.map(Piece::Base)));
     for name in files::names_in(&home.cache("")?)?.iter().filter(|name| *name != bases::NOTES) {
         let folder = home.cache(name)?;
         if folder.is_dir() {
-            all.extend(cache::files_in(&folder)?.into_iter().map(|Cached { what, bytes, used }| Cached {
-                what: Piece::File(what),
-                bytes,
-                used,
-            }));
+            all.extend(cache::files_in(&folder)?.into_iter().map(|one| one.map(Piece::File)));
         }
     }
     Ok(all)

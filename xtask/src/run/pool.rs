@@ -15,7 +15,7 @@ use super::spec::{RUN_LABEL, RunSpec, base_flags};
 use super::subject::Subject;
 use super::{Store, kept, launch};
 use crate::engine::{Container, EngineImage, Lease};
-use crate::host::{Home, files, process};
+use crate::host::{files, process};
 use crate::image::Context;
 use crate::manifest::kinds::env::is_variable_name;
 use crate::oci::{Digest, sha256_hex};
@@ -46,6 +46,8 @@ struct Settings {
     flags: Vec<String>,
     image: Digest,
     size: usize,
+    #[serde(default)]
+    engine: Option<String>,
 }
 
 impl Request {
@@ -67,8 +69,9 @@ impl Request {
             flags: flags(&conditions),
             image: image.id.clone(),
             size: self.size.into(),
+            engine: Some(context.engine.identity()),
         };
-        for other in Pool::all(&context.home)? {
+        for other in Pool::all(context)? {
             if other.0 != pool.0
                 && other.settings()?.is_some_and(|old| {
                     old.name == settings.name && (self.size == 0 || old.flags == settings.flags)
@@ -84,9 +87,19 @@ impl Request {
 }
 
 impl Pool {
-    pub fn all(home: &Home) -> Result<Vec<Self>> {
-        let top = home.state("pools")?;
-        Ok(files::names_in(&top)?.into_iter().map(|name| Self(top.join(name))).collect())
+    /// Those of this engine.
+    pub fn all(Context { home, engine, .. }: &Context) -> Result<Vec<Self>> {
+        let (top, mut own) = (home.state("pools")?, Vec::new());
+        for pool in files::names_in(&top)?.into_iter().map(|name| Self(top.join(name))) {
+            if pool
+                .settings()?
+                .and_then(|settings| settings.engine)
+                .is_none_or(|its| its == engine.identity())
+            {
+                own.push(pool);
+            }
+        }
+        Ok(own)
     }
 
     pub fn at(folder: &Path) -> Self {
@@ -162,16 +175,8 @@ impl Pool {
     }
 
     pub fn empty(&self, context: &Context) -> Result<()> {
-        self.settings()?.iter().try_for_each(|old| {
-            files::write(
-                &self.0.join(SETTINGS),
-                json::compact(&Settings {
-                    size: 0,
-                    name: old.name.clone(),
-                    flags: Vec::new(),
-                    image: old.image.clone(),
-                }),
-            )
+        self.settings()?.into_iter().try_for_each(|old| {
+            files::write(&self.0.join(SETTINGS), json::compact(&Settings { size: 0, ..old }))
         })?;
         self.tend(context).map(drop)
     }

@@ -22,9 +22,9 @@ pub struct Request {
     /// Keep the images of runs, and the pools, that were used this lately. Records always stay
     #[arg(long, default_value = "90d", value_parser = humantime::parse_duration)]
     keep: Duration,
-    /// Hold the caches and loaded bases to this size; those used longest ago go
-    #[arg(long, value_name = "SIZE", env = cache::VARIABLE, hide_env_values = true, default_value = cache::DEFAULT_SIZE, value_parser = units::parse_size)]
-    cache_size: u64,
+    /// Hold the caches and loaded bases to this size [default: SANDCAST_CACHE_SIZE, or 10GB]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    cache_size: Option<u64>,
     /// Prune this registry instead of the engine; never the one that is `published`
     #[arg(long)]
     registry: Option<String>,
@@ -97,7 +97,7 @@ impl Request {
             }
         }
         let mut pruned = Pruned::default();
-        for pool in Pool::all(&context.home)? {
+        for pool in Pool::all(context)? {
             match pool.name_if_idle(self.keep)? {
                 None => needed.extend(pool.image()?),
                 Some(name) => {
@@ -109,7 +109,9 @@ impl Request {
             }
         }
         let mut bases = Vec::new();
-        for Cached { what, bytes, .. } in cache::surplus(caches::all(context)?, self.cache_size) {
+        for Cached { what, bytes, .. } in
+            cache::surplus(caches::all(context)?, self.cache_size.map_or_else(cache::size, Ok)?)
+        {
             match what {
                 Piece::Base(name) => bases.push(name),
                 Piece::File(path) => {

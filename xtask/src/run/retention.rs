@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::oci::{Digest, RawManifest};
+use crate::project::installation::PART;
 
 pub struct Tagged {
     pub tag: String,
@@ -17,14 +18,16 @@ pub struct Sweep<'a> {
     pub manifests: Vec<&'a Digest>,
 }
 
-/// Keeps the `current` tags, those that lead to a `needed` digest or id, and what is attached to either.
+/// Keeps the `current` tags and their parts, those that lead to a `needed` digest or id, and what is attached to either.
 pub fn sweep<'a>(all: &'a [Tagged], current: &[&str], needed: &HashSet<Digest>) -> Sweep<'a> {
     let is_needed = |manifest: &RawManifest| {
         needed.contains(&manifest.digest)
             || manifest.parsed.config.as_ref().is_some_and(|config| needed.contains(&config.digest))
     };
-    let roots =
-        all.iter().filter(|one| current.contains(&one.tag.as_str()) || one.manifests.iter().any(is_needed));
+    let roots = all.iter().filter(|one| {
+        one.tag.split(PART).next().is_some_and(|tag| current.contains(&tag))
+            || one.manifests.iter().any(is_needed)
+    });
     let mut kept: HashSet<&Digest> = roots.flat_map(Tagged::digests).collect();
     let is_attached = |one: &&Tagged| {
         one.subject().is_some_and(|subject| kept.contains(&subject) || needed.contains(&subject))
@@ -87,7 +90,7 @@ mod tests {
         let all = [
             tagged("1", &[&old]),
             tagged("2", &[&run]),
-            tagged("3", &[&now]),
+            tagged("3-linux-arm64", &[&now]),
             signature(&old),
             signature(&run),
             signature(&now),

@@ -82,7 +82,7 @@ impl Request {
     }
 
     pub fn run(&self, context: &Context) -> Result<Record> {
-        if !Pool::all(&context.home)?.is_empty() {
+        if !Pool::all(context)?.is_empty() {
             context.engine.prefer_socket();
         }
         let conditions = self.subject.conditions(context, &self.conditions)?;

@@ -72,13 +72,15 @@ impl Request {
             problem!(NotRestored, "the submodule {path} is not checked out")
                 .hint("run `git submodule update --init --recursive`")
         }));
-        let read = |name: &str| match name.contains("lock") || name.ends_with(".sum") {
-            true => Ok(Source::new(
-                name,
-                &String::from_utf8_lossy(&files::read_bytes(&root.join(name), name, MAX_LOCK_BYTES)?),
-            )),
-            false => root.read(name),
-        };
+        let read =
+            |name: &str| match name.contains("lock") || name.contains("shrinkwrap") || name.ends_with(".sum")
+            {
+                true => Ok(Source::new(
+                    name,
+                    &String::from_utf8_lossy(&files::read_bytes(&root.join(name), name, MAX_LOCK_BYTES)?),
+                )),
+                false => root.read(name),
+            };
         let mut declared = clean_room::declared(&Files { paths: &files, read: &read })?;
         if self.install.is_some() {
             declared.locks.clear();

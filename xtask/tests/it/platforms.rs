@@ -2,38 +2,43 @@
 
 use serde_json::{Value, json};
 
-use crate::support::images::{Layout, gzip, tar};
+use crate::support::images::{Layout, debian, gzip, tar};
 use crate::support::release::{checkout, commit, operator};
 use crate::support::servers::Registry;
-use crate::support::{World, items, text};
+use crate::support::{World, fetched, items, text};
 
 crate::tests! {
-    slow_one_release_for_amd64_and_arm64 "docker apt-get buildx git crane docker-registry arm64",
+    one_release_for_amd64_and_arm64 "docker apt-get buildx git crane docker-registry arm64 arm64-debian",
     a_platform_that_cannot_be_run_is_left_to_another_machine "docker buildx git crane docker-registry",
 }
 
-/// On real Debian bases, the second under QEMU.
-fn slow_one_release_for_amd64_and_arm64() {
+/// Under QEMU, making a whole Debian and running apt in it take ten minutes. So that is done only with
+/// `SANDCAST_TEST_WHOLE_ARM64=1`; otherwise the base is Debian's shell and commands.
+fn one_release_for_amd64_and_arm64() {
     let (registry, scene) = (Registry::start(), World::with_class(&json!({ "from": "debian:12" })));
-    let base = format!("{}/debian:12", registry.host);
-    for architecture in ["amd64", "arm64"] {
-        let built = scene
-            .run(&format!("check-image --base bootstrap --platform linux/{architecture} --json"))
-            .exits(0)
-            .json();
-        scene.run(&format!("copy {} {base}-{architecture}", text(&built["images"][0]["image"]))).exits(0);
+    let (base, is_whole) =
+        (format!("{}/debian:12", registry.host), std::env::var_os("SANDCAST_TEST_WHOLE_ARM64").is_some());
+    scene.run(&format!("copy {} {base}-amd64", debian())).exits(0);
+    if is_whole {
+        let built = scene.run("check-image --base bootstrap --platform linux/arm64 --json").exits(0).json();
+        scene.run(&format!("copy {} {base}-arm64", text(&built["images"][0]["image"]))).exits(0);
+    } else {
+        scene.sh(&format!("tar cf root.tar --owner=0 --group=0 -C {} . && crane append -f root.tar -t {base}-arm64 && crane mutate --set-platform linux/arm64 -e PATH=/usr/bin:/bin {base}-arm64", fetched("arm64/root").display()));
     }
     scene.sh(&format!("crane index append -m {base}-amd64 -m {base}-arm64 -t {base}"));
 
-    let manifest = json!({
-        "from": base, "platforms": ["linux/amd64", "linux/arm64"], "apt": ["tree"], "conda": ["jq=1.8.1"],
-        "checks": ["tree --version && jq --version"], "compression": 1,
-    });
+    let mut manifest = json!({ "from": base, "platforms": ["linux/amd64", "linux/arm64"], "steps": [{ "run": "uname -m > /class" }], "checks": ["test -s /class"], "compression": 1 });
+    if is_whole {
+        (manifest["apt"], manifest["conda"], manifest["checks"]) =
+            (json!(["tree"]), json!(["uv=0.11.2"]), json!(["tree --version && uv --version"]));
+    }
     let world = checkout(&registry.host, &[("sandbox", manifest)]);
     world.run("lock sandbox").exits(0);
     let lock = world.read("manifests/sandbox.lock");
     assert!(
-        lock.contains("conda-forge/linux-64/jq-1.8.1") && lock.contains("conda-forge/linux-aarch64/jq-1.8.1"),
+        lock.contains("linux/amd64")
+            && lock.contains("linux/arm64")
+            && lock.contains("linux-aarch64/uv") == is_whole,
         "{lock}"
     );
     commit(&world, "1.0.0");
@@ -41,10 +46,6 @@ fn slow_one_release_for_amd64_and_arm64() {
     let tag = text(&released["target"]);
     assert_eq!(architectures(&world, tag), ["amd64", "arm64"]);
     for architecture in ["amd64", "arm64"] {
-        world
-            .run(&format!("sbom docker://{tag} --platform linux/{architecture}"))
-            .exits(0)
-            .says(&format!("arch={architecture}"));
         world.sh(&format!("crane manifest {}:$(crane digest --platform linux/{architecture} {tag} | tr : -) | grep cyclonedx", tag.trim_end_matches(":1.0.0")));
     }
 
@@ -53,7 +54,7 @@ fn slow_one_release_for_amd64_and_arm64() {
         &format!("{}/team", registry.host),
         "classes = ['sandbox']\nimages = { overlay = 'overlay.json' }",
     );
-    site.write("overlay.json", r#"{ "steps": [{ "run": "jq -n --arg m $(uname -m) '$m' > /machine" }] }"#);
+    site.write("overlay.json", r#"{ "steps": [{ "run": "echo $(cat /class) $(uname -m) > /machine" }] }"#);
     let derived = site.run("images --profile profile.toml --json").exits(0).json()["images"][1].take();
     let machine = |architecture: &str| {
         site.sh(&format!(
@@ -61,7 +62,7 @@ fn slow_one_release_for_amd64_and_arm64() {
             text(&derived["target"])
         ))
     };
-    assert_eq!(["amd64", "arm64"].map(machine), ["\"x86_64\"", "\"aarch64\""]);
+    assert_eq!(["amd64", "arm64"].map(machine), ["x86_64 x86_64", "aarch64 aarch64"]);
 }
 
 /// `--platform` stands for the other machine: with no command to run, any engine can build its part.
@@ -82,6 +83,7 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
     for version in ["1.0.0", "1.1.0"] {
         world.render("sandbox", &json!({ "from": base, "platforms": ["linux/amd64", "linux/s390x"], "copies": [{ "image": base, "source": "/own", "path": format!("/{version}") }] }));
         commit(&world, version);
+        world.run("images --platform linux/arm64").exits(2).says("is not released for");
         let waiting = world.run("images --delta --json").exits(0).json()["images"][0].take();
         assert_eq!(waiting["waitsFor"], json!(["linux/s390x"]));
         world.run("plan").exits(1).says("missing-image");

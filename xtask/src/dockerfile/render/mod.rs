@@ -85,7 +85,7 @@ fn installs(out: &mut Rendered, class: &Class, from_base: &str, locked: Option<M
     for &kind in Kind::ALL {
         (kind.definition().install)(out, &rendering);
         // The last steps cannot change what is downloaded, and may need what such a build leaves out.
-        if kind != Kind::default() || !matches!(locked, Some(Mode::Resolve | Mode::Vendor)) {
+        if ![Kind::Pipx, Kind::Pip].contains(&kind) || !matches!(locked, Some(Mode::Resolve | Mode::Vendor)) {
             steps(out, &class.manifest.steps, kind);
         }
     }

@@ -208,6 +208,21 @@ fn validate_architectures(rules: &mut Rules, at: &str, binary: &Binary) {
     let platforms = rules.class.manifest.named_platforms();
     let tables: Vec<_> =
         binary.by_arch().into_iter().filter_map(|(key, value)| Some((key, value.table()?))).collect();
+    let is_for_one = |url: &str| {
+        ["amd64", "x86_64", "x86-64", "x64", "arm64", "aarch64"]
+            .iter()
+            .any(|word| url.to_lowercase().contains(word))
+    };
+    if platforms.len() > 1 && binary.url.table().is_none() && binary.url.values().into_iter().any(is_for_one)
+    {
+        let hint = "write `url` and `sha256` as tables: `{ \"amd64\": …, \"arm64\": … }`";
+        rules.report(
+            Code::Conflict,
+            &format!("{at}/url"),
+            "this download is for one architecture, and the class for several".into(),
+            hint,
+        );
+    }
     let mut needed: Vec<&str> =
         tables.iter().flat_map(|(_, table)| table.keys()).map(String::as_str).collect();
     needed.extend(platforms.iter().map(|platform| platform.architecture.as_str()));

@@ -40,11 +40,20 @@ pub struct Archive {
     pub needs: Vec<String>,
 }
 
+impl Archive {
+    pub fn build(&self) -> &str {
+        self.url
+            .rsplit('-')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches(".conda")
+            .trim_end_matches(".tar.bz2")
+    }
+}
+
 pub const KIND: Definition = Definition {
     noun: Some("conda"),
-    validate: |rules, manifest| {
-        rules.each("conda", &manifest.conda, |rules, at, spec| validate(rules, at, spec))
-    },
+    validate,
     claims: |class| claims(&class.manifest.conda, |spec| [Claim::named("the conda package", name(spec))]),
     stages,
     install,
@@ -90,14 +99,7 @@ pub fn prefix(manifest: &Manifest) -> &'static str {
 pub fn lock_text(packages: &BTreeMap<String, Archive>, mode: Mode) -> String {
     if mode == Mode::Resolve {
         let pin = |(name, archive): (&String, &Archive)| {
-            let build = archive
-                .url
-                .rsplit('-')
-                .next()
-                .unwrap_or_default()
-                .trim_end_matches(".conda")
-                .trim_end_matches(".tar.bz2");
-            format!("{name} =={} {build}", archive.version)
+            format!("{name} =={} {}", archive.version, archive.build())
         };
         return format!("pinned_packages: {}\n", json::compact(&Vec::from_iter(packages.iter().map(pin))));
     }
@@ -115,7 +117,38 @@ pub fn lock_text(packages: &BTreeMap<String, Archive>, mode: Mode) -> String {
     text
 }
 
-fn validate(rules: &mut Rules, at: &str, spec: &str) {
+fn validate(rules: &mut Rules, manifest: &Manifest) {
+    rules.each("conda", &manifest.conda, |rules, at, spec| validate_spec(rules, at, spec));
+    for platform in manifest
+        .named_platforms()
+        .iter()
+        .filter(|one| !manifest.conda.is_empty() && subdir(&one.architecture).is_none())
+    {
+        rules.report(
+            Code::Conflict,
+            "conda",
+            format!("`conda` cannot install for {platform}"),
+            "it works on amd64 and arm64",
+        );
+    }
+    if matches!(manifest.env.get(ALIAS), Some(EnvValue::Literal(address)) if !is_plain_alias(address)) {
+        rules.report(
+            Code::InvalidValue,
+            &format!("env/{ALIAS}"),
+            "this is not an http URL without a credential".into(),
+            "an image keeps all of `env`",
+        );
+    }
+}
+
+/// conda writes a token as `/t/TOKEN`.
+pub fn is_plain_alias(address: &str) -> bool {
+    (address.starts_with("https://") || address.starts_with("http://"))
+        && !address.contains('@')
+        && !address.contains("/t/")
+}
+
+fn validate_spec(rules: &mut Rules, at: &str, spec: &str) {
     let (name, class) = (name(spec), &rules.class.name);
     if !made_of(name, "-_.")
         || name.starts_with(['-', '.'])
@@ -183,7 +216,7 @@ fn fetch_installer(is_offline: bool) -> Vec<String> {
 
 fn create(manifest: &Manifest, locked: Option<Mode>) -> Vec<String> {
     let prefix = prefix(manifest);
-    let create = format!("micromamba create --yes --quiet --root-prefix /tmp/mamba --prefix {prefix}");
+    let create = format!("micromamba create --yes --root-prefix /tmp/mamba --prefix {prefix}");
     let solve = |options: &str| {
         let specs = manifest.conda.iter().map(|spec| {
             quote::shell(&if spec.matches('=').count() == 1 { spec.replace('=', "==") } else { spec.clone() })
@@ -268,7 +301,11 @@ fn install(out: &mut Rendered, Rendering { manifest, locked, .. }: &Rendering) {
     if manifest.conda.iter().any(|spec| BRING_JAVA.contains(&name(spec)))
         && !manifest.env.contains_key("JAVA_HOME")
     {
-        env::export(out, "conda", &[("JAVA_HOME", format!("{prefix}/lib/jvm"))]);
+        // The JDK that an overlay's Maven brings does not replace the class's.
+        let is_second = manifest.is_overlay() && manifest.conda.iter().all(|spec| name(spec) != "openjdk");
+        let home =
+            if is_second { format!("${{JAVA_HOME:-{prefix}/lib/jvm}}") } else { format!("{prefix}/lib/jvm") };
+        env::export(out, "conda", &[("JAVA_HOME", home)]);
     }
 }
 

@@ -5,9 +5,10 @@ use roxmltree::{Document, Node};
 use super::{Declared, Files};
 use crate::support::{Location, Result, Source, problem};
 
-/// Maven's own `go-offline` misses what the test runner fetches once it starts. So the tests are started, in a JVM that
-/// only prints its version. Whatever fails here, but for a download, fails again with no network and is reported then.
-const FETCH: &str = "mvn --batch-mode --no-transfer-progress --fail-never test -DargLine=-version 2>&1 \
+/// Maven's own `go-offline` misses what the test runner fetches once it starts. So the tests are started, with `true`
+/// for a JVM. Whatever fails here, but for a download, fails again with no network and is reported then.
+const FETCH: &str = "mkdir -p /tmp/no-jvm/bin && ln -s /bin/true /tmp/no-jvm/bin/java \
+    && mvn --batch-mode --no-transfer-progress --fail-never test -Djvm=/tmp/no-jvm/bin/java -DforkCount=1 2>&1 \
     | awk '/Could not transfer|transfer failed/ { print; failed = 1 } END { exit failed }'";
 
 pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {

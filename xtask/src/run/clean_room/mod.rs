@@ -40,7 +40,11 @@ pub fn declared(files: &Files) -> Result<Declared> {
     for read in [python::read, node::read, cargo::read, go::read, maven::read] {
         read(files, &mut declared)?;
     }
-    if declared.tests.is_empty() && files.paths.iter().any(|path| path.ends_with(".py")) {
+    // Python needs to declare nothing.
+    let is_test = |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with("test_"));
+    let has_python =
+        files.paths.iter().any(|path| path.ends_with(".py") && (declared.tests.is_empty() || is_test(path)));
+    if has_python && !declared.listings.iter().any(|listing| listing.contains(python::VENV)) {
         python::environment(&mut declared, None);
     }
     Ok(declared)
@@ -63,11 +67,16 @@ impl Files<'_> {
         self.paths.iter().any(|known| known == path).then(|| (self.read)(path)).transpose()
     }
 
-    /// Those of this name in any folder.
+    /// Those of this name in any folder but one that holds samples.
     fn named(&self, name: &str) -> Result<Vec<Arc<Source>>> {
         self.paths
             .iter()
             .filter(|path| path.rsplit('/').next() == Some(name))
+            .filter(|path| {
+                !path
+                    .split('/')
+                    .any(|part| ["src", "tests", "testdata", "fixtures", "templates"].contains(&part))
+            })
             .map(|path| (self.read)(path))
             .collect()
     }

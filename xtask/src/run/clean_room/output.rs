@@ -39,11 +39,16 @@ pub fn stale_lock(output: &str) -> Option<&str> {
 }
 
 pub fn found_no_test(output: &str) -> bool {
-    let has_line = |start: &str, unless: &str| {
-        output.lines().any(|line| line.starts_with(start) && !line.contains(unless))
-    };
-    output.contains("Ran 0 tests")
-        || (output.contains("No tests to run") && !output.contains("Tests run:"))
-        || (output.contains("[no test files]") && !has_line("ok  ", "[no tests to run]"))
-        || (output.contains("running 0 tests") && !has_line("running ", "running 0 "))
+    let counts = output
+        .split("test result: ok. ")
+        .skip(1)
+        .chain(output.split("Tests run: ").skip(1))
+        .chain(output.split("\nRan ").skip(1));
+    let has_run = counts.into_iter().any(|rest| !rest.starts_with('0'))
+        || output.contains(" passed in ")
+        || output.lines().any(|line| line.starts_with("ok  ") && !line.contains("[no tests to run]"));
+    !has_run
+        && ["Ran 0 tests", "No tests to run", "[no test files]", "running 0 tests"]
+            .iter()
+            .any(|words| output.contains(words))
 }

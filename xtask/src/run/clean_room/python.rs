@@ -96,6 +96,14 @@ fn from_lock(declared: &mut Declared, tree: &Node, lock: &Source, specs: Vec<(St
         }
         declared.names.push(name);
     }
+    for name in own_needs(lock).filter(|name| {
+        tree.at("project/dependencies").is_some() && !declared.names.iter().any(|known| known == name)
+    }) {
+        let problem = problem!(StaleLock, "{} installs `{name}`, which is no longer declared", lock.name);
+        declared
+            .unlocked
+            .push(problem.at(tree.locate("project/dependencies")).hint("run `uv lock`, and commit the lock"));
+    }
     let flags = |table: &str, flag: &str| {
         String::from_iter(
             FOR_TESTS
@@ -130,6 +138,15 @@ fn from_lock(declared: &mut Declared, tree: &Node, lock: &Source, specs: Vec<(St
             )),
         );
     }
+}
+
+/// What `uv.lock` says that the project itself depends on.
+fn own_needs(lock: &Source) -> impl Iterator<Item = &str> {
+    let own = lock.text.split("[[package]]").find(|table| table.contains(" = \".\" }\ndependencies = ["));
+    let list = own
+        .and_then(|table| table.split_once("\ndependencies = [")?.1.split("\n]").next())
+        .unwrap_or_default();
+    list.lines().filter_map(|line| line.split('"').nth(1))
 }
 
 /// Each requirement as pip takes it.

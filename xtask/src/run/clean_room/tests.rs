@@ -79,3 +79,24 @@ fn a_maven_version_is_read_through_its_property() {
         ["`g:b` is `[1,)`, which is no exact version", "`g:c` is `LATEST`, which is no exact version"]
     );
 }
+
+#[test]
+fn uv_may_not_install_what_is_no_longer_declared() {
+    let lock = "[[package]]\nname = \"app\"\nsource = { virtual = \".\" }\ndependencies = [\n    { name = \"six\" },\n]\n";
+    let declared = of(&[("pyproject.toml", "project.dependencies = []"), ("uv.lock", lock)]);
+    assert_eq!(said(&declared.unlocked), ["uv.lock installs `six`, which is no longer declared"]);
+}
+
+#[test]
+fn each_language_of_a_project_is_tested_and_samples_are_not_read() {
+    let declared =
+        of(&[("Cargo.toml", "[workspace]"), ("templates/a/Cargo.toml", "{{ name }}"), ("test_a.py", "")]);
+    assert_eq!(declared.tests.len(), 2);
+    let empty = "running 0 tests\ntest result: ok. 0 passed";
+    let logs = [
+        empty.to_owned(),
+        format!("test result: ok. 500 passed\n{empty}"),
+        format!("1 passed in 0.1s\n{empty}"),
+    ];
+    assert_eq!(logs.map(|log| output::found_no_test(&log)), [true, false, false]);
+}

@@ -89,6 +89,7 @@ codes! {
     OverBudget "over-budget" "A class is larger or slower than its budget allows.",
     StaleReceipt "stale-receipt" "A class's receipt is missing, or is of another manifest or base.",
     NotCold "not-cold" "A sample did not start from nothing.",
+    NoHotList "no-hot-list" "A lazy class has no list of the files that it reads first.",
     Worker "worker" "A Worker could not be reached, or refused.",
     // Editing
     NotImported "not-imported" "Part of a Dockerfile could not be carried over.",

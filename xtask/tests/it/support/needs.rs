@@ -8,7 +8,8 @@ use super::{World, fetched, which};
 /// Set by `.ci/tools`, to its folder.
 pub const TOOLS: &str = "SANDCAST_TEST_TOOLS";
 /// Each need that is no program on the path, and its place in that folder.
-const FETCHED: [(&str, &str); 7] = [
+const FETCHED: [(&str, &str); 8] = [
+    ("arm64-debian", "arm64"),
     ("maven-repo", "maven"),
     ("schemas", "schemas"),
     ("node22", "node"),

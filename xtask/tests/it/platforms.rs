@@ -9,7 +9,7 @@ use crate::support::{World, fetched, items, text};
 
 crate::tests! {
     one_release_for_amd64_and_arm64 "docker apt-get buildx git crane docker-registry arm64 arm64-debian",
-    a_platform_that_cannot_be_run_is_left_to_another_machine "docker buildx git crane docker-registry",
+    a_platform_that_cannot_be_run_is_left_to_another_machine "docker buildx git crane docker-registry cosign",
 }
 
 /// Under QEMU, making a whole Debian and running apt in it take ten minutes. So that is done only with
@@ -49,6 +49,11 @@ fn one_release_for_amd64_and_arm64() {
         world.sh(&format!("crane manifest {}:$(crane digest --platform linux/{architecture} {tag} | tr : -) | grep cyclonedx", tag.trim_end_matches(":1.0.0")));
     }
 
+    // What the other platform resolved to is not of the changed manifest.
+    world.edit("manifests/sandbox.json", "\"compression\": 1", "\"compression\": 2");
+    world.run("lock sandbox --platform linux/amd64").exits(0);
+    world.run("check").exits(0).says("is not locked for linux/arm64");
+
     let site = operator(
         &registry.host,
         &format!("{}/team", registry.host),
@@ -79,7 +84,7 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
         ),
     );
     scene.sh(&format!("crane push base {base}"));
-    let world = checkout(&registry.host, &[]);
+    let mut world = checkout(&registry.host, &[]);
     for version in ["1.0.0", "1.1.0"] {
         world.render("sandbox", &json!({ "from": base, "platforms": ["linux/amd64", "linux/s390x"], "copies": [{ "image": base, "source": "/own", "path": format!("/{version}") }] }));
         commit(&world, version);
@@ -99,6 +104,27 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
             "s390x"
         );
     }
+
+    // A part is joined only if it is of this commit and, for a signed release, signed.
+    commit(&world, "1.2.0");
+    world.run("images").exits(0).says("waits for");
+    world.set("COSIGN_PASSWORD", "");
+    world.sh("cosign generate-key-pair --output-key-prefix ../own");
+    world.run("images --platform linux/s390x --sign ../own.key").exits(1).says("untrusted");
+    world.sh("touch more");
+    commit(&world, "1.2.0");
+    world.run("images --platform linux/s390x").exits(1).says("records the commit");
+
+    let site = operator(
+        &registry.host,
+        &format!("{}/team", registry.host),
+        "classes = ['sandbox']\nplatforms = ['linux/amd64']\nimages = { overlay = 'overlay.json' }",
+    );
+    site.write("overlay.json", r#"{ "env": { "A": "1" } }"#);
+    site.run("images --profile profile.toml").exits(0);
+    site.edit("profile.toml", "platforms =", "# platforms =");
+    site.run("plan --profile profile.toml").exits(1).says("was published without linux/s390x");
+
     world.run("check-image --platform linux/arm64").exits(2).says("is not for linux/arm64");
 }
 

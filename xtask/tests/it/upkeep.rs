@@ -10,6 +10,7 @@ use crate::support::{World, find};
 crate::tests! {
     doctor_names_what_mends_each_lack "docker buildx docker-registry htpasswd crane",
     prune_clears_bases_pools_and_caches "docker busybox",
+    a_build_trims_the_cache_but_for_what_is_in_use "docker busybox",
 }
 
 fn doctor_names_what_mends_each_lack() {
@@ -52,4 +53,16 @@ fn prune_clears_bases_pools_and_caches() {
     world.run("prune --keep 0s --cache-size 0 --yes");
     assert_eq!(left(), "0\n0");
     world.run("prune --cache-size 5").exits(2).says("such as 500MB");
+}
+
+fn a_build_trims_the_cache_but_for_what_is_in_use() {
+    let mut world =
+        World::with_class(&json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }));
+    world.set("SANDCAST_CACHE_SIZE", "0");
+    world.sh("mkdir -p ../home/cache/blobs && cd ../home/cache/blobs && echo | tee new old && touch -d '2 hours ago' old");
+    world.run("check-image --network none").exits(0);
+    assert_eq!(
+        ["new", "old"].map(|name| world.outside("home/cache/blobs").join(name).exists()),
+        [true, false]
+    );
 }

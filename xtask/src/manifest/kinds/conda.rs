@@ -339,4 +339,16 @@ mod tests {
         let packages = BTreeMap::from([("a", "z __glibc"), ("b", "a"), ("y", "z"), ("z", "y")].map(archive));
         assert_eq!(lock_text(&packages, Mode::Install).replace([' ', '\n'], ""), "yzab");
     }
+
+    #[test]
+    fn a_mirror_with_a_credential_is_refused() {
+        let is_taken = |address: &str| {
+            let manifest = serde_json::json!({ "from": "a:1", "env": { ALIAS: address } }).to_string();
+            crate::manifest::load::fixture::class(&[("demo.json", &manifest)]).is_ok()
+        };
+        assert_eq!(
+            ["https://a.test/conda", "https://:key@a.test", "https://a.test/t/key", "a.test"].map(is_taken),
+            [true, false, false, false]
+        );
+    }
 }

@@ -159,4 +159,14 @@ mod tests {
             .map(|(pattern, to)| rules.may_go_in_clear(pattern, &target(to)));
         assert!(in_clear.eq([true, false, true]));
     }
+
+    #[test]
+    fn a_secret_goes_in_clear_only_to_a_port_that_was_named_for_that() {
+        let may = |text: &str| {
+            let pattern = Pattern::parse(text).unwrap();
+            Rules { allowed: vec![pattern.clone()], addresses: Vec::new() }
+                .may_go_in_clear(&pattern, &target(text))
+        };
+        assert_eq!(["a.test", "a.test:443", "a.test:8000", "127.0.0.1"].map(may), [false, false, true, true]);
+    }
 }

@@ -62,7 +62,7 @@ def bench_agent(work: Path, _source: str) -> None:
     def download(command: str) -> Callable[[], tuple[float, float]]:
         return lambda: (float(sh(f"{command} -- curl -sfp -o /dev/null -w '%{{time_total}}' {host}/large < /dev/null")), 0)
 
-    compare(f"a download of {DOWNLOAD_MB} MB, as curl times it", 5, {
+    compare(f"a download of {DOWNLOAD_MB} MB, as curl times it", 3, {
         "--network bridge": download(f"{run} --network bridge"),
         "--allow": download(f"{run} {allow}"),
         "--allow, over the engine's streams": download(f"SANDCAST_RELAY=streams {run} {allow}"),

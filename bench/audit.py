@@ -26,13 +26,11 @@ def bench_audit(work: Path, _source: str) -> None:
                 archive.writestr(f"{record['id']}.json", json.dumps(record))
     (work / "osv-scalibr").symlink_to("osv-scanner")
     audit, subject = f"{SANDCAST} audit --db {work}/osv-scanner", image["image"]
-    compare("the first audit, which indexes", 1, {"sandcast": timed(f"{audit} {subject}")})
+    sh(f"{audit} {subject}")
     peer = f"OSV_SCANNER_LOCAL_DB_CACHE_DIRECTORY={work} OSV_SCALIBR_LOCAL_DB_CACHE_DIRECTORY={work} osv-scanner scan"
-    sh(f"{SANDCAST} sbom {subject} > {work}/image.cdx.json")
     compare("audit of the workstation", 3, {
         "sandcast audit": timed(f"{audit} {subject}"),
         "sandcast inspect": timed(f"{SANDCAST} inspect {subject}"),
         "audit, with the layers unread": timed(f"rm -rf {work}/home/cache/scans {work}/home/cache/inventories; SANDCAST_HOME={work}/home {audit} docker-archive:{work}/image.tar"),
         "osv-scanner, on the image": timed(f"{peer} image --offline --archive {work}/image.tar || test $? = 1"),
-        "osv-scanner, on its SBOM": timed(f"{peer} source --offline -L {work}/image.cdx.json || test $? = 1"),
     })

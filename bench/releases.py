@@ -17,7 +17,6 @@ from typing import Any
 from harness import ROOT, SANDCAST, bare_image, docker_push, hand_written, sh
 
 BASE = "sandcast-bench/base:1"
-TOOLS = ["jq", "tree", "less", "zip", "unzip", "bc", "ed", "pv", "time", "nano"]
 
 
 def checkout(work: Path, bare: Any) -> Path:
@@ -44,23 +43,20 @@ def cold_starts(arguments: str) -> Any:
 
 
 def bench_delta(work: Path, source: str) -> None:
-    """A full release, and then ten that each add one small tool."""
+    """A full release, and then one that adds jq."""
     host, bare = source.split("/")[0], bare_image(work)
     project = checkout(work, bare)
     commit(project, "1.0.0", host)
     releases = [release(project, "")]
-    for minor, tool in enumerate(TOOLS, 1):
-        sh(f"{SANDCAST} -C {project} add workstation apt {tool}")
-        commit(project, f"1.{minor}.0", host)
-        releases.append(release(project, "--delta"))
-        print(f"  {tool:6}{releases[-1]['pushedBytes'] / 1e6:8.2f} MB {'delta' if 'parent' in releases[-1] else 'full'}", flush=True)
+    sh(f"{SANDCAST} -C {project} add workstation apt jq")
+    commit(project, "1.1.0", host)
+    releases.append(release(project, "--delta"))
 
     peer = f"{host}/plain:jq"
     sh(docker_push(hand_written(bare, " jq")).replace("TARGET", peer))
     layer = json.loads(sh(f"crane manifest {peer}"))["layers"][-1]["size"]
-    first, *later = (one["pushedBytes"] for one in releases)
-    print(f"release with jq added\n  delta {later[0] / 1e6:.2f} MB, plain Dockerfile {layer / 1e6:.1f} MB: {later[0] / layer:.2%}")
-    print(f"  the first release stores {first / 1e6:.1f} MB, and the next {len(later)} together {sum(later) / 1e6:.1f} MB", flush=True)
+    pushed = releases[1]["pushedBytes"]
+    print(f"release with jq added\n  delta {pushed / 1e6:.2f} MB, plain Dockerfile {layer / 1e6:.1f} MB: {pushed / layer:.2%}", flush=True)
 
     # A node with the plain Dockerfile's last release shares only the base with its next.
     for image, held in ((releases[1]["target"], f"docker://{releases[0]['target']}"), (peer, BASE)):
@@ -82,8 +78,8 @@ def bench_chain(work: Path, source: str) -> None:
         sh(f"{SANDCAST} -C {project} render")
         commit(project, f"1.{len(releases)}.0", host)
         releases.append(release(project, "--delta"))
-    full, chain = cold_starts(f"docker://{releases[-1]['target']} docker://{releases[-2]['target']} --runs 8")
-    print(f"cold start, p50 of 8\n  in full {full['p50Ms']} ms, with {len(releases) - 2} deltas {chain['p50Ms']} ms: {chain['p50Ms'] / full['p50Ms']:.2f}x")
+    full, chain = cold_starts(f"docker://{releases[-1]['target']} docker://{releases[-2]['target']} --runs 3")
+    print(f"cold start, p50 of 3\n  in full {full['p50Ms']} ms, with {len(releases) - 2} deltas {chain['p50Ms']} ms: {chain['p50Ms'] / full['p50Ms']:.2f}x")
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def bench_quick(work: Path, _source: str) -> None:
 def bench_inspect(work: Path, source: str) -> None:
     sh(f"crane pull --format oci {source} {work}/layout")
     home = f"SANDCAST_HOME={work}/empty"
-    compare("inspect, from a registry with an empty cache", 9, {
+    compare("inspect, from a registry with an empty cache", 5, {
         "sandcast": timed(f"rm -rf {work}/empty; {home} {SANDCAST} inspect docker://{source}"),
         "syft": timed(f"SYFT_CHECK_FOR_APP_UPDATE=false syft scan -q registry:{source}"),
         "libdeflate alone, layers at once": timed(f"find {work}/layout/blobs -size +1M | xargs -P0 -n1 libdeflate-gzip -t"),
@@ -129,7 +129,7 @@ def bench_cold_start(work: Path, source: str) -> None:
     sh(f"{SANDCAST} -C {work} render")
     peer = f"{source.split('/')[0]}/hand-written:1"
     sh(docker_push(hand_written(built(work, "git-curl"))).replace("TARGET", peer).replace("rmi", "rmi --no-prune"))
-    subprocess.run([SANDCAST, "-C", work, "cold-start", *classes, f"docker://{peer}", "--base", "bootstrap"], check=True)
+    subprocess.run([SANDCAST, "-C", work, "cold-start", *classes, f"docker://{peer}", "--base", "bootstrap", "--runs", "5"], check=True)
 
 
 def bench_run(work: Path, _source: str) -> None:

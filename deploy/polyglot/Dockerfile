@@ -18,7 +18,7 @@ RUN { test -n "$CONDA_CHANNEL_ALIAS" || { echo 'conda: give the build the argume
  && echo "$sha256  /tmp/micromamba-2.9.0-0.tar.bz2" | sha256sum -c - \
  && /usr/lib/apt/apt-helper cat-file /tmp/micromamba-2.9.0-0.tar.bz2 | tar -x -C /usr/local bin/micromamba
 RUN rm -rf /opt/conda-forge && export PYTHONHASHSEED=0 \
- && micromamba create --yes --root-prefix /tmp/mamba --prefix /opt/conda-forge --override-channels --channel "$CONDA_CHANNEL_ALIAS/conda-forge" \
+ && micromamba create --yes --root-prefix /tmp/mamba --prefix /opt/conda-forge --channel "$CONDA_CHANNEL_ALIAS/conda-forge" --override-channels \
       codex==0.106.0 \
       go==1.26.3 \
       maven==3.9.16 \

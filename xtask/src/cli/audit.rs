@@ -6,10 +6,10 @@ use crate::host;
 use crate::image::Context;
 use crate::inventory::Inspection;
 use crate::inventory::audit::{self, Severity, policy::Policy, statements};
-use crate::manifest::{Class, lock::Move};
+use crate::manifest::lock::Move;
 use crate::project::lookup::names_class;
 use crate::project::{Deployment, DeploymentOptions, ImageOptions, Project, advisories::Advisories};
-use crate::support::{Result, Verdict, json, usage};
+use crate::support::{Code, Result, Verdict, json, usage};
 
 /// Find an image's known vulnerabilities and malware, and the lines that brought them
 #[derive(clap::Args)]
@@ -60,7 +60,16 @@ impl Audit {
         } else {
             let options =
                 ImageOptions { platform: self.build.platform.clone(), profile: self.profile.clone() };
-            (context.inspect(&self.image, &options)?, Vec::new())
+            match context.inspect(&self.image, &options) {
+                Err(failure)
+                    if failure.is(Code::NoSuchImage)
+                        && names_class(&self.image)
+                        && self.profile.is_none() =>
+                {
+                    (self.build(context)?, Vec::new())
+                }
+                inspection => (inspection?, Vec::new()),
+            }
         };
         let (audit, verdict) = self.judged(context, &policy, &inspection)?;
         if self.fix {
@@ -101,6 +110,13 @@ impl Audit {
         Ok((audit, verdict))
     }
 
+    fn build(&self, context: &Context) -> Result<Inspection> {
+        let project = context.project()?;
+        Job { context, project: &project, class: &project.class(&self.image)?, options: &self.build }
+            .tagged()?
+            .inspect(context, &self.image)
+    }
+
     /// Gives the image as it is afterwards.
     fn fix(&self, context: &Context, policy: &Policy) -> Result<(Inspection, Vec<Move>)> {
         if !names_class(&self.image) {
@@ -110,17 +126,11 @@ impl Audit {
             ));
         }
         let project = context.project()?;
-        let build = |class: &Class| {
-            Job { context, project: &project, class, options: &self.build }
-                .tagged()?
-                .inspect(context, &class.name)
-        };
-        let class = project.class(&self.image)?;
-        let before = build(&class)?;
+        let (class, before) = (project.class(&self.image)?, self.build(context)?);
         let moved = fix::fix(
             Job { context, project: &project, class: &class, options: &self.build },
             &self.judged(context, policy, &before)?.0,
         )?;
-        Ok((if moved.is_empty() { before } else { build(&project.class(&self.image)?)? }, moved))
+        Ok((if moved.is_empty() { before } else { self.build(context)? }, moved))
     }
 }

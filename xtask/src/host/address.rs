@@ -58,9 +58,16 @@ impl Pattern {
     }
 
     pub fn covers(&self, target: &Target) -> bool {
-        let is_below = target.host.strip_suffix(&self.host).is_some_and(|rest| rest.ends_with('.'));
-        self.port.map_or(target.is_web(), |port| port == target.port)
-            && if self.is_wild { is_below } else { target.host == self.host }
+        self.port.map_or(target.is_web(), |port| port == target.port) && self.names(&target.host)
+    }
+
+    /// On whichever port.
+    pub fn names(&self, host: &str) -> bool {
+        if self.is_wild {
+            host.strip_suffix(&self.host).is_some_and(|rest| rest.ends_with('.'))
+        } else {
+            host == self.host
+        }
     }
 
     pub fn is_loopback(&self) -> bool {

@@ -14,12 +14,12 @@ use super::branch::Branch;
 use super::secrets::{self, Secret};
 use super::workspace::Workspace;
 use super::{Store, log};
-use crate::engine::Container;
+use crate::engine::{Container, Lease};
 use crate::host::{Home, files, git, parallel, terminal};
 use crate::image::{Context, layers::spool};
 use crate::oci::tree::{Content, Facts, File};
 use crate::oci::{Tree, paths};
-use crate::support::{Result, count, json, printable, problem, quote};
+use crate::support::{Result, count, json, printable, problem, quote, usage};
 
 const REPOSITORY: &str = "git";
 const LIST: &str = "changes.json";
@@ -153,6 +153,7 @@ impl Baseline {
         terminal::progress(
             "Changed",
             match branch {
+                _ if changes.is_empty() && self.branch.is_some() => "no file, so no branch was made".into(),
                 _ if changes.is_empty() => "no file".into(),
                 Some(name) => format!("{}, now on the branch {name}; {patch}", count(changes.len(), "file")),
                 None => format!("{}; {patch}", count(changes.len(), "file")),
@@ -207,6 +208,14 @@ pub fn of_run(context: &Context, id: &str) -> Result<(Vec<Change>, PathBuf)> {
     let record = Store::open(context)?.get(id)?;
     let folder = log::folder_of(&context.home, &record.id)?;
     if !fs_err::exists(folder.join(LIST))? {
+        if record.exit_code.is_none()
+            && Lease::of_runs(&context.home)?.iter().any(|(run, _)| *run == record.id)
+        {
+            return Err(usage(
+                format!("`{id}` is still running, and its changes are taken at its end"),
+                format!("wait for it, or `sandcast stop {}`", quote::shell(id)),
+            ));
+        }
         let hint = "a run with a copied `--workspace` has them from its end, on the machine that ran it, until `prune`";
         return Err(problem!(NoSuchRun, "no changes of `{id}` are kept").hint(hint).invalid());
     }

@@ -62,6 +62,10 @@ impl Request {
                 "leave out `--publish`, or `--network`",
             ));
         }
+        let named = Pool::named(context, &self.subject.name)?;
+        if self.size == 0 && !named.is_empty() {
+            return named.iter().try_for_each(|pool| pool.empty(context)).map(|()| 0);
+        }
         let (_, image) = self.subject.obtain(context, &conditions.network)?;
         let pool = Pool::of(context, &image, &conditions)?;
         let settings = Settings {
@@ -71,12 +75,8 @@ impl Request {
             size: self.size.into(),
             engine: Some(context.engine.identity()),
         };
-        for other in Pool::all(context)? {
-            if other.0 != pool.0
-                && other.settings()?.is_some_and(|old| {
-                    old.name == settings.name && (self.size == 0 || old.flags == settings.flags)
-                })
-            {
+        for other in named {
+            if other.0 != pool.0 && other.settings()?.is_some_and(|old| old.flags == settings.flags) {
                 other.empty(context)?;
             }
         }
@@ -100,6 +100,31 @@ impl Pool {
             }
         }
         Ok(own)
+    }
+
+    fn named(context: &Context, name: &str) -> Result<Vec<Self>> {
+        let mut named = Vec::new();
+        for pool in Self::all(context)? {
+            if pool.settings()?.is_some_and(|settings| settings.name == name) {
+                named.push(pool);
+            }
+        }
+        Ok(named)
+    }
+
+    /// Each commit makes a class a new image, which would otherwise miss its pool in silence.
+    pub fn note_if_outdated(context: &Context, name: &str, image: &Digest) -> Result<()> {
+        let images = Self::named(context, name)?.iter().map(Self::image).collect::<Result<Vec<_>>>()?;
+        if !images.is_empty() && !images.contains(&Some(image.clone())) {
+            context.note(
+                problem!(
+                    NotRestored,
+                    "the pool of `{name}` is of an earlier image, so this run did not use it"
+                )
+                .hint("run `pool` again, or name the image in both commands"),
+            );
+        }
+        Ok(())
     }
 
     pub fn at(folder: &Path) -> Self {

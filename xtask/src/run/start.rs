@@ -103,6 +103,7 @@ impl Request {
         });
         let workspace = self.workspace(context, holds_workspace)?;
         let (mut name, mut image) = self.subject.obtain(context, &conditions.network)?;
+        Pool::note_if_outdated(context, &self.subject.name, &image.id)?;
         if let Some(Snapshot { image_id, .. }) = &snapshot
             && *image_id != image.id
         {

@@ -126,7 +126,15 @@ impl Request {
             ));
         }
         let (0, Some(installed)) = (ended.exit_code, installed) else {
-            return Err(failed(Code::BuildFailed, "the install", &ended).outside());
+            let problem = failed(Code::BuildFailed, "the install", &ended);
+            let lacks_pip =
+                ended.log.contains("No module named pip") || ended.log.contains("python3: not found");
+            return Err(if lacks_pip {
+                problem.hint("`sandcast add CLASS apt python3-pip` gives the image what this takes")
+            } else {
+                problem
+            }
+            .outside());
         };
         let (ready, _remove) = installer.commit()?;
 
@@ -150,10 +158,9 @@ impl Request {
             findings.push(failed(Code::CheckFailed, "the tests", &tested));
         }
         if tested.exit_code != 1 && output::found_no_test(&tested.log) {
-            findings.push(
-                problem!(CheckFailed, "no test was found")
-                    .hint("declare the test framework, or give `--test`"),
-            );
+            findings.push(problem!(CheckFailed, "no test was found").hint(
+                "declare the test framework, such as pytest in requirements-dev.txt, or give `--test`",
+            ));
         }
         Ok(Verified { installed, undeclared, ..Verified::of(declared, findings) })
     }

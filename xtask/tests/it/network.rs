@@ -100,6 +100,8 @@ fn a_key_goes_only_to_its_host() {
     let flags = format!(
         "--secret MODEL_KEY@model.test:{secure} --allow other.test:{secure} --allow model.test:{plain}"
     );
+    run(&world, "--secret MODEL_KEY@model.test", &format!("curl -s https://model.test:{secure}"))
+        .says(&format!("add: --secret MODEL_KEY@model.test:{secure}"));
     let script = format!(
         r#"key="Authorization: Bearer $MODEL_KEY"; model=https://model.test:{secure}
         curl -s -H "$key" $model/bearer $model/again; curl -s -u "me:$MODEL_KEY" $model/basic

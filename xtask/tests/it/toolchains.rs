@@ -126,8 +126,11 @@ fn conda_and_pipx_are_locked_and_vendored() {
     let world = World::with_class(
         &json!({ "from": with_python(), "env": { "PIP_INDEX_URL": mirror.server.url("simple/") }, "pipx": ["first==1.0.0", "second==1.0.0"] }),
     );
-    world.run("add demo conda jq=1.8").exits(0).says("jq=1.8.");
+    world.run("add demo conda jq=1.8 libgomp=14.2.0").exits(0).says("jq=1.8.");
     world.run("lock demo --network host").exits(0).says("oniguruma");
+    // It stays as a dependency, though there are newer ones.
+    world.run("remove demo conda libgomp").exits(0);
+    world.run("lock demo --network host").exits(0).says(": 0 moved");
     world.run("vendor --network host").exits(0);
     let built = world.run("check-image --network host --json").exits(0).json()["images"][0].take();
     let script = "first; second; jq -n 1+1; ! python3 -c 'import helper' 2> /dev/null";

@@ -11,6 +11,7 @@ crate::tests! {
     doctor_names_what_mends_each_lack "docker buildx docker-registry htpasswd crane",
     prune_clears_bases_pools_and_caches "docker busybox",
     a_build_trims_the_cache_but_for_what_is_in_use "docker busybox",
+    a_run_says_when_its_pool_is_outdated "docker busybox",
 }
 
 fn doctor_names_what_mends_each_lack() {
@@ -65,4 +66,12 @@ fn a_build_trims_the_cache_but_for_what_is_in_use() {
         ["new", "old"].map(|name| world.outside("home/cache/blobs").join(name).exists()),
         [true, false]
     );
+}
+
+fn a_run_says_when_its_pool_is_outdated() {
+    let world = World::with_class(&json!({ "from": busybox() }));
+    world.run("pool demo --size 1").exits(0);
+    world.render("demo", &json!({ "from": busybox(), "env": { "A": "1" } }));
+    world.run("run demo -- true").exits(0).says("is of an earlier image");
+    assert!(!world.run("pool demo --size 0").exits(0).stderr.contains("Building"));
 }

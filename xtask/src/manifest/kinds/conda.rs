@@ -217,11 +217,12 @@ fn fetch_installer(is_offline: bool) -> Vec<String> {
 fn create(manifest: &Manifest, locked: Option<Mode>) -> Vec<String> {
     let prefix = prefix(manifest);
     let create = format!("micromamba create --yes --root-prefix /tmp/mamba --prefix {prefix}");
+    // An option that takes a list would swallow the packages, so a flag comes last.
     let solve = |options: &str| {
         let specs = manifest.conda.iter().map(|spec| {
             quote::shell(&if spec.matches('=').count() == 1 { spec.replace('=', "==") } else { spec.clone() })
         });
-        list(&format!("{create} --override-channels --channel \"${ALIAS}/{CHANNEL}\"{options}"), specs)
+        list(&format!("{create}{options} --channel \"${ALIAS}/{CHANNEL}\" --override-channels"), specs)
     };
     // From files, whatever the mirror, so that the environment's records are the same.
     let from_files = |fetch: String| {

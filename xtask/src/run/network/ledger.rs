@@ -12,7 +12,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Wire;
-use super::rules::Refusal;
 use crate::host::address::Target;
 use crate::run::secrets::{self, Secret};
 
@@ -56,9 +55,9 @@ type Key = (Target, bool, Option<String>);
 pub struct Ledger(Mutex<BTreeMap<Key, Arc<Tally>>>);
 
 impl Ledger {
-    pub fn count(&self, target: &Target, refusal: Option<&Refusal>) -> Arc<Tally> {
+    pub fn count(&self, target: &Target, is_allowed: bool, flag: Option<String>) -> Arc<Tally> {
         let mut lines = self.0.lock().expect("no thread panics with the lock");
-        let mut key = (target.clone(), refusal.is_none(), refusal.and_then(|refusal| refusal.flag(target)));
+        let mut key = (target.clone(), is_allowed, flag);
         // Each kind has its own room, so that a flood of refusals cannot hide whom the run did reach.
         if !lines.contains_key(&key) && lines.keys().filter(|other| other.1 == key.1).count() >= MAX_HOSTS {
             key = (Target { host: "*".into(), port: 0 }, key.1, None);

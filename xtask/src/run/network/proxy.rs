@@ -127,7 +127,7 @@ impl Proxy {
             _ => None,
         };
         if let Some(refusal) = refusal {
-            self.ledger.count(&target, Some(&refusal));
+            self.ledger.count(&target, false, refusal.flag(&target));
             return client.write_all(&TLS_REFUSAL).await;
         }
         let authority = self
@@ -223,18 +223,23 @@ impl Proxy {
 
     /// An attempt counts, whether or not it came through.
     fn metered(&self, target: &Target, wire: io::Result<Wire>) -> io::Result<Wire> {
-        let tally = self.ledger.count(target, None);
+        let tally = self.ledger.count(target, true, None);
         Ok(Box::new(Metered(wire?, tally, None)))
     }
 
     fn explain(&self, fault: Fault) -> Answer {
         let (status, reason) = match fault {
             Fault::Refused(target, refusal) => {
-                self.ledger.count(&target, Some(&refusal));
-                let way_out = refusal
-                    .flag(&target)
-                    .map(|flag| format!("; the run would need {flag}"))
-                    .unwrap_or_default();
+                // `--allow` would let the request through with only the placeholder in it.
+                let meant = self
+                    .secrets
+                    .iter()
+                    .find(|(pattern, _)| refusal == Refusal::NotAllowed && pattern.names(&target.host));
+                let flag = meant
+                    .map(|(_, secret)| format!("--secret {}@{target}", secret.name))
+                    .or(refusal.flag(&target));
+                self.ledger.count(&target, false, flag.clone());
+                let way_out = flag.map(|flag| format!("; the run would need {flag}")).unwrap_or_default();
                 (StatusCode::FORBIDDEN, refusal.reason(&target) + &way_out)
             }
             Fault::Failed(error) => (StatusCode::BAD_GATEWAY, format!("cannot reach the host: {error}")),

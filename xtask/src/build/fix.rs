@@ -106,7 +106,7 @@ impl Draft {
                 wanted
                     .iter()
                     .filter(|one| one.kind == PackageKind::Pip)
-                    .map(|one| (one.name.clone(), one.to.clone())),
+                    .map(|one| [&one.name, &one.from, &one.to].map(String::clone)),
             );
             let locker =
                 Locker { context: job.context, update: Some(&names), options: job.options, wheels: &wheels };

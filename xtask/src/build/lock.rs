@@ -30,8 +30,8 @@ pub struct Locker<'a> {
     /// What may move to the newest. An empty list means everything.
     pub update: Option<&'a [String]>,
     pub options: &'a BuildOptions,
-    /// Python packages that go to exactly these versions, and not to the newest.
-    pub wheels: &'a [(String, String)],
+    /// Python packages that go from one version to exactly another, and not to the newest.
+    pub wheels: &'a [[String; 3]],
 }
 
 impl Locker<'_> {
@@ -137,18 +137,18 @@ impl Locker<'_> {
         // A library that `pip` pins is still only a dependency in a tool's environment.
         held.pipx = earlier.clone().without(|name| self.frees(name)).pipx;
         held.pipx.iter_mut().for_each(|(tool, wheels)| drop(wheels.remove(tool)));
-        for (name, version) in self.wheels {
-            let wanted = Wheel { version: version.clone(), file: String::new(), sha256: String::new() };
-            // An environment that has the fix already keeps its own version.
-            let has = |old: Option<&Wheel>| {
-                old.filter(|old| Ecosystem::PyPI.compare(&old.version, version).is_some_and(Ordering::is_ge))
-                    .unwrap_or(&wanted)
-                    .clone()
-            };
-            held.pip.insert(name.clone(), has(earlier.pip.get(name)));
-            held.pipx.iter_mut().for_each(|(tool, wheels)| {
-                drop(wheels.insert(name.clone(), has(earlier.pipx[tool].get(name))))
-            });
+        // Each environment moves by itself: one that has another version keeps it.
+        let of_tools = held.pipx.iter_mut().map(|(tool, wheels)| (wheels, &earlier.pipx[tool]));
+        for (wheels, before) in of_tools.chain([(&mut held.pip, &earlier.pip)]) {
+            for (name, old) in
+                before.iter().filter(|(name, _)| self.wheels.iter().any(|[named, ..]| named == *name))
+            {
+                let is_meant = |[named, from, _]: &&[String; 3]| {
+                    named == name && Ecosystem::PyPI.compare(from, &old.version).is_some_and(Ordering::is_eq)
+                };
+                let version = self.wheels.iter().find(is_meant).map_or(&old.version, |[.., to]| to).clone();
+                wheels.insert(name.clone(), Wheel { version, file: String::new(), sha256: String::new() });
+            }
         }
         held
     }

@@ -71,8 +71,11 @@ impl Audit {
                 inspection => (inspection?, Vec::new()),
             }
         };
-        let (audit, verdict) = self.judged(context, &policy, &inspection)?;
+        let (audit, mut verdict) = self.judged(context, &policy, &inspection)?;
         if self.fix {
+            verdict.findings.iter_mut().for_each(|finding| {
+                finding.hint = Some("the notes say why it is left; `[audit]` can accept it".into())
+            });
             let class = context.project()?.class(&self.image)?;
             context.note_all(
                 audit.actionable().filter(|one| one.accepted.is_none()).map(|one| fix::unfixed(&class, one)),

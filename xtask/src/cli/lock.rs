@@ -26,7 +26,12 @@ impl LockCommand {
         let locks = Locker { context, update: self.update.as_deref(), options: &self.build, wheels: &[] }
             .lock(&self.classes)?;
         let texts = locks.iter().map(|Locked { lock, moved, .. }| {
-            format!("{}wrote {lock}: {} moved\n", table(moved), moved.len())
+            let verb = if !moved.is_empty() && moved.iter().all(|one| one.from.is_none()) {
+                "added"
+            } else {
+                "moved"
+            };
+            format!("{}wrote {lock} and its Dockerfile: {} {verb}\n", table(moved), moved.len())
         });
         Ok(Outcome::new(&json!({ "locks": locks }), texts.collect()))
     }

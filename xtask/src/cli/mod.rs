@@ -54,7 +54,7 @@ use crate::support::{Failure, Result};
 
 /// The container images that coding agents run in, from a short manifest.
 #[derive(Parser)]
-#[command(name = "sandcast", version, after_help = AFTER_HELP, max_term_width = 110)]
+#[command(name = "sandcast", bin_name = "sandcast", version, after_help = AFTER_HELP, max_term_width = 110)]
 struct Cli {
     /// Start from this folder instead of the current one
     #[arg(short = 'C', global = true, value_name = "DIR", help_heading = "Global options")]
@@ -70,7 +70,7 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "\
-A CLASS is one image of a project, described in manifests/<class>.json. An IMAGE is
+A CLASS is one image of a project, described in manifests/<class>.json or .toml. An IMAGE is
 docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, run:ID for the image of a recorded
 run, or a bare reference: the engine's image if it has one, else the registry's.
 

@@ -24,12 +24,14 @@ impl Prune {
             .map(|one| [one.image.clone(), one.digest.short().into(), size(one.freed_bytes)])
             .chain(pools.iter().map(|name| [format!("the pool of {name}"), String::new(), String::new()]))
             .chain((cache_bytes > 0).then(|| ["cached files".into(), String::new(), size(cache_bytes)]));
-        let total = if deleted {
+        let total = if images.is_empty() && pools.is_empty() && cache_bytes == 0 {
+            "nothing to prune".into()
+        } else if deleted {
             format!("freed up to {}", size(freed))
         } else {
             format!("would free up to {}; `--yes` deletes", size(freed))
         };
-        let text = format!("{}{total}\n", Table::new(&["image", "digest", ">frees"], rows));
+        let text = format!("{}{total}\n", Table::new(&["what", "digest", ">frees"], rows));
         Ok(Outcome::new(
             &json!({ "images": images, "pools": pools, "cacheBytes": cache_bytes, "freedBytes": freed, "deleted": deleted }),
             text,

@@ -122,6 +122,14 @@ fn declared(
             Kind::Binaries => add_binary(survey, &manifest.binaries[entry.index], base_layers, architecture),
             _ => None,
         };
+        // Such an entry brings pip, and with it Python, to an image that has none.
+        let pip = named(survey, PackageKind::Apt, "python3-pip").filter(|pip| {
+            survey.found[*pip].first_layer >= base_layers
+                && !manifest.apt.iter().any(|entry| apt_name(entry) == "python3-pip")
+        });
+        if let (Kind::Pip | Kind::Pipx, Some(package)) = (entry.kind, package) {
+            survey.found[package].package.depends_on.extend(pip);
+        }
         cost.packages.extend(package);
         entries.push((cost, name));
     }

@@ -6,6 +6,7 @@ use super::{Deployment, DeploymentOptions, Project};
 use crate::host::files;
 use crate::image::{Context, Image};
 use crate::inventory::{Inspection, html};
+use crate::manifest::Recipe;
 use crate::oci::Platform;
 use crate::support::{Result, json, problem};
 
@@ -57,6 +58,16 @@ impl Context {
                 let problem = problem!(NoSuchImage, "the class `{name}` has not been built here");
                 problem.hint(format!("run `sandcast check-image {name}`")).invalid()
             })?;
+        let (then, now) = (Recipe::of(&built.config).ok().flatten(), project.class(name).ok());
+        if then.zip(now).is_some_and(|(then, now)| then.manifest.digest() != now.manifest.digest()) {
+            self.note(
+                problem!(
+                    Drift,
+                    "this is the last full build of `{name}`, and its manifest has changed since"
+                )
+                .hint(format!("run `sandcast check-image {name}`")),
+            );
+        }
         Ok(Image::from_engine(&self.engine, name, built))
     }
 

@@ -100,7 +100,7 @@ impl Request {
             for index in 0..absent.len() {
                 let follows_base = index > 0 && absent[index - 1].class == absent[index].class;
                 let base = match made.last().filter(|_| follows_base) {
-                    Some(Made::Whole(base)) => Some(base),
+                    Some(Made::Whole(base)) => Some(&**base),
                     Some(_) => {
                         absent[index].waits_for = absent[index - 1].waits_for.clone();
                         made.push(Made::Nothing);
@@ -185,7 +185,9 @@ impl Request {
             return Err(usage(format!("`{}` is not released for {only}", step.class), hint));
         }
         if wanted.is_empty() {
-            return self.make(context, deployment, step, base.as_ref(), None).map(Made::Whole);
+            return self
+                .make(context, deployment, step, base.as_ref(), None)
+                .map(|whole| Made::Whole(whole.into()));
         }
         let mut parts = Parts {
             deployment,
@@ -198,7 +200,7 @@ impl Request {
             let part = self.make(context, deployment, step, base.as_ref(), Some(&platform))?;
             parts.own.push((platform, part));
         }
-        Ok(parts.join(step)?.map_or(Made::Parts(parts), Made::Whole))
+        Ok(parts.join(step)?.map_or(Made::Parts(parts), |whole| Made::Whole(whole.into())))
     }
 
     /// `base` is given for an overlay.

@@ -12,7 +12,7 @@ use crate::project::Deployment;
 use crate::support::{Code, Diagnostic, Result, problem};
 
 pub enum Made<'a> {
-    Whole(Artifact),
+    Whole(Box<Artifact>),
     Parts(Parts<'a>),
     /// An overlay on an image that still waits for a platform.
     Nothing,
@@ -41,7 +41,7 @@ pub fn push_all(
             deployment.destination.publish(&context.engine, artifact, target)
         };
         let whole = match made {
-            Made::Whole(artifact) => Some(artifact),
+            Made::Whole(artifact) => Some(*artifact),
             Made::Parts(parts) => {
                 for (platform, part) in &parts.own {
                     step.pushed_bytes += push(part, &parts::tag_of(step, platform))?.bytes;

@@ -63,6 +63,8 @@ fn from_an_empty_folder_to_a_branch_and_a_release() {
     world.sh("git -C app show fix-typo:seen.txt > ../seen && grep -a MODEL_KEY=sandcast-placeholder ../seen && ! grep -ra the-real-key ../seen ../said ../home/state");
     assert_eq!(world.read("app/README"), "helo\n");
 
+    world.run("why agent python3").exits(0).says("manifests/agent.toml:3: ");
+
     let registry = Registry::start();
     world.set("COSIGN_PASSWORD", "");
     world.set("SANDCAST_OSV_DB", "../db");

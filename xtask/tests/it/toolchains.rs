@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::audit::{advisory, publish};
 use crate::support::images::{debian, gzip, tar, with_python};
 use crate::support::packages::Mirror;
 use crate::support::servers::Server;
@@ -121,7 +122,7 @@ fn conda_and_pipx_are_locked_and_vendored() {
     let mirror = Mirror::new();
     for (tool, version) in [("first", "1.0.0"), ("second", "2.0.0")] {
         mirror.wheel("helper", version, "");
-        mirror.program(tool, &format!("Requires-Dist: helper=={version}\n"));
+        mirror.program(tool, &format!("Requires-Dist: helper~={version}\n"));
     }
     let world = World::with_class(
         &json!({ "from": with_python(), "env": { "PIP_INDEX_URL": mirror.server.url("simple/") }, "pipx": ["first==1.0.0", "second==1.0.0"] }),
@@ -144,8 +145,14 @@ fn conda_and_pipx_are_locked_and_vendored() {
     );
     world.run("why demo helper").exits(0).says("first -> helper").says("second -> helper");
 
-    drop(mirror);
     world.run(&format!("reproduce demo --offline --against {}", text(&built["image"]))).exits(0);
+
+    // Only the environment with the flawed version moves.
+    mirror.wheel("helper", "2.0.1", "");
+    let mut flaw = advisory("PY-1", "PyPI", "helper", "2.0.1");
+    flaw["affected"][0]["ranges"][0]["events"][0]["introduced"] = "2".into();
+    publish(&world, "../db", &[flaw]);
+    world.run("audit demo --fix --db ../db --network host").exits(0).says("2.0.1").says("conda");
 }
 
 fn a_companys_authority_is_trusted() {

@@ -12,8 +12,11 @@ const SUMMARY_COLUMNS: usize = 50;
 
 impl Vulnerability {
     pub fn headline(&self) -> String {
-        let what = if self.malware { "malware".into() } else { json::word(&self.severity) };
-        printable(&format!("{} {} has {} ({what})", self.package, self.version, self.id))
+        printable(&format!("{} {} has {} ({})", self.package, self.version, self.id, self.rating()))
+    }
+
+    fn rating(&self) -> String {
+        if self.malware { "malware".into() } else { json::word(&self.severity) }
     }
 
     pub fn location(&self) -> Option<Location> {
@@ -43,7 +46,8 @@ pub fn rows<'a>(listed: impl IntoIterator<Item = &'a Vulnerability>) -> Vec<[Str
     let row = |(index, one): (usize, &Vulnerability)| {
         let (bringer, fixed) =
             (if index == 0 { one.bringer() } else { String::new() }, one.fixed.clone().unwrap_or("-".into()));
-        let severity = if one.malware { "malware".into() } else { json::word(&one.severity) };
+        // People come with the CVE's name.
+        let cve = one.aliases.iter().find(|alias| alias.starts_with("CVE-") && !one.id.contains(*alias));
         let summary =
             one.accepted.as_ref().map_or(one.summary.clone(), |reason| format!("accepted: {reason}"));
         [
@@ -51,8 +55,8 @@ pub fn rows<'a>(listed: impl IntoIterator<Item = &'a Vulnerability>) -> Vec<[Str
             one.package.clone(),
             one.version.clone(),
             fixed,
-            severity,
-            one.id.clone(),
+            one.rating(),
+            cve.map_or(one.id.clone(), |cve| format!("{} ({cve})", one.id)),
             units::shortened(&summary, SUMMARY_COLUMNS),
         ]
     };
@@ -70,7 +74,7 @@ impl Audit {
             BTreeSet::from_iter(
                 self.vulnerabilities
                     .iter()
-                    .filter(|one| (one.fixed.is_some() || one.malware) == is_fixed)
+                    .filter(|one| one.accepted.is_none() && (one.fixed.is_some() || one.malware) == is_fixed)
                     .map(|one| &one.id),
             )
             .len()

@@ -60,7 +60,6 @@ pub const KIND: Definition = Definition {
     names: |manifest| manifest.conda.iter().map(String::as_str).collect(),
     identity: |spec| name(spec).to_owned(),
     related: &["conda", "mamba"],
-    ..Definition::PLAIN
 };
 
 pub fn name(spec: &str) -> &str {
@@ -186,7 +185,9 @@ fn stages(out: &mut Rendered, rendering @ Rendering { manifest, from_base, locke
     });
     out.line(run(&fetch_installer(*locked == Some(Mode::Offline)))).blame_key("conda");
     if locked.is_some() {
-        out.line("COPY --from=lock /lock/conda.txt /tmp/conda.txt".into());
+        // micromamba passes over a file of settings with another ending, in silence.
+        let name = if *locked == Some(Mode::Resolve) { "pins.yaml" } else { "conda.txt" };
+        out.line(format!("COPY --from=lock /lock/conda.txt /tmp/{name}"));
     }
     // In one step, since a later one would copy each file that it touches.
     out.line(run(&[create(manifest, *locked), link(manifest), slim()].concat()))
@@ -237,7 +238,7 @@ fn create(manifest: &Manifest, locked: Option<Mode>) -> Vec<String> {
     let commands = match locked {
         None => vec![solve("")],
         Some(Mode::Resolve) => {
-            vec![format!("{{ {} \\\n      || {}; }}", solve(" --rc-file /tmp/conda.txt"), solve(""))]
+            vec![format!("{{ {} \\\n      || {}; }}", solve(" --rc-file /tmp/pins.yaml"), solve(""))]
         }
         Some(Mode::Offline) => from_files(format!(
             "while read -r sum url; do install -D /{VENDOR}/$sum $url || exit 1; done < /tmp/conda.txt"

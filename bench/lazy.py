@@ -53,9 +53,9 @@ def bench_lazy(work: Path, _source: str) -> None:
     with harness.registry() as host:
         ours, peer = Workstation(work, host), f"{host}/hand-written:1"
         sh(harness.docker_push(harness.hand_written(ours.bare)).replace("TARGET", peer).replace("rmi", "rmi --no-prune"))
-        for name, formats in {"gzip": [], "soci": ["soci"]}.items():
+        for name, formats, flags in [("gzip", [], ["", "--recompress-base"]), ("soci", ["soci"], [""])]:
             images = f"rm -r {work}/home/cache; {ours.release(formats)} HOST"
-            compare(f"images as {name}, with sandcast's cache emptied", 3, {"sandcast": harness.into_empty_registry(images)})
+            compare(f"images as {name}, with sandcast's cache emptied", 3, {flag or "sandcast": harness.into_empty_registry(f"{images} {flag}") for flag in flags})
         sh(f"{ours.release(['soci', 'zstd', 'erofs'])} {host}")
         own = f"docker://{host}/bench-workstation:1"
         for link in ["", SLOW_LINK]:

@@ -226,10 +226,12 @@ fn verify_follows_the_locks_of_python_and_node() {
         ("pnpm", "pnpm-lock.yaml", "1.0.0"),
         ("yarn", "yarn.lock", "1.0.0"),
     ] {
-        world.write(
-            &format!("{tool}/test_app.py"),
-            "import helper, unittest\nclass Test(unittest.TestCase):\n  def test(self): pass\n",
-        );
+        if printed.starts_with("helper") {
+            world.write(
+                &format!("{tool}/test_app.py"),
+                "import helper, unittest\nclass Test(unittest.TestCase):\n  def test(self): pass\n",
+            );
+        }
         let verified = world
             .run(&format!("verify {tool} --image {image} --network host --json"))
             .exits(0)

@@ -40,11 +40,14 @@ pub fn declared(files: &Files) -> Result<Declared> {
     for read in [python::read, node::read, cargo::read, go::read, maven::read] {
         read(files, &mut declared)?;
     }
-    // Python needs to declare nothing.
+    // Python needs to declare nothing. In a Node project, its files are taken for helpers.
     let is_test = |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with("test_"));
     let has_python =
         files.paths.iter().any(|path| path.ends_with(".py") && (declared.tests.is_empty() || is_test(path)));
-    if has_python && !declared.listings.iter().any(|listing| listing.contains(python::VENV)) {
+    if has_python
+        && !files.paths.iter().any(|path| path == "package.json")
+        && !declared.listings.iter().any(|listing| listing.contains(python::VENV))
+    {
         python::environment(&mut declared, None);
     }
     Ok(declared)

@@ -38,7 +38,8 @@ await "$CONTAINERD_ADDRESS" containerd.log
 ctr --address "$CONTAINERD_ADDRESS" version > /dev/null
 
 in_container() {
-  ctr --address "$CONTAINERD_ADDRESS" run --rm --snapshotter "$snapshotter" --cgroup '' "$image" sample sh -c "$1" < /dev/null
+  # ctr gives a container its image's labels, and refuses one over 4 kB.
+  ctr --address "$CONTAINERD_ADDRESS" run --rm --label sandcast.recipe=- --snapshotter "$snapshotter" --cgroup '' "$image" sample sh -c "$1" < /dev/null
 }
 
 echo '@ ready'

@@ -96,7 +96,7 @@ fn every_format_holds_the_same_files() {
 
 fn a_budget_names_its_format() {
     let mut world = World::new();
-    world.render("demo", &json!({ "from": busybox(), "formats": ["soci"] }));
+    world.render("demo", &json!({ "from": busybox(), "formats": ["soci"], "files": [{ "path": "/long-recipe", "text": "a".repeat(5000) }] }));
     world.write(
         "manifests/groups/big.json",
         json!({ "steps": [{ "run": "head -c 30000000 /dev/urandom > /big" }] }).to_string(),

@@ -12,7 +12,7 @@ def bench_polyglot(work: Path, _source: str) -> None:
     manifest = {**json.loads((ROOT / "manifests/polyglot.json").read_text()), "from": base}
     (work / "manifests/polyglot.json").write_text(json.dumps(manifest))
     sh(f"{ours} lock")
-    print("two builds from the lock", *json.loads(sh(f"{ours} reproduce polyglot --json"))["digests"], sep="\n  ", flush=True)
+    print("two builds from the lock", *json.loads(sh(f"{ours} reproduce polyglot --json > {work}/out || (cat {work}/out >&2; false); cat {work}/out"))["digests"], sep="\n  ", flush=True)
 
     size = json.loads(sh(f"{ours} check-image --json"))["images"][0]["sizeBytes"]
     peer = sh(f"""cp "$(command -v micromamba)" {work}/peer

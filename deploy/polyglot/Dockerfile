@@ -69,8 +69,8 @@ RUN mkdir -p /etc/profile.d \
  && export -p | grep -E '^export (JAVA_HOME)=' > /etc/profile.d/sandcast-conda.sh
 
 # Checks.
-RUN ["su", "agent", "-s", "/bin/sh", "-c", "node --version && go version && cargo --version"]
-RUN ["su", "agent", "-s", "/bin/sh", "-c", "mvn --version && codex --version"]
+RUN ["su", "agent", "-s", "/bin/sh", "-c", "export HOME=/dev/shm; node --version && go version && cargo --version"]
+RUN ["su", "agent", "-s", "/bin/sh", "-c", "export HOME=/dev/shm; mvn --version && codex --version"]
 
 # The builders disagree on who owns a folder that WORKDIR makes.
 RUN test -d /workspace || { mkdir -p /workspace && chown agent: /workspace; }

@@ -65,7 +65,7 @@ def image(folder: Path, layers: int, files: int) -> str:
 def bench_scale(work: Path, _source: str) -> None:
     inputs: list[tuple[str, int, Callable[[Path, int], str]]] = [
         ("check: classes of 40 entries", 5, lambda folder, size: project(folder, size, 40)),
-        ("check: entries of one class", 20, lambda folder, size: project(folder, 1, size)),
+        ("check: entries of one class", 12, lambda folder, size: project(folder, 1, size)),
         ("import: instructions", 10, dockerfile),
         ("inspect: layers of 500 files", 10, lambda folder, size: image(folder, size, size * 500)),
         ("inspect: files in 10 layers", 10_000, lambda folder, size: image(folder, 10, size)),

@@ -24,10 +24,13 @@ pub fn sweep<'a>(all: &'a [Tagged], current: &[&str], needed: &HashSet<Digest>) 
         needed.contains(&manifest.digest)
             || manifest.parsed.config.as_ref().is_some_and(|config| needed.contains(&config.digest))
     };
-    let roots = all.iter().filter(|one| {
-        one.tag.split(PART).next().is_some_and(|tag| current.contains(&tag))
-            || one.manifests.iter().any(is_needed)
-    });
+    let is_current = |tag: &str| {
+        current
+            .iter()
+            .filter_map(|own| tag.strip_prefix(own))
+            .any(|rest| rest.is_empty() || rest.starts_with(PART))
+    };
+    let roots = all.iter().filter(|one| is_current(&one.tag) || one.manifests.iter().any(is_needed));
     let mut kept: HashSet<&Digest> = roots.flat_map(Tagged::digests).collect();
     let is_attached = |one: &&Tagged| {
         one.subject().is_some_and(|subject| kept.contains(&subject) || needed.contains(&subject))
@@ -112,5 +115,11 @@ mod tests {
             sweep(&all, &["2"], &HashSet::new()).manifests,
             [&all[1].manifests[0].digest, &own.digest]
         );
+    }
+
+    #[test]
+    fn a_current_version_may_look_like_a_part() {
+        let all = [tagged("1-linux-gpu", &[&image("now", &[])])];
+        assert!(sweep(&all, &["1-linux-gpu"], &HashSet::new()).tags.is_empty());
     }
 }

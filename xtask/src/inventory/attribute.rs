@@ -108,6 +108,10 @@ fn declared(
     base_layers: usize,
     architecture: &str,
 ) -> Vec<EntryCost> {
+    let brought_pip = named(survey, PackageKind::Apt, "python3-pip").filter(|pip| {
+        survey.found[*pip].first_layer >= base_layers
+            && !manifest.apt.iter().any(|entry| apt_name(entry) == "python3-pip")
+    });
     let mut entries = Vec::new();
     for (entry, name) in manifest.entries() {
         let mut cost = EntryCost { entry: entry.label(name), ..EntryCost::default() };
@@ -123,12 +127,8 @@ fn declared(
             _ => None,
         };
         // Such an entry brings pip, and with it Python, to an image that has none.
-        let pip = named(survey, PackageKind::Apt, "python3-pip").filter(|pip| {
-            survey.found[*pip].first_layer >= base_layers
-                && !manifest.apt.iter().any(|entry| apt_name(entry) == "python3-pip")
-        });
         if let (Kind::Pip | Kind::Pipx, Some(package)) = (entry.kind, package) {
-            survey.found[package].package.depends_on.extend(pip);
+            survey.found[package].package.depends_on.extend(brought_pip);
         }
         cost.packages.extend(package);
         entries.push((cost, name));

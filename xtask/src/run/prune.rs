@@ -36,8 +36,7 @@ pub struct Request {
     pub yes: bool,
 }
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default)]
 pub struct Pruned {
     pub images: Vec<Unneeded>,
     /// Each by the class or image that it was made for.

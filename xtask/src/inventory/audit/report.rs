@@ -15,6 +15,10 @@ impl Vulnerability {
         printable(&format!("{} {} has {} ({})", self.package, self.version, self.id, self.rating()))
     }
 
+    fn is_actionable(&self) -> bool {
+        self.fixed.is_some() || self.malware
+    }
+
     fn rating(&self) -> String {
         if self.malware { "malware".into() } else { json::word(&self.severity) }
     }
@@ -66,7 +70,7 @@ pub fn rows<'a>(listed: impl IntoIterator<Item = &'a Vulnerability>) -> Vec<[Str
 impl Audit {
     /// Those with a fix, and malware.
     pub fn actionable(&self) -> impl Iterator<Item = &Vulnerability> {
-        self.vulnerabilities.iter().filter(|one| one.fixed.is_some() || one.malware)
+        self.vulnerabilities.iter().filter(|one| one.is_actionable())
     }
 
     pub fn totals(&self) -> Vec<String> {
@@ -74,7 +78,7 @@ impl Audit {
             BTreeSet::from_iter(
                 self.vulnerabilities
                     .iter()
-                    .filter(|one| one.accepted.is_none() && (one.fixed.is_some() || one.malware) == is_fixed)
+                    .filter(|one| one.accepted.is_none() && one.is_actionable() == is_fixed)
                     .map(|one| &one.id),
             )
             .len()

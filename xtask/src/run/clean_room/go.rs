@@ -6,8 +6,7 @@ use crate::support::{Result, Source, problem};
 
 pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
     let Some(file) = files.get("go.mod")? else { return Ok(()) };
-    let (sums, is_vendored) =
-        (files.get("go.sum")?, files.paths.iter().any(|path| path == "vendor/modules.txt"));
+    let (sums, is_vendored) = (files.get("go.sum")?, files.has("vendor/modules.txt"));
     let (mut block, mut required, mut replaced) = (None, Vec::new(), Vec::new());
     for (line, at) in lines(&file) {
         let words = Vec::from_iter(

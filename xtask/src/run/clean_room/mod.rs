@@ -45,7 +45,7 @@ pub fn declared(files: &Files) -> Result<Declared> {
     let has_python =
         files.paths.iter().any(|path| path.ends_with(".py") && (declared.tests.is_empty() || is_test(path)));
     if has_python
-        && !files.paths.iter().any(|path| path == "package.json")
+        && !files.has("package.json")
         && !declared.listings.iter().any(|listing| listing.contains(python::VENV))
     {
         python::environment(&mut declared, None);
@@ -66,8 +66,12 @@ pub fn with_environment(commands: &[String]) -> String {
 }
 
 impl Files<'_> {
+    fn has(&self, path: &str) -> bool {
+        self.paths.iter().any(|known| known == path)
+    }
+
     fn get(&self, path: &str) -> Result<Option<Arc<Source>>> {
-        self.paths.iter().any(|known| known == path).then(|| (self.read)(path)).transpose()
+        self.has(path).then(|| (self.read)(path)).transpose()
     }
 
     /// Those of this name in any folder but one that holds samples.

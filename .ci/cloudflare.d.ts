@@ -16,7 +16,7 @@ declare module "cloudflare:workers" {
     running: boolean;
     images: Record<string, string>;
     start(options: { image: string; enableInternet: boolean; instance?: Instance; entrypoint?: string[] }): void;
-    exec(words: string[], options?: ExecOptions): Promise<{ stdout: Output; stderr: Output; exitCode: Promise<number>; output(): Promise<unknown> }>;
+    exec(words: string[], options?: ExecOptions): Promise<{ stdout: Output; stderr: Output; exitCode: Promise<number>; output(): Promise<{ stdout: ArrayBuffer }> }>;
     setInactivityTimeout(ms: number): Promise<void>;
     destroy(): Promise<void>;
   }
@@ -33,5 +33,5 @@ declare module "cloudflare:workers" {
 
 // `init` puts the value in place of the import.
 declare module "sandcast:settings" {
-  export const SETTINGS: { instance: Instance; internet: boolean; inactivityMs: number; timeoutSeconds: number; process: ExecOptions };
+  export const SETTINGS: { instance: Instance; internet: boolean; inactivityMs: number; timeoutSeconds: number; process: ExecOptions; user?: string };
 }

@@ -1,27 +1,39 @@
 //! Every reader of sandcast's own, with what uses its result, on any bytes. None may panic.
 //! `fuzz/run` drives these by coverage; the test below drives them with spliced seeds.
 
-use crate::build::normalize::normalize;
-use crate::dockerfile::render::{self, lock_files};
-use crate::dockerfile::{BuildContext, ContextFile, import::import, parse, pins};
-use crate::host::address::{Pattern, Target};
-use crate::inventory::{self, Allowance, Inspection, html, sbom, scan::scan, text};
-use crate::manifest::edit::edit;
-use crate::manifest::load::fixture;
-use crate::manifest::locked::Mode;
-use crate::manifest::{Binary, Class, Edit, Lock, Recipe, Requirement};
-use crate::oci::tree::{self, Content};
-use crate::oci::{Digest, ImageConfig, Layer, Platform, RawManifest, Reference, Tree};
-use crate::project::{Profile, ProjectFile, installation, settings::profile};
-use crate::release::targets;
-use crate::run::network::{frames::Links, greeting, rules};
-use crate::run::{Record, clean_room};
-use crate::support::{Source, diagnostic::print, generated, json, units};
+use sandcast_core::dockerfile::render::lock_files;
+use sandcast_core::dockerfile::{parse, pins, render};
+use sandcast_core::host::address::{Pattern, Target};
+use sandcast_core::manifest::edit::edit;
+use sandcast_core::manifest::load::fixture;
+use sandcast_core::manifest::locked::Mode;
+use sandcast_core::manifest::{Binary, Class, Edit, Lock, Recipe, Requirement};
+use sandcast_core::oci::{Digest, ImageConfig, Platform, RawManifest, Reference};
+use sandcast_core::project::settings::profile;
+use sandcast_core::project::{Profile, ProjectFile};
+use sandcast_core::support::diagnostic::print;
+use sandcast_core::support::{Source, generated, json, units};
+use sandcast_guest::protocol::{Config, Incoming, Output, Reply, Request, Status};
+use sandcast_guest::{channel, frame};
+use sandcast_images::build::normalize::normalize;
+use sandcast_images::deployment::installation;
+use sandcast_images::inventory;
+use sandcast_images::inventory::scan::scan;
+use sandcast_images::inventory::{Allowance, Inspection, html, sbom, text};
+use sandcast_images::layer::tree::Content;
+use sandcast_images::layer::{Layer, Tree, tree};
+use sandcast_images::release::targets;
+
+use crate::authoring::import::{BuildContext, ContextFile, import};
+use crate::backend::Touched;
+use crate::egress::sniff;
+use crate::run::clean_room;
+use crate::sandbox::{Record, policy};
 
 type Reader = fn(&[u8]);
 
 /// Each with its name, which is also that of its seed in `tests/data/seeds`.
-pub const READERS: [(&str, Reader); 9] = [
+pub const READERS: [(&str, Reader); 10] = [
     ("dockerfile", |bytes| a_dockerfile(&String::from_utf8_lossy(bytes))),
     ("json", |bytes| a_document("demo.json", &String::from_utf8_lossy(bytes))),
     ("toml", |bytes| a_document("demo.toml", &String::from_utf8_lossy(bytes))),
@@ -31,6 +43,7 @@ pub const READERS: [(&str, Reader); 9] = [
     ("report", saved_json),
     ("layers", layers),
     ("network", network),
+    ("guest", guest),
 ];
 
 /// A build context that has whatever is asked for.
@@ -38,7 +51,17 @@ pub struct Anything;
 
 impl BuildContext for Anything {
     fn find(&self, pattern: &str) -> Vec<ContextFile> {
-        vec![ContextFile { path: pattern.to_owned(), is_folder: !pattern.contains('.'), mode: 0o644 }]
+        vec![ContextFile {
+            path: pattern.to_owned(),
+            is_folder: !pattern.contains('.'),
+            mode: 0o644,
+            archive: None,
+        }]
+    }
+
+    /// Every file holds one apt source.
+    fn read(&self, _: &ContextFile) -> Option<Vec<u8>> {
+        Some(b"# Tools\r\ndeb [signed-by=/usr/share/keyrings/a.gpg] https://a.test stable main".to_vec())
     }
 }
 
@@ -63,7 +86,7 @@ fn a_document(name: &str, text: &str) {
     let source = Source::new(name, text);
     if let Ok(edited) = edit(&source, "apt", &Edit::Append("jq".into())) {
         let removed = edit(&edited, "apt", &Edit::Remove(0)).expect("what was appended to can be read");
-        crate::support::document::parse(&removed, &mut Vec::new())
+        sandcast_core::support::document::parse(&removed, &mut Vec::new())
             .expect("an edit leaves a file that can be read");
     }
     let _ = (Profile::parse(&source), ProjectFile::parse(&source, &["demo"]));
@@ -78,8 +101,12 @@ fn a_document(name: &str, text: &str) {
         let paths = Vec::from_iter(names.iter().map(|name| name.to_string()));
         let _ = clean_room::declared(&clean_room::Files { paths: &paths, read: &|_| Ok(source.clone()) });
     }
-    let (name, image) = ("demo", "demo:1".to_owned());
-    let (version, class, origin, remake) = ("1", name, name, name);
+    let name = "demo";
+    let image = "demo:1".to_owned();
+    let version = "1";
+    let class = name;
+    let origin = name;
+    let remake = name;
     let workload = targets::Workload {
         formats: &[],
         pulls_ahead: true,
@@ -97,9 +124,10 @@ fn a_document(name: &str, text: &str) {
         .map(|target| workload.render(target, &source));
 }
 
-/// No text of the user's may become an instruction, or swallow one.
+/// Checks that a rendered Dockerfile parses to the same instructions. No text of the user's may become an instruction,
+/// or swallow one.
 fn renders_whole(class: &Class, mode: Mode) {
-    let rendered = render::dockerfile_for(class, &class.manifest.from, mode);
+    let rendered = render::dockerfile_for(class, class.base(), mode);
     let parsed = parse::parse(&Source::new("Dockerfile", &rendered.text())).expect("a render can be read");
     assert_eq!(parsed.instructions.len(), rendered.instructions.len(), "{}", rendered.text());
 }
@@ -127,8 +155,8 @@ fn lines(text: &str) {
         assert!(Reference::parse(line).is_none_or(|reference| reference.to_string() == line));
         let _ = (Platform::parse(line), Requirement::npm(line), Requirement::pip(line));
         Binary::named_after(line, "");
-        let _ = (units::parse_rate(line), crate::image::registry::auth::parse_parameters(line));
-        let _ = (crate::project::build_context::as_glob(line), generated::version_of(line));
+        let _ = (units::parse_rate(line), sandcast_images::image::registry::auth::parse_parameters(line));
+        let _ = (crate::authoring::build_context::as_glob(line), generated::version_of(line));
     }
 }
 
@@ -155,12 +183,17 @@ fn layers(bytes: &[u8]) {
     let inventory = inventory::take(scanned, &ImageConfig::default(), recipe.as_ref());
     let packaged: u64 = inventory.packages.iter().map(|package| package.size_bytes).sum();
     assert_eq!(packaged + inventory.unowned_bytes + inventory.wasted_bytes, inventory.size_bytes);
-    let (image, digest, platform) = ("demo".to_owned(), Digest::of(bytes), "linux/amd64".to_owned());
-    let (image_id, created, class) = (digest.clone(), None, None);
-    let inspection = Inspection { image, image_id, digest, platform, created, class, inventory, recipe };
+    let image = "demo".to_owned();
+    let digest = Digest::of(bytes);
+    let platform = "linux/amd64".to_owned();
+    let image_id = digest.clone();
+    let created = None;
+    let class = None;
+    let inspection =
+        Inspection { image, image_id, digest, platform, created, class, inventory, recipe, footprint: None };
     let _ = (sbom::cyclonedx(&inspection), sbom::spdx(&inspection), html::page(&inspection, None, ""));
 
-    let mut before = Tree::new();
+    let mut before = Tree::default();
     for layer in &archives {
         let Ok(after) =
             Layer::of_files(&layer[..], Content::in_memory).and_then(|layer| before.with(&[layer]))
@@ -190,19 +223,40 @@ fn archive(text: &str) -> Vec<u8> {
     archive.into_inner().expect("memory is there")
 }
 
-/// All that a container can say to sandcast, but for HTTP and TLS themselves.
+/// Feeds the bytes to every reader of what a container can say to sandcast, but for HTTP and TLS themselves.
 fn network(bytes: &[u8]) {
-    let _ = greeting::of(bytes);
+    let _ = sniff::protocol(bytes);
     for word in String::from_utf8_lossy(bytes).split_whitespace() {
         let _ = (
             Pattern::parse(word),
             Target::parse(word, 1),
-            rules::parse_address(word),
-            rules::parse_publish(word),
+            policy::parse_address(word),
+            policy::parse_publish(word),
         );
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("it needs nothing");
-    runtime.block_on(async { Links::new(tokio::io::sink()).listen(bytes, drop).await });
+}
+
+/// Feeds the bytes to every reader of a guest's answers: as a list of changes, as frames, and as its end of the
+/// connection.
+fn guest(bytes: &[u8]) {
+    let _ = Touched::read(&mut &bytes[..]);
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().build().expect("it needs nothing");
+    runtime.block_on(async {
+        let mut frames = bytes;
+        while let Ok(frame) = frame::read(&mut frames).await {
+            let _ = Output::from_frame(&frame);
+            let _ = serde_json::from_slice::<Reply<Incoming>>(&frame);
+            let _ = serde_json::from_slice::<Reply<Status>>(&frame);
+            let _ = serde_json::from_slice::<Reply<Option<Config>>>(&frame);
+        }
+        let Ok((client, driver)) = channel::connect(tokio::io::join(bytes, tokio::io::sink()), None).await
+        else {
+            return;
+        };
+        let ask = async { frame::receive::<Reply<Status>>(&mut client.open(&Request::Status).await?).await };
+        let _ = tokio::join!(biased; ask, driver);
+    });
 }
 
 #[cfg(test)]
@@ -213,7 +267,7 @@ mod tests {
     const SEEDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/seeds");
 
     proptest! {
-        #![proptest_config(crate::seeded(150))]
+        #![proptest_config(sandcast_core::seeded!(150))]
 
         #[test]
         fn a_seed_with_a_piece_moved_is_read_without_a_panic(from: Index, to: Index, taken in 0..12usize, lost in 0..4usize) {

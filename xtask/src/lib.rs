@@ -1,34 +1,33 @@
-//! sandcast: the container images that coding agents run in, from a short manifest.
+//! The whole of sandcast: its command line, and what `sandcast-core` and `sandcast-images` leave to it.
 //!
 //! Data flows one way: read, validate, plan as plain data, act, report. Each folder imports only from
-//! those above it, and the first five touch no file, process, network or clock. `tests/it/tidy.rs` holds
-//! both rules; `docs/architecture.md` is the tour.
+//! those above it. `tests/it/tidy.rs` holds that rule; `docs/architecture.md` is the tour.
 
-mod support;
+pub mod sandbox;
 
-mod oci;
+mod egress;
 
-mod manifest;
+pub mod backend;
 
-mod dockerfile;
+mod store;
 
-mod inventory;
+mod workspace;
 
-mod host;
-
-mod engine;
-
-mod image;
-
-mod project;
-
-mod build;
-
-mod cold_start;
+mod service;
 
 mod run;
 
-mod release;
+mod authoring;
+
+mod agent;
+
+mod serve;
+
+mod mcp;
+
+mod doctor;
+
+mod cold_start;
 
 mod cli;
 
@@ -36,10 +35,3 @@ mod cli;
 pub mod fuzz;
 
 pub use cli::main;
-
-/// The settings of every property test: the same cases on every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}

@@ -1,7 +1,9 @@
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::project::{Editable, add::Addition};
-use crate::support::Result;
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_images::image::Context;
+
+use crate::authoring::Editable;
+use crate::authoring::add::Addition;
 
 /// Add an entry, look up its version or checksum, and render again
 #[derive(clap::Args)]

@@ -1,15 +1,20 @@
 use std::path::PathBuf;
 
-use super::outcome::Outcome;
-use crate::build::{BuildOptions, Job, fix};
-use crate::host;
-use crate::image::Context;
-use crate::inventory::Inspection;
-use crate::inventory::audit::{self, Severity, policy::Policy, statements};
-use crate::manifest::lock::Move;
-use crate::project::lookup::names_class;
-use crate::project::{Deployment, DeploymentOptions, ImageOptions, Project, advisories::Advisories};
-use crate::support::{Code, Result, Verdict, json, usage};
+use sandcast_core::cli::Outcome;
+use sandcast_core::host;
+use sandcast_core::manifest::lock::Move;
+use sandcast_core::project::Project;
+use sandcast_core::project::settings::Policy;
+use sandcast_core::support::{Code, Result, Verdict, json, usage};
+use sandcast_images::advisories::Advisories;
+use sandcast_images::build::{BuildOptions, Job};
+use sandcast_images::deployment::lookup::names_class;
+use sandcast_images::deployment::{Deployment, DeploymentOptions, ImageOptions};
+use sandcast_images::image::Context;
+use sandcast_images::inventory::audit::{Severity, statements};
+use sandcast_images::inventory::{Inspection, audit};
+
+use crate::authoring::fix;
 
 /// Find an image's known vulnerabilities and malware, and the lines that brought them
 #[derive(clap::Args)]
@@ -99,7 +104,7 @@ impl Audit {
                 )
             }
         };
-        Ok(outcome.with(verdict).resting_on(&inspection))
+        Ok(outcome.with(verdict).with_findings(inspection.inventory.findings()))
     }
 
     fn judged(
@@ -109,7 +114,7 @@ impl Audit {
         inspection: &Inspection,
     ) -> Result<(audit::Audit, Verdict)> {
         let mut audit = self.advisories.audit(context, inspection)?;
-        let verdict = policy.judge(&inspection.image, &mut audit, &host::now());
+        let verdict = audit.judge(policy, &inspection.image, &host::now());
         Ok((audit, verdict))
     }
 
@@ -129,7 +134,8 @@ impl Audit {
             ));
         }
         let project = context.project()?;
-        let (class, before) = (project.class(&self.image)?, self.build(context)?);
+        let class = project.class(&self.image)?;
+        let before = self.build(context)?;
         let moved = fix::fix(
             Job { context, project: &project, class: &class, options: &self.build },
             &self.judged(context, policy, &before)?.0,

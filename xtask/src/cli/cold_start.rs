@@ -1,8 +1,10 @@
-use super::outcome::Outcome;
-use crate::cold_start::{measure::Request, plot};
-use crate::image::Context;
-use crate::project::ProjectFile;
-use crate::support::Result;
+use sandcast_core::cli::Outcome;
+use sandcast_core::project::ProjectFile;
+use sandcast_core::support::Result;
+use sandcast_images::image::Context;
+
+use crate::cold_start::measure::Request;
+use crate::cold_start::plot;
 
 /// Measure cold starts, and hold each class to its budget
 #[derive(clap::Args)]

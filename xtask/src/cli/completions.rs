@@ -1,8 +1,9 @@
 use clap::CommandFactory;
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_images::image::Context;
 
-use super::{Cli, outcome::Outcome};
-use crate::image::Context;
-use crate::support::Result;
+use super::Cli;
 
 /// Print shell completions
 #[derive(clap::Args)]

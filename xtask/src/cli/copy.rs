@@ -1,9 +1,9 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::{Result, size, usage};
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::image::push::copy;
+use sandcast_images::image::{Context, parse_reference};
 use serde_json::json;
-
-use super::outcome::Outcome;
-use crate::image::{Context, parse_reference, push::copy};
-use crate::project::ImageOptions;
-use crate::support::{Result, size, usage};
 
 /// Put any image into a registry, without moving a tag that exists
 #[derive(clap::Args)]

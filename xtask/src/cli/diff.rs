@@ -1,10 +1,11 @@
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::inventory::{self, text};
-use crate::project::ImageOptions;
-use crate::support::Result;
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::image::Context;
+use sandcast_images::inventory;
+use sandcast_images::inventory::text;
 
-/// Show the packages added, removed and changed between two images
+/// Show the packages, settings and files that differ between two images
 #[derive(clap::Args)]
 #[command(
     after_help = "Example: sandcast diff ghcr.io/acme/acme-sandbox:1.12.0 ghcr.io/acme/acme-sandbox:1.13.0"
@@ -27,6 +28,8 @@ impl Diff {
         let class = self.class.as_deref().or(new.class.as_deref());
         let old = context.inspect_or_read(&self.a, class, &self.options)?;
         let diff = inventory::diff::diff(&old, &new);
-        Ok(Outcome::new(&diff, text::diff(&diff)).resting_on(&old).resting_on(&new))
+        Ok(Outcome::new(&diff, text::diff(&diff))
+            .with_findings(old.inventory.findings())
+            .with_findings(new.inventory.findings()))
     }
 }

@@ -1,11 +1,12 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::project::Series;
+use sandcast_core::support::text::wrote;
+use sandcast_core::support::{Result, Table, units};
+use sandcast_images::image::Context;
 use serde_json::json;
 
-use super::outcome::Outcome;
 use crate::cold_start::fit::{Request, Trial, candidates};
 use crate::cold_start::plot;
-use crate::image::Context;
-use crate::project::Series;
-use crate::support::{Result, Table, text::wrote, units};
 
 /// Admit groups to a class, in order of priority, as far as its budget allows
 #[derive(clap::Args)]

@@ -1,6 +1,7 @@
-//! The first page of the help, which lists the commands by job. clap has no groups of commands.
+//! Finding a command: the first page of the help, which lists them by job, and what an unknown one may have meant.
 
 use clap::Command;
+use clap::error::{ContextKind, ContextValue};
 
 pub struct Group {
     pub job: &'static str,
@@ -9,9 +10,12 @@ pub struct Group {
     pub commands: usize,
 }
 
+/// Gives the program a help that has these groups, which clap itself lacks.
 pub fn grouped(program: Command, groups: &[Group]) -> Command {
-    let (heading, literal) = (program.get_styles().get_header(), program.get_styles().get_literal());
-    let (mut commands, mut list) = (program.get_subcommands(), String::new());
+    let heading = program.get_styles().get_header();
+    let literal = program.get_styles().get_literal();
+    let mut commands = program.get_subcommands();
+    let mut list = String::new();
     for group in groups {
         list += &format!("{heading}{}:{heading:#}\n", group.job);
         for command in commands.by_ref().take(group.commands).filter(|command| !command.is_hide_set()) {
@@ -28,4 +32,15 @@ pub fn grouped(program: Command, groups: &[Group]) -> Command {
     );
     drop(commands);
     program.help_template(template)
+}
+
+/// Has the error for an unknown command suggest `sandbox WORD`, if there is such a command.
+pub fn suggesting_sandbox(mut error: clap::Error, program: &Command) -> clap::Error {
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
+        && program.find_subcommand("sandbox").is_some_and(|sandbox| sandbox.find_subcommand(word).is_some())
+    {
+        let suggestion = ContextValue::Strings(vec![format!("sandbox {word}")]);
+        error.insert(ContextKind::SuggestedSubcommand, suggestion);
+    }
+    error
 }

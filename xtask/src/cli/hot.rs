@@ -1,9 +1,9 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_core::support::units::count;
+use sandcast_images::build::{BuildOptions, hot};
+use sandcast_images::image::Context;
 use serde_json::json;
-
-use super::outcome::Outcome;
-use crate::build::{BuildOptions, hot};
-use crate::image::Context;
-use crate::support::{Result, units::count};
 
 /// Record the files that a class's checks and typical commands read, for a lazy start
 #[derive(clap::Args)]

@@ -1,15 +1,17 @@
 use std::path::PathBuf;
 
+use sandcast_core::cli::Outcome;
+use sandcast_core::host::files;
+use sandcast_core::project::Project;
+use sandcast_core::support::{Result, problem};
+use sandcast_images::advisories::Advisories;
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::image::Context;
+use sandcast_images::inventory::diff::diff;
+use sandcast_images::inventory::html;
 use serde_json::json;
 
-use super::outcome::Outcome;
 use crate::cold_start::{self, plot};
-use crate::host::files;
-use crate::image::Context;
-use crate::inventory::{diff::diff, html};
-use crate::project::advisories::Advisories;
-use crate::project::{ImageOptions, Project};
-use crate::support::{Result, problem};
 
 /// Write one HTML page with a treemap and a searchable table
 #[derive(clap::Args)]
@@ -43,7 +45,12 @@ impl Report {
             let problem = problem!(NotGenerated, "{} was not written by sandcast", self.out.display());
             return Err(problem.hint("choose another name, or replace it with `--force`").refused());
         }
-        let inspection = context.inspect(&self.image, &self.options)?;
+        let image = context.image(&self.image, &self.options)?;
+        let inspection = if self.against.is_some() {
+            image.inspect_closely(&context.home)?
+        } else {
+            image.inspect(&context.home)?
+        };
         let earlier = self
             .against
             .as_ref()
@@ -53,16 +60,16 @@ impl Report {
         let cold_starts = context.or_note(cold_start::recall(context, &inspection)).unwrap_or_default();
         let policy =
             Project::find_optional(&context.cwd.0).ok().flatten().and_then(|project| project.settings.audit);
-        let audit = self.advisories.if_wanted(
-            context,
-            policy.or(self.audit.then(Default::default)).as_ref(),
-            &inspection,
-        )?;
+        let policy = if self.audit { Some(policy.unwrap_or_default()) } else { policy };
+        let audit = self.advisories.if_wanted(context, policy.as_ref(), &inspection)?;
         let sections =
             audit.iter().map(html::vulnerabilities).collect::<String>() + &plot::html(&cold_starts);
         files::write(&out, html::page(&inspection, changes.as_ref(), &sections))?;
         let outcome =
             Outcome::new(&json!({ "written": [self.out] }), format!("wrote {}\n", self.out.display()));
-        Ok(earlier.iter().chain([&inspection]).fold(outcome, Outcome::resting_on))
+        Ok(earlier
+            .iter()
+            .chain([&inspection])
+            .fold(outcome, |outcome, one| outcome.with_findings(one.inventory.findings())))
     }
 }

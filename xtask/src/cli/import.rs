@@ -1,17 +1,18 @@
 use std::path::PathBuf;
 
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::text::wrote;
+use sandcast_core::support::{Result, Table};
+use sandcast_images::image::Context;
 use serde_json::json;
 
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::project::adopt::{Adopted, adopt};
-use crate::support::{Result, Table, text::wrote};
+use crate::authoring::adopt::{Adopted, adopt};
 
-/// Carry a hand-written Dockerfile over into a manifest
+/// Carry a Dockerfile, a devcontainer.json, .tool-versions or mise.toml over into a manifest
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast import .devcontainer/Dockerfile --class dev --resolve")]
 pub struct Import {
-    /// The Dockerfile; it is left as it is
+    /// It is left as it is
     file: PathBuf,
     /// The name of the new class
     #[arg(long)]
@@ -29,18 +30,19 @@ impl Import {
         let Self { file, class, .. } = self;
         let Adopted { imported, written, is_rendered } =
             adopt(context, file, self.context.as_deref(), class, self.resolve)?;
-        let rows = imported
-            .fates
-            .iter()
-            .map(|fate| [fate.line.to_string(), fate.instruction.clone(), fate.became.join(", ")]);
+        let rows = imported.fates.iter().map(|fate| {
+            let reason: String = fate.reason.iter().map(|reason| format!(" ({reason})")).collect();
+            [fate.line.to_string(), fate.instruction.clone(), fate.became.join(", ") + &reason]
+        });
         let mut text = format!("{}\n", Table::new(&[">line", "instruction", "became"], rows));
         for (source, original) in &imported.files {
             text += &format!("copied {original} to deploy/{class}/{source}; from now on, edit it there\n");
         }
         text += &wrote(&written);
-        text += &match is_rendered {
-            true => format!("next: `sandcast check-image {class}`\n"),
-            false => format!("not rendered: fill the gaps, then run `sandcast render {class}`\n"),
+        text += &if is_rendered {
+            format!("next: `sandcast check-image {class}`\n")
+        } else {
+            format!("not rendered: fill the gaps, then run `sandcast render {class}`\n")
         };
         Ok(Outcome::new(&json!({ "instructions": imported.fates, "written": written }), text)
             .with(imported.verdict))

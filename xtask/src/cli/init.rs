@@ -1,10 +1,11 @@
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::project::{DeploymentOptions, settings::profile::EXAMPLE};
-use crate::release::configs;
-use crate::support::Result;
+use sandcast_core::cli::Outcome;
+use sandcast_core::project::settings::profile::EXAMPLE;
+use sandcast_core::support::Result;
+use sandcast_images::deployment::DeploymentOptions;
+use sandcast_images::image::Context;
+use sandcast_images::release::configs;
 
-/// Write the deploy configs: wrangler, Kubernetes and dev container
+/// Write the deploy configs: wrangler, Kubernetes, a dev container, the server, and GitHub's workflows
 #[derive(clap::Args)]
 #[command(after_help = format!("Example: sandcast init --profile acme.toml\n\n{EXAMPLE}"))]
 pub struct Init {

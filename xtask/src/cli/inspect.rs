@@ -1,8 +1,8 @@
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::inventory::text;
-use crate::project::ImageOptions;
-use crate::support::Result;
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::image::Context;
+use sandcast_images::inventory::text;
 
 /// List what is really installed in an image, without running it
 #[derive(clap::Args)]
@@ -17,6 +17,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let inspection = context.inspect(&self.image, &self.options)?;
-        Ok(Outcome::new(&inspection, text::inspection(&inspection)).resting_on(&inspection))
+        Ok(Outcome::new(&inspection, text::inspection(&inspection))
+            .with_findings(inspection.inventory.findings()))
     }
 }

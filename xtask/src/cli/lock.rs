@@ -1,11 +1,10 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::manifest::lock::Move;
+use sandcast_core::support::{Result, Table};
+use sandcast_images::build::BuildOptions;
+use sandcast_images::build::lock::{Locked, Locker};
+use sandcast_images::image::Context;
 use serde_json::json;
-
-use super::outcome::Outcome;
-use crate::build::BuildOptions;
-use crate::build::lock::{Locked, Locker};
-use crate::image::Context;
-use crate::manifest::lock::Move;
-use crate::support::{Result, Table};
 
 /// Pin the base and every apt, conda, npm and Python package, with checksums
 #[derive(clap::Args)]

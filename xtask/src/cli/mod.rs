@@ -1,81 +1,65 @@
 //! The command line: which command to run, and how its outcome is printed.
 
 mod add;
+mod agent;
+mod attach;
 mod audit;
 mod changes;
-mod check;
-mod check_image;
 mod cold_start;
 mod completions;
+mod console;
 mod copy;
+mod detach;
 mod diff;
 mod doctor;
+mod exec;
 mod fit;
-mod going;
+mod flags;
 mod help;
 mod hot;
 mod html_report;
-mod images;
 mod import;
 mod init;
 mod inspect;
 mod lock;
+mod logs;
+mod mcp;
 mod new;
 mod outcome;
-mod pins;
+mod outdated;
 mod plan;
 mod pool;
 mod prepare;
 mod prune;
+mod record_filter;
 mod records;
 mod remove;
-mod render;
 mod replay;
 mod reproduce;
 mod run;
+mod sandbox;
 mod sbom;
 mod schema;
+mod serve;
 mod snapshots;
+mod stop;
+mod tables;
 mod vendor;
 mod verify;
+mod wait;
 mod why;
 
-use std::path::{Path, PathBuf};
-use std::{process::ExitCode, sync::atomic::Ordering};
+use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use outcome::Outcome;
+use clap::{CommandFactory, FromArgMatches, Subcommand};
+use sandcast_core::cli::{Check, Outcome, Pins, Render};
+use sandcast_core::support::Result;
+use sandcast_images::cli::{CheckImage, Images, execute};
+use sandcast_images::image::Context;
 
-use crate::engine::Engine;
-use crate::host::{Home, Root, files, terminal, undo};
-use crate::image::{Context, Registries};
-use crate::run::kept;
-use crate::support::{Failure, Result};
+use crate::run::past_images;
 
-/// The container images that coding agents run in, from a short manifest.
-#[derive(Parser)]
-#[command(name = "sandcast", bin_name = "sandcast", version, after_help = AFTER_HELP, max_term_width = 110)]
-struct Cli {
-    /// Start from this folder instead of the current one
-    #[arg(short = 'C', global = true, value_name = "DIR", help_heading = "Global options")]
-    folder: Option<PathBuf>,
-    /// Print one JSON document instead of text
-    #[arg(long, global = true, help_heading = "Global options")]
-    json: bool,
-    /// Show what builds and pulls print, and every package of a built image
-    #[arg(long, short, global = true, help_heading = "Global options")]
-    verbose: bool,
-    #[command(subcommand)]
-    command: Command,
-}
-
-const AFTER_HELP: &str = "\
-A CLASS is one image of a project, described in manifests/<class>.json or .toml. An IMAGE is
-docker://REF, docker-daemon:REF, docker-archive:FILE, oci:DIR, run:ID for the image of a recorded
-run, or a bare reference: the engine's image if it has one, else the registry's.
-
-Exit codes: 0 done; 1 a check or gate said no; 2 wrong input or usage; 3 something outside failed.
-`run` and `replay` pass on the command's code, and use 125 for their own failures.";
+type Cli = sandcast_core::cli::Cli<Command>;
 
 /// Makes the commands, their groups in the help, and the call of each, of one list.
 macro_rules! commands {
@@ -97,54 +81,37 @@ macro_rules! commands {
 }
 
 commands! {
-    "Describe an image" "sandcast new dev && sandcast add dev conda nodejs=22" {
-        New(new::New), Import(import::Import), Add(add::Add), Remove(remove::Remove), Render(render::Render),
-        Lock(lock::LockCommand), Vendor(vendor::Vendor), Hot(hot::Hot),
+    "Every day, to run sandboxes" "sandcast agent codex 'fix the failing tests'" {
+        Agent(agent::Agent), Sandbox(sandbox::Sandbox), Run(run::Run), Exec(exec::Exec), Logs(logs::Logs),
+        Serve(serve::Serve), Mcp(mcp::Mcp),
     }
-    "Prove it" "sandcast check-image dev" {
-        Pins(pins::Pins), Check(check::Check), CheckImage(check_image::CheckImage), ColdStart(cold_start::ColdStart),
-        Fit(fit::Fit), Reproduce(reproduce::Reproduce),
+    "Every day, to make images" "sandcast new dev && sandcast add dev conda nodejs=22" {
+        New(new::New), Add(add::Add), Remove(remove::Remove), Render(Render), Check(Check), CheckImage(CheckImage),
+        Lock(lock::LockCommand), Outdated(outdated::Outdated), Images(Images),
     }
-    "Release it" "sandcast images --sign cosign.key" {
-        Images(images::Images), Init(init::Init), Plan(plan::Plan), Copy(copy::Copy),
+    "Less often, for sandboxes" "sandcast pool dev --size 2" {
+        Changes(changes::Changes), Events(logs::Events), Wait(wait::Wait), Stop(stop::Stop), Pool(pool::Pool),
+        Snapshots(snapshots::Snapshots), Prepare(prepare::Prepare), Verify(verify::Verify),
+        Supervise(sandbox::Supervise), Refill(pool::Refill),
     }
-    "Run in it" "sandcast run dev --workspace . --branch fix --allow git.example.com -- make fix" {
-        Run(run::Run), Changes(changes::Changes), Exec(going::Exec), Logs(going::Logs), Stop(going::Stop),
-        Pool(pool::Pool), Tend(pool::Tend), Snapshots(snapshots::Snapshots), Prepare(prepare::Prepare), Verify(verify::Verify),
+    "Less often, for images" "sandcast import Dockerfile --class dev" {
+        Import(import::Import), Pins(Pins), Vendor(vendor::Vendor), Hot(hot::Hot), ColdStart(cold_start::ColdStart),
+        Fit(fit::Fit), Reproduce(reproduce::Reproduce), Init(init::Init), Plan(plan::Plan), Copy(copy::Copy),
     }
-    "Audit it" "sandcast audit dev" {
+    "Less often, to look inside" "sandcast audit dev" {
         Audit(audit::Audit), Inspect(inspect::Inspect), Why(why::Why), Diff(diff::Diff), Report(html_report::Report),
         Sbom(sbom::Sbom), Records(records::Records), Replay(replay::Replay),
     }
-    "Look after this machine" "sandcast doctor" {
+    "Less often, for this machine" "sandcast doctor" {
         Doctor(doctor::Doctor), Prune(prune::Prune), Schema(schema::Schema), Completions(completions::Completions),
     }
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&help::grouped(Cli::command(), GROUPS).get_matches())
-        .unwrap_or_else(|error| error.exit());
-    let outcome = start(&cli).map_or_else(Outcome::from, |context| {
-        dispatch(&cli.command, &context).unwrap_or_else(Outcome::from).with_notes(context.take_notes())
-    });
-    let document = if cli.json { outcome.to_json() } else { None };
-    let unprinted = terminal::result(document.as_deref().unwrap_or(&outcome.text)).err();
-    let unprinted = unprinted.map(|error| Outcome::from(Failure::from(error)));
-    [&outcome].into_iter().chain(&unprinted).for_each(|outcome| terminal::verdict(&outcome.verdict));
-    ExitCode::from(unprinted.unwrap_or(outcome).exit_code())
-}
-
-fn start(cli: &Cli) -> Result<Context> {
-    undo::watch_signals()?;
-    terminal::VERBOSE.store(cli.verbose, Ordering::Relaxed);
-    let (folder, home) = (cli.folder.as_deref().unwrap_or(Path::new(".")), Home::find()?);
-    Ok(Context {
-        cwd: Root(files::real_folder(folder, folder, "check the value of `-C`")?),
-        engine: Engine::new(&home),
-        home,
-        registries: Registries::default(),
-        is_json: cli.json,
-        image_of_run: kept::image_of_run,
-        notes: Default::default(),
-    })
+    let mut program = help::grouped(Cli::command(), GROUPS);
+    let cli = program
+        .try_get_matches_from_mut(std::env::args_os())
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+        .unwrap_or_else(|error| help::suggesting_sandbox(error, &program).exit());
+    execute(&cli, past_images::image_of_run, dispatch)
 }

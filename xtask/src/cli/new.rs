@@ -1,9 +1,10 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_core::support::text::wrote;
+use sandcast_images::image::Context;
 use serde_json::json;
 
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::project::new::new;
-use crate::support::{Result, text::wrote};
+use crate::authoring::new::new;
 
 /// Start a class, and a project if there is none
 #[derive(clap::Args)]
@@ -11,8 +12,8 @@ use crate::support::{Result, text::wrote};
 pub struct New {
     /// Its name, which becomes part of the image's
     class: String,
-    /// The base image
-    #[arg(long, value_name = "IMAGE", default_value = "debian:12-slim")]
+    /// The base image, or another class of the project to stand on
+    #[arg(long, value_name = "IMAGE|CLASS", default_value = "debian:12-slim")]
     from: String,
     /// Set it up for one run in each container, or for many threads in one
     #[arg(long, value_parser = ["sandbox", "resident"])]

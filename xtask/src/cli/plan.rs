@@ -1,10 +1,10 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::project::settings::profile::EXAMPLE;
+use sandcast_core::support::{Code, Result, Table};
+use sandcast_images::deployment::DeploymentOptions;
+use sandcast_images::image::Context;
+use sandcast_images::release::plan::admit;
 use serde_json::json;
-
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::project::{DeploymentOptions, settings::profile::EXAMPLE};
-use crate::release::plan::admit;
-use crate::support::{Code, Result, Table};
 
 /// Say whether a deploy may go ahead: does the registry have every image of the profile?
 #[derive(clap::Args)]

@@ -1,37 +1,59 @@
 use std::path::PathBuf;
 
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::{Result, count};
+use sandcast_images::image::Context;
 use serde_json::json;
 
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::run::{Store, pool};
-use crate::support::{Result, count};
+use super::flags::SiteFlags;
+use super::flags::{self, ConditionFlags, SourceFlags};
+use crate::run::pool;
+use crate::service::Service;
 
 /// Keep containers started, for runs of this image with the same conditions
 #[derive(clap::Args)]
 #[command(after_help = "Example: sandcast pool sandbox --size 2 --allow git.example.com")]
 pub struct Pool {
     #[command(flatten)]
-    request: pool::Request,
+    source: SourceFlags,
+    /// How many unused containers to keep ready; 0 empties the pool
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=100))]
+    size: u16,
+    /// The folder whose lock files the class's set-up is for
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    #[command(flatten)]
+    conditions: ConditionFlags,
+    #[command(flatten)]
+    site: SiteFlags,
 }
 
-/// What a pooled run leaves behind it: removes the used container, and starts the next
+/// Remove a pool's used containers, and start new ones. A pooled run starts this as it ends
 #[derive(clap::Args)]
-#[command(hide = true, after_help = "Example: sandcast tend FOLDER")]
-pub struct Tend {
-    folder: PathBuf,
+#[command(hide = true, after_help = "Example: sandcast refill KEY")]
+pub struct Refill {
+    key: String,
 }
 
 impl Pool {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        let ready = self.request.resize(context)?;
+        self.site.choose(context);
+        let ready = usize::from(self.size);
+        pool::resize(
+            context,
+            &self.source.source(),
+            &self.conditions.conditions(),
+            &flags::variables(),
+            self.workspace.as_deref(),
+            ready,
+        )?;
         Ok(Outcome::new(&json!({ "ready": ready }), format!("{} ready\n", count(ready, "container"))))
     }
 }
 
-impl Tend {
+impl Refill {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
-        Store::open(context)?;
-        pool::Pool::at(&self.folder).tend(context).map(|_| Outcome::document(String::new()))
+        Service::new(context)?.refill(&self.key)?;
+        Ok(Outcome::document(String::new()))
     }
 }

@@ -1,10 +1,10 @@
 use clap::builder::PossibleValuesParser;
+use sandcast_core::cli::Outcome;
+use sandcast_core::manifest::Kind;
+use sandcast_core::support::Result;
+use sandcast_images::image::Context;
 
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::manifest::Kind;
-use crate::project::Editable;
-use crate::support::Result;
+use crate::authoring::Editable;
 
 /// Remove entries, and render again
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ impl Remove {
     }
 }
 
-/// Each list's noun here, and its key in a manifest.
+/// Pairs the noun of each list with its key in a manifest.
 fn lists() -> impl Iterator<Item = (&'static str, String)> {
     let kinds = Kind::ALL.iter().filter_map(|kind| Some((kind.definition().noun?, kind.key())));
     kinds.chain([("include", "include".to_owned())])

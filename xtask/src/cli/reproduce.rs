@@ -1,8 +1,8 @@
-use super::outcome::Outcome;
-use crate::build::BuildOptions;
-use crate::build::reproduce::{Comparison, reproduce};
-use crate::image::Context;
-use crate::support::{Result, Table, count, problem};
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::{Result, Table, count, problem};
+use sandcast_images::build::BuildOptions;
+use sandcast_images::build::reproduce::{Comparison, reproduce};
+use sandcast_images::image::Context;
 
 const SHOWN_DIFFERENCES: usize = 40;
 

@@ -1,8 +1,8 @@
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::inventory::sbom;
-use crate::project::ImageOptions;
-use crate::support::{Result, json};
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::{Result, json};
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::image::Context;
+use sandcast_images::inventory::sbom;
 
 /// Print an image's bill of materials
 #[derive(clap::Args)]
@@ -34,6 +34,6 @@ impl Sbom {
             Format::Cyclonedx => sbom::cyclonedx(&inspection),
             Format::Spdx => sbom::spdx(&inspection),
         };
-        Ok(Outcome::document(json::pretty(&document)).resting_on(&inspection))
+        Ok(Outcome::document(json::pretty(&document)).with_findings(inspection.inventory.findings()))
     }
 }

@@ -1,8 +1,10 @@
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::manifest::{Manifest, load::CLASS_ONLY_KEYS};
-use crate::project::{Profile, ProjectFile};
-use crate::support::{Result, document::schema_of, json};
+use sandcast_core::cli::Outcome;
+use sandcast_core::manifest::Manifest;
+use sandcast_core::manifest::load::CLASS_ONLY_KEYS;
+use sandcast_core::project::{Profile, ProjectFile};
+use sandcast_core::support::document::schema_of;
+use sandcast_core::support::{Result, json};
+use sandcast_images::image::Context;
 
 /// Print a JSON Schema for editors
 #[derive(clap::Args)]

@@ -1,10 +1,12 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::host::terminal;
+use sandcast_core::support::Result;
+use sandcast_images::image::Context;
 use serde_json::json;
 
-use super::outcome::Outcome;
-use crate::host::terminal;
-use crate::image::Context;
-use crate::run::{Store, snapshot::drop_task, store::Purpose, tables};
-use crate::support::Result;
+use super::tables;
+use crate::service::{Service, tasks};
+use crate::store::Purpose;
 
 /// List and drop the snapshots of tasks
 #[derive(clap::Args)]
@@ -29,11 +31,12 @@ enum Action {
 
 impl Snapshots {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
+        let store = Service::open(context)?.store;
         if let Action::Drop { task, owner } = &self.action {
-            drop_task(context, task, owner.as_deref())?;
+            tasks::drop_task(context, &store, task, owner.as_deref())?;
             return Ok(Outcome::new(&json!({ "dropped": task }), format!("dropped {task}\n")));
         }
-        let snapshots = Store::open(context)?.snapshots(Purpose::Task)?;
+        let snapshots = store.snapshots(Purpose::Task)?;
         if snapshots.is_empty() {
             terminal::progress("Found", "no snapshot; `sandcast run --task T --save` makes one");
         }

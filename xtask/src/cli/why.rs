@@ -1,10 +1,9 @@
+use sandcast_core::cli::Outcome;
+use sandcast_core::support::Result;
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::image::Context;
+use sandcast_images::inventory::why;
 use serde_json::json;
-
-use super::outcome::Outcome;
-use crate::image::Context;
-use crate::inventory::why;
-use crate::project::ImageOptions;
-use crate::support::Result;
 
 /// Show the chain from a line of the manifest to a package
 #[derive(clap::Args)]
@@ -22,10 +21,8 @@ impl Why {
     pub fn run(&self, context: &Context) -> Result<Outcome> {
         let inspection = context.inspect(&self.image, &self.options)?;
         let explained = why::why(&inspection, &self.package)?;
-        let (data, text) = (
-            json!({ "image": self.image, "packages": explained }),
-            explained.iter().map(why::text).collect(),
-        );
+        let data = json!({ "image": self.image, "packages": explained });
+        let text = explained.iter().map(why::text).collect();
         Ok(Outcome::new(&data, text).with_notes(inspection.inventory.findings()))
     }
 }

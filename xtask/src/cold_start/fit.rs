@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use sandcast_core::manifest::edit::edit;
+use sandcast_core::manifest::{Edit, Role, load};
+use sandcast_core::project::settings::Budget;
+use sandcast_core::project::{OnDisk, Project, ProjectFile, Receipt, Series, check};
+use sandcast_core::support::generated::header;
+use sandcast_core::support::{Generated, Result, Source, diagnostic, document, json, problem, usage};
+use sandcast_images::build::{BuildOptions, Gate, Job};
+use sandcast_images::image::Context;
 use serde::Serialize;
 use serde_json::json;
 
 use super::sampler::Sampler;
-use crate::build::{BuildOptions, Job};
-use crate::image::Context;
-use crate::manifest::{Edit, Role, edit::edit, load};
-use crate::project::{Gate, OnDisk, Project, ProjectFile, Receipt, Series, check, settings::Budget};
-use crate::support::generated::header;
-use crate::support::{Generated, Result, Source, diagnostic, document, json, problem, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -49,9 +51,10 @@ pub struct Trial {
 }
 
 impl Request {
-    /// Also gives the files that it wrote.
+    /// Tries each group in turn, and admits those that fit the budget. Also gives the files that it wrote.
     pub fn fit(&self, context: &Context) -> Result<(Vec<Trial>, Vec<String>)> {
-        let (project, class) = (context.project()?, &self.class);
+        let project = context.project()?;
+        let class = &self.class;
         let mut source = project.root.read(project.manifest_path(class)?)?;
         if project.settings.budget(class) == Budget::default() {
             let hint =
@@ -98,15 +101,18 @@ impl Request {
     }
 
     fn try_out(&self, job @ Job { context, project, class, .. }: Job, candidate: String) -> Result<Trial> {
-        let (gate, built) = (Gate::new(&project.settings, class), job.image(None)?);
+        let gate = Gate::new(&project.settings, class);
+        let built = job.image(None)?;
         let inspection = built.inspect(context, &class.name)?;
-        let (mut findings, mut result, mut receipt) =
-            (Vec::from_iter(gate.size(&inspection.inventory)), None, None);
+        let mut findings = Vec::from_iter(gate.size(&inspection.inventory));
+        let mut result = None;
+        let mut receipt = None;
         if findings.is_empty() && gate.has_time_budget() {
             let (subject, _, base) =
                 super::subjects_of_class(job, &format!("+ {candidate}"), &built, &self.sampler)?;
             let results = self.sampler.measure(context, &[&base, &subject], None)?;
-            let (baseline, method) = (results.first(), self.sampler.describe(None, &results));
+            let baseline = results.first();
+            let method = self.sampler.describe(None, &results);
             let series = Series { budget_ms: gate.limit_ms(baseline), ..results[1].clone() };
             findings = gate.time(&series, baseline, Some(&inspection.inventory));
             let whole = Series { image: class.name.clone(), ..series.clone() };
@@ -127,13 +133,15 @@ impl Request {
         source: &Arc<Source>,
         trials: &[Trial],
     ) -> Result<Vec<String>> {
-        let (class, path) = (&self.class, format!("deploy/{}/overlay.json", self.class));
-        let mut generated = check::generated(&project.load(class, source)?)?;
+        let class = &self.class;
+        let path = format!("deploy/{}/overlay.json", self.class);
+        let mut generated = check::generated_with_descendants(project, &project.load(class, source)?)?;
         let rejected = candidates(trials, false);
         if !rejected.is_empty() {
             // The entries themselves, since an operator has no checkout to include them from.
             let listing = Source::new("manifests/overlay.json", &json!({ "include": rejected }).to_string());
-            let around = OnDisk { root: &project.root, context: project.context(class), edited: None };
+            let around =
+                OnDisk { root: &project.root, context: project.context(class), edited: None, family: None };
             let (overlay, _) = load::load(class, Role::Overlay, &listing, &around)?;
             let remake = format!("fit {class} {} --write", rejected.join(" "));
             let text =
@@ -157,7 +165,7 @@ impl Request {
     }
 }
 
-/// Those that fit, or those that do not.
+/// The groups that fit, or those that do not.
 pub fn candidates(trials: &[Trial], fits: bool) -> Vec<&str> {
     trials.iter().filter(|trial| trial.fits == fits).map(|trial| trial.candidate.as_str()).collect()
 }

@@ -1,17 +1,18 @@
 //! `cold-start`: measuring classes and images side by side, and judging each class.
 
+use sandcast_core::host::{files, terminal};
+use sandcast_core::manifest::Class;
+use sandcast_core::project::{Receipt, Series};
+use sandcast_core::support::{Diagnostic, Result, json, usage};
+use sandcast_images::build::{BuildOptions, Gate, Job};
+use sandcast_images::deployment::lookup::names_class;
+use sandcast_images::image::Context;
+use sandcast_images::inventory::Inspection;
 use serde::Serialize;
 use url::Url;
 
 use super::sampler::{Sampler, Subject};
 use super::worker;
-use crate::build::{BuildOptions, Job};
-use crate::host::{files, terminal};
-use crate::image::Context;
-use crate::inventory::Inspection;
-use crate::manifest::Class;
-use crate::project::{Gate, Receipt, Series, lookup::names_class};
-use crate::support::{Diagnostic, Result, json, usage};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -50,6 +51,7 @@ struct Candidate {
 }
 
 impl Request {
+    /// Times the cold starts, and holds each class to its budget.
     pub fn measure(&self, context: &Context) -> Result<Measured> {
         if let Some(url) = &self.url {
             return self.measure_worker(context, url);
@@ -82,7 +84,8 @@ impl Request {
 
     /// Classes on one base share one baseline.
     fn prepare(&self, context: &Context) -> Result<(Vec<Subject>, Vec<Candidate>)> {
-        let (mut baselines, mut candidates) = (Vec::new(), Vec::new());
+        let mut baselines = Vec::new();
+        let mut candidates = Vec::new();
         if let Some(name) = &self.baseline {
             baselines.push(super::subject_of_image(context, name, &self.sampler)?.0.into_baseline());
         }
@@ -134,7 +137,8 @@ impl Measured {
     /// Holds a class's result to its budget, and writes its receipt.
     fn judge(&mut self, context: &Context, candidate: &Candidate, index: usize) -> Result<()> {
         let Candidate { inspection, class: Some((class, baseline)), .. } = candidate else { return Ok(()) };
-        let (project, name) = (context.project()?, &class.name);
+        let project = context.project()?;
+        let name = &class.name;
         if self.results[index].format != project.settings.budget(name).format {
             terminal::progress(
                 "Measured",
@@ -146,7 +150,8 @@ impl Measured {
         }
         let gate = Gate::new(&project.settings, class);
         self.results[index].budget_ms = gate.limit_ms(self.results.get(*baseline));
-        let (result, baseline) = (&self.results[index], self.results.get(*baseline));
+        let result = &self.results[index];
+        let baseline = self.results.get(*baseline);
         let mut over = gate.time(result, baseline, Some(&inspection.inventory));
         over.extend(gate.size(&inspection.inventory));
         match (over.is_empty(), gate.has_time_budget()) {

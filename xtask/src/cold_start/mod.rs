@@ -9,23 +9,27 @@ pub mod server;
 pub mod unique;
 pub mod worker;
 
-use node::Nodes;
-use sampler::Sampler;
-
 use std::path::PathBuf;
 
+use node::Nodes;
+use sampler::Sampler;
+use sandcast_core::host;
+use sandcast_core::host::Root;
+use sandcast_core::host::home::cache_key;
+use sandcast_core::manifest::{Class, LayerFormat, Recipe};
+use sandcast_core::oci::Platform;
+use sandcast_core::oci::document::parse_json;
+use sandcast_core::project::receipt::RECEIPT_VERSION;
+use sandcast_core::project::{Project, Receipt, Series};
+use sandcast_core::support::{Result, quote};
+use sandcast_images::build::base::is_foreign;
+use sandcast_images::build::{Job, Proved};
+use sandcast_images::deployment::ImageOptions;
+use sandcast_images::engine::Engine;
+use sandcast_images::image::{Artifact, Context, Packer, Packing, Place, formats};
+use sandcast_images::inventory::Inspection;
+
 use self::sampler::Subject;
-use crate::build::base::is_foreign;
-use crate::build::{Job, Proved};
-use crate::engine::Engine;
-use crate::host::{self, Root, home::cache_key};
-use crate::image::{Artifact, Context, Packer, Packing, Place, formats};
-use crate::inventory::Inspection;
-use crate::manifest::{Class, LayerFormat, Recipe};
-use crate::oci::Platform;
-use crate::oci::document::parse_json;
-use crate::project::{ImageOptions, Project, Receipt, Series, receipt::RECEIPT_VERSION};
-use crate::support::{Result, quote};
 
 /// An image as `copy` would push it: with its own blobs, if it has any. It is timed as gzip unless it has the format.
 fn subject_of_image(context: &Context, name: &str, sampler: &Sampler) -> Result<(Subject, Inspection)> {
@@ -50,7 +54,8 @@ fn subjects_of_class(
     let published = context.or_note(built.base.in_registry(context)).flatten();
     let mut packer = built.packer(&context.engine, published.as_ref())?;
     packer.fetch()?;
-    let (format, typical) = (sampler.format_of(project, class)?, &class.manifest.typical);
+    let format = sampler.format_of(project, class)?;
+    let typical = &class.manifest.typical;
     let in_turn = typical
         .iter()
         .map(|command| format!("sh -c {}", quote::shell(command)))
@@ -76,19 +81,17 @@ fn subject(
     format: Option<LayerFormat>,
     task: Option<String>,
 ) -> Result<(Subject, Inspection)> {
-    let (inspection, artifact) = (
-        gzip.image(name, None)?.inspect(&context.home)?,
-        formats::publishable(packer, gzip.clone(), format.as_slice())?,
-    );
+    let inspection = gzip.image(name, None)?.inspect(&context.home)?;
+    let artifact = formats::publishable(packer, gzip.clone(), format.as_slice())?;
     let other = artifact.manifest.parsed.children().get(1).filter(|entry| entry.artifact_type.is_none());
     let manifest = other.map_or(Ok(gzip.manifest), |entry| artifact.store.manifest(&entry.digest))?;
-    let (size_bytes, compressed_bytes) =
-        (inspection.inventory.size_bytes, manifest.parsed.layers.iter().map(|layer| layer.size).sum());
+    let size_bytes = inspection.inventory.size_bytes;
+    let compressed_bytes = manifest.parsed.layers.iter().map(|layer| layer.size).sum();
     let series = Series { image: name.to_owned(), size_bytes, compressed_bytes, format, ..Series::default() };
     Ok((Subject { artifact, series, task }, inspection))
 }
 
-/// With no `inspection`, it is of a Worker.
+/// The receipt of a measurement. With no `inspection`, that was of a Worker.
 fn receipt(
     engine: &Engine,
     class: &Class,
@@ -102,7 +105,7 @@ fn receipt(
     Ok(Receipt {
         version: RECEIPT_VERSION,
         class: class.name.clone(),
-        manifest: class.manifest.digest(),
+        manifest: class.whole().digest(),
         machine: match inspection {
             Some(Inspection { platform, .. }) if is_foreign(engine, Platform::parse(platform).as_ref())? => {
                 format!("{}, emulating {platform}", sampler::machine(engine)?)
@@ -118,7 +121,7 @@ fn receipt(
     })
 }
 
-/// This machine's last measurement of the image or, failing that, its class's receipt.
+/// Finds this machine's last measurement of the image or, failing that, its class's receipt.
 pub fn recall(context: &Context, inspection: &Inspection) -> Result<Vec<Series>> {
     let path = memory_of(context, inspection)?;
     if fs_err::exists(&path)? {

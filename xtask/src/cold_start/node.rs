@@ -3,16 +3,17 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use sandcast_core::host::process::Process;
+use sandcast_core::host::{Scratch, files, process, terminal};
+use sandcast_core::manifest::LayerFormat;
+use sandcast_core::project::receipt::Sample;
+use sandcast_core::support::diagnostic::Code;
+use sandcast_core::support::{Diagnostic, Result, problem};
+use sandcast_images::image::{Place, Stored, formats};
+
 use super::sampler::{Sampler, Subject};
 use super::server::{Link, Server};
-use crate::host::files::{self, Scratch};
-use crate::host::process::{self, Command};
-use crate::host::terminal;
-use crate::image::{Place, Stored, authority::Authority, formats};
-use crate::manifest::LayerFormat;
-use crate::project::receipt::Sample;
-use crate::support::diagnostic::Code;
-use crate::support::{Diagnostic, Result, problem};
+use crate::egress::authority::Authority;
 
 const LONGEST_STEP: Duration = Duration::from_secs(1800);
 
@@ -23,7 +24,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// Before anything is built.
+    /// Fails unless this machine can start a node for the format. It is asked before anything is built.
     pub fn require(format: LayerFormat) -> Result<()> {
         let own: &[&str] = match format {
             LayerFormat::Soci => &["soci", "soci-snapshotter-grpc"],
@@ -31,10 +32,11 @@ impl Nodes {
             _ => &[],
         };
         let programs = ["unshare", "containerd", "ctr", "runc"].iter().chain(own).copied();
-        let lacking = programs
-            .filter(|program| process::find(program).is_none())
-            .chain((!rustix::process::geteuid().is_root()).then_some("root"));
-        match Vec::from_iter(lacking).join(", ") {
+        let mut lacking = Vec::from_iter(programs.filter(|program| process::find(program).is_none()));
+        if !rustix::process::geteuid().is_root() {
+            lacking.push("root");
+        }
+        match lacking.join(", ") {
             none if none.is_empty() => Ok(()),
             lacking => Err(problem!(Tool, "a node for {} needs {lacking}", format.name())
                 .hint("docs/cold-start.md says how to get containerd 2 and the rest")
@@ -76,16 +78,20 @@ impl Nodes {
             &sampler.command,
             task.as_deref().unwrap_or_default(),
         ];
-        let (lines, _stop) = Command::new("unshare", script.into_iter().chain(own)).follow()?;
+        let (lines, _stop) =
+            Process::new("unshare", script.into_iter().chain(own)).stream(Code::Tool)?.into_lines();
         let reach = |mark: &str, patience: Duration, code: Code, what: &str| {
-            let (deadline, mut last) = (Instant::now() + patience, String::new());
+            let deadline = Instant::now() + patience;
+            let mut last = String::new();
             while let Some(line) =
                 deadline.checked_duration_since(Instant::now()).and_then(|left| lines.recv_timeout(left).ok())
             {
                 if line == mark {
                     return Ok(Instant::now());
                 } else if !line.is_empty() {
-                    terminal::VERBOSE.load(Ordering::Relaxed).then(|| terminal::relay(&line));
+                    if terminal::VERBOSE.load(Ordering::Relaxed) {
+                        terminal::relay(&line);
+                    }
                     last = line;
                 }
             }

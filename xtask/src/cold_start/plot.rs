@@ -1,11 +1,12 @@
 //! Cold start against size: a table and a plot for the terminal, and the same plot as SVG.
 
-use crate::inventory::html::escape;
-use crate::project::Series;
-use crate::support::{Table, printable, size};
+use sandcast_core::project::Series;
+use sandcast_core::support::{Table, printable, size};
+use sandcast_images::inventory::html::escape;
 
 const PLOT_COLUMNS: usize = 56;
 
+/// The results as a table and a plot for a terminal.
 pub fn terminal(results: &[Series]) -> String {
     let known = |value: u64, text: String| if value == 0 { "-".to_owned() } else { text };
     let ms = |value: u64| known(value, format!("{value} ms"));
@@ -41,7 +42,8 @@ pub fn terminal(results: &[Series]) -> String {
         rows,
     );
 
-    let (longest, mut by_size) = (longest_ms(results), results.iter().collect::<Vec<_>>());
+    let longest = longest_ms(results);
+    let mut by_size = results.iter().collect::<Vec<_>>();
     by_size.sort_by_key(|series| series.size_bytes);
     let strips = by_size.into_iter().map(|series| {
         let column = |ms: u64| (ms as f64 / longest * (PLOT_COLUMNS - 1) as f64).round() as usize;
@@ -56,22 +58,26 @@ pub fn terminal(results: &[Series]) -> String {
         format!("  {:>10} │{marks}  {}\n", known(series.size_bytes, size(series.size_bytes)), label(series))
     });
     let budget = if results.iter().any(|series| series.budget_ms.is_some()) { "   budget: ┃" } else { "" };
-    let (rule, end) = ("─".repeat(PLOT_COLUMNS), format!("{longest:.0} ms"));
+    let rule = "─".repeat(PLOT_COLUMNS);
+    let end = format!("{longest:.0} ms");
     let key = format!("samples: · one  • a few  ● many{budget}");
     let axis = format!("  {:>10} └{rule}\n  {:>12}{end:>PLOT_COLUMNS$}   {key}\n", "", 0);
     format!("{table}\n{}{axis}", printable(&strips.collect::<String>()))
 }
 
+/// The results as a section of the HTML report.
 pub fn html(results: &[Series]) -> String {
     if results.is_empty() {
         return String::new();
     }
     let largest = results.iter().map(|series| series.size_bytes).max().unwrap_or(0).max(1) as f64 * 1.25;
     let longest = longest_ms(results);
-    let (x, y) = (|bytes: f64| 60.0 + bytes / largest * 1100.0, |ms: f64| 290.0 - ms / longest * 270.0);
+    let x = |bytes: f64| 60.0 + bytes / largest * 1100.0;
+    let y = |ms: f64| 290.0 - ms / longest * 270.0;
     let mut shapes = Vec::new();
     for share in [0.0, 0.25, 0.5, 0.75, 1.0] {
-        let (across, down) = (x(largest * share), y(longest * share));
+        let across = x(largest * share);
+        let down = y(longest * share);
         shapes.push(format!(r#"<path d="M60 {down:.0}H1160" stroke="var(--rule)"/><text x="52" y="{down:.0}" text-anchor="end">{:.1} s</text>"#, longest * share / 1e3));
         shapes.push(format!(
             r#"<text x="{across:.0}" y="310" text-anchor="middle">{}</text>"#,
@@ -86,7 +92,8 @@ pub fn html(results: &[Series]) -> String {
                 y(*ms as f64)
             )
         }));
-        let (words, down) = (escape(&label(series)), y(series.p50_ms as f64));
+        let words = escape(&label(series));
+        let down = y(series.p50_ms as f64);
         let (left, Series { p50_ms, p95_ms, .. }) = (across + 10.0, series);
         let words = format!("{words}: p50 {p50_ms} ms, p95 {p95_ms} ms");
         shapes.push(format!(r#"<text x="{left:.0}" y="{down:.0}">{words}</text>"#));

@@ -3,17 +3,20 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use sandcast_core::host::{Undo, parallel, terminal, undo};
+use sandcast_core::manifest::{Class, LayerFormat};
+use sandcast_core::oci::Reference;
+use sandcast_core::project::receipt::Sample;
+use sandcast_core::project::{Project, Series};
+use sandcast_core::support::{Code, Result, count, problem, units, usage};
+use sandcast_images::engine::temporary::SAMPLES;
+use sandcast_images::engine::{Container, Engine, temporary};
+use sandcast_images::image::push::push;
+use sandcast_images::image::{Artifact, Context, parse_reference};
+
 use super::node::Nodes;
-use super::server::Link;
-use super::{server::Server, unique};
-use crate::engine::temporary::{self, SAMPLES};
-use crate::engine::{Container, Engine};
-use crate::host::{Undo, parallel, terminal, undo};
-use crate::image::{Artifact, Context, parse_reference, push::push};
-use crate::manifest::{Class, LayerFormat};
-use crate::oci::Reference;
-use crate::project::{Project, Series, receipt::Sample};
-use crate::support::{Code, Result, count, problem, units, usage};
+use super::server::{Link, Server};
+use super::unique;
 
 const PULL_ATTEMPTS: usize = 3;
 
@@ -27,7 +30,7 @@ pub struct Sampler {
     #[arg(long, value_name = "RATE", value_parser = units::parse_rate, conflicts_with = "registry")]
     bandwidth: Option<f64>,
     /// Wait this long before each answer, such as 20ms
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, conflicts_with = "registry")]
+    #[arg(long, value_name = "TIME", value_parser = sandcast_core::support::units::parse_duration, conflicts_with = "registry")]
     latency: Option<Duration>,
     /// Time this format, on a containerd node that is started for each sample; by default, any that the budget names
     #[arg(long, value_enum, conflicts_with = "registry")]
@@ -42,7 +45,7 @@ pub struct Sampler {
     #[arg(long, default_value = "true", value_name = "SHELL")]
     pub command: String,
     /// How long the first command may take to succeed
-    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "30s", value_parser = sandcast_core::support::units::parse_duration)]
     pub timeout: Duration,
 }
 
@@ -77,7 +80,8 @@ impl Sampler {
             ));
         }
         let link = Link { bandwidth: self.bandwidth, latency: self.latency.unwrap_or_default() };
-        let (server, nodes) = (Server::start(link, None)?, Nodes::new(link)?);
+        let server = Server::start(link, None)?;
+        let nodes = Nodes::new(link)?;
         // Now, or it would count against the first sample.
         context.engine.reclaim_unrecorded()?;
         let mut samples = vec![Vec::new(); subjects.len()];
@@ -118,7 +122,8 @@ impl Sampler {
             "an engine"
         };
         let node = held.map_or("holds none of its layers".to_owned(), |held| format!("holds {held}"));
-        let (samples, command) = (count(self.runs as usize, "sample"), &self.command);
+        let samples = count(self.runs as usize, "sample");
+        let command = &self.command;
         format!(
             "{samples} each of: pull from {source}, onto {engine} that {node}; create and start; run `{command}` until it succeeds"
         )
@@ -144,11 +149,10 @@ impl Sampler {
         Subject { artifact, task, .. }: &Subject,
         held: Option<&Artifact>,
     ) -> Result<Sample> {
-        let (engine, nonce) = (&context.engine, temporary::fresh_tag());
-        let (held, fresh) = (
-            held.map(|held| unique::unique_copy(held, &nonce)).transpose()?,
-            unique::unique_copy(artifact, &nonce)?,
-        );
+        let engine = &context.engine;
+        let nonce = temporary::fresh_tag();
+        let held = held.map(|held| unique::unique_copy(held, &nonce)).transpose()?;
+        let fresh = unique::unique_copy(artifact, &nonce)?;
         let _held = held.as_ref().map(|held| {
             let (name, cleanup) = self.offer(context, server, held, &format!("{nonce}-held"))?;
             self.pull(engine, server, &name).map(|_| cleanup)
@@ -171,13 +175,13 @@ impl Sampler {
                     .hint("check `--task`, or the manifest's `typical`")
                     .refused()
             };
-            output.succeeded.then(|| (began.elapsed() - answered).as_millis() as u64).ok_or_else(failed)
+            if output.succeeded { Ok((began.elapsed() - answered).as_millis() as u64) } else { Err(failed()) }
         });
         let task_ms = task_ms.transpose()?;
 
         let had: HashSet<_> =
             held.iter().flat_map(|held| &held.manifest.parsed.layers).map(|layer| &layer.digest).collect();
-        let served = self.registry.is_none().then(|| server.served());
+        let served = if self.registry.is_none() { Some(server.served()) } else { None };
         let is_cached =
             fresh.manifest.parsed.layers.iter().filter(|layer| !had.contains(&layer.digest)).any(|layer| {
                 match &served {
@@ -194,7 +198,8 @@ impl Sampler {
         let [pulled, started, answered] =
             [pulled, started, answered].map(|elapsed| elapsed.as_millis() as u64);
         let bytes_served = served.map(|served| served.values().sum());
-        let (start_ms, first_command_ms) = (started - pulled, answered - started);
+        let start_ms = started - pulled;
+        let first_command_ms = answered - started;
         Ok(Sample { pull_ms: pulled, start_ms, first_command_ms, bytes_served, task_ms })
     }
 
@@ -212,8 +217,8 @@ impl Sampler {
         ))?;
         let mut cleanup = vec![context.engine.remove_later(&name.to_string())];
         if self.registry.is_some() {
-            let (repository, digest) =
-                (context.registries.repository(&name), artifact.manifest.digest.clone());
+            let repository = context.registries.repository(&name);
+            let digest = artifact.manifest.digest.clone();
             push(artifact, &repository)?;
             cleanup.push(undo::later(move || drop(repository.delete_manifest(&digest))));
         } else {
@@ -230,11 +235,10 @@ impl Sampler {
             if output.succeeded {
                 return Ok(output.stdout);
             } else if attempts == PULL_ATTEMPTS {
-                let hint = match self.registry.is_none() && server.served().is_empty() {
-                    true => {
-                        "the engine cannot reach this machine's loopback: name a registry that both reach, with `--registry`"
-                    }
-                    false => "see the engine's log",
+                let hint = if self.registry.is_none() && server.served().is_empty() {
+                    "the engine cannot reach this machine's loopback: name a registry that both reach, with `--registry`"
+                } else {
+                    "see the engine's log"
                 };
                 return Err(output.failure(Code::Engine, "the pull").hint(hint).outside());
             }
@@ -249,7 +253,7 @@ impl Sampler {
                 return Ok(());
             } else if began.elapsed() > self.timeout {
                 // An engine that has stopped is not the command's fault.
-                container.state()?;
+                container.require_present()?;
                 let hint = "check `--command`, or raise `--timeout`";
                 return Err(output.failure(Code::CheckFailed, "the first command").hint(hint).refused());
             }
@@ -258,13 +262,14 @@ impl Sampler {
     }
 }
 
-/// For the receipt. It names no host.
+/// Describes this machine for the receipt, with no host's name.
 pub fn machine(engine: &Engine) -> Result<String> {
     let system = rustix::system::uname();
     // Docker's words, and then Podman's.
     let ask = |format| engine.read(&["info", "--format", format]);
     let engine = ask("engine {{.ServerVersion}} on {{.Driver}}")
         .or_else(|_| ask("engine {{.Version.Version}} on {{.Store.GraphDriverName}}"))?;
-    let (kernel, architecture) = (system.sysname().to_string_lossy(), system.machine().to_string_lossy());
+    let kernel = system.sysname().to_string_lossy();
+    let architecture = system.machine().to_string_lossy();
     Ok(format!("{kernel} {architecture}, {}, {engine}", count(parallel::cores(), "core")))
 }

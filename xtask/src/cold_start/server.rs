@@ -10,10 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-
-use crate::image::{Artifact, Blob, Blobs};
-use crate::oci::{Descriptor, Digest, ImageManifest, RawManifest};
-use crate::support::Result;
+use sandcast_core::oci::{Descriptor, Digest, ImageManifest, RawManifest};
+use sandcast_core::support::Result;
+use sandcast_images::image::{Artifact, Blob, Blobs};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const MAX_REQUEST_BYTES: u64 = 1 << 16;
@@ -47,7 +46,8 @@ struct State {
 }
 
 impl Server {
-    /// With `tls` it answers both TLS and plain HTTP on its port, since the SOCI snapshotter asks in both.
+    /// Starts the registry on a free port of loopback. With `tls` it answers both TLS and plain HTTP on its port,
+    /// since the SOCI snapshotter asks in both.
     pub fn start(link: Link, tls: Option<Arc<ServerConfig>>) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let (offered, served, asked_whole) = Default::default();
@@ -61,14 +61,15 @@ impl Server {
         let server = Self { host: listener.local_addr()?.to_string(), shared: shared.clone() };
         std::thread::spawn(move || {
             for connection in listener.incoming().flatten() {
-                let (shared, tls) = (shared.clone(), tls.clone());
+                let shared = shared.clone();
+                let tls = tls.clone();
                 std::thread::spawn(move || greet(connection, tls, &shared));
             }
         });
         Ok(server)
     }
 
-    /// Also starts the count afresh.
+    /// Serves this artifact from now on, and starts to count afresh.
     pub fn offer(&self, artifact: &Artifact) -> Result<()> {
         let mut offered = Vec::new();
         for one in [artifact].into_iter().chain(artifact.attached.iter().map(|(_, attached)| attached)) {
@@ -150,7 +151,8 @@ fn answer(mut connection: impl Read + Write, shared: &Shared) -> io::Result<()> 
     let head: Vec<String> =
         request.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let mut words = head.iter().take(1).flat_map(|line| line.split(' '));
-    let (method, path) = (words.next(), words.next().unwrap_or_default());
+    let method = words.next();
+    let path = words.next().unwrap_or_default();
     let range = head.iter().find_map(|line| range_in(line)).filter(|_| path.contains("/blobs/"));
     let latency = shared.lock().link.latency;
     std::thread::sleep(latency);
@@ -175,7 +177,9 @@ fn answer(mut connection: impl Read + Write, shared: &Shared) -> io::Result<()> 
         ),
     }?;
     if method == Some("GET") {
-        shared.lock().asked_whole.extend((length == size).then(|| digest.clone()));
+        if length == size {
+            shared.lock().asked_whole.insert(digest.clone());
+        }
         let metered = Metered { content: content.take(length), digest, shared: shared.clone() };
         io::copy(&mut BufReader::with_capacity(CHUNK_BYTES, metered), &mut connection)?;
     }

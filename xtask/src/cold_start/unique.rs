@@ -4,17 +4,19 @@
 //! engines also know a compressed blob by its digest, so each gets an ending that unpacks to nothing.
 //! The user's own images stay where they are.
 
+use std::collections::HashMap;
 use std::io::{Cursor, Read, Write};
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use sandcast_core::host::parallel;
+use sandcast_core::oci::document::{CONFIG, GZIP_LAYER, corrupt, parse_json};
+use sandcast_core::oci::{Descriptor, Digest, ImageManifest, RawManifest};
+use sandcast_core::support::Result;
+use sandcast_images::image::{Artifact, Blob, Blobs, Decompressed, decompressed};
+use sandcast_images::layer::Facts;
+use sandcast_images::layer::Hashing;
 use serde_json::{Value, json};
 use tar::EntryType;
-
-use crate::host::parallel;
-use crate::image::{Artifact, Blob, Blobs, Decompressed, decompressed};
-use crate::oci::document::{CONFIG, GZIP_LAYER, corrupt, parse_json};
-use crate::oci::{Descriptor, Digest, Facts, Hashing, ImageManifest, RawManifest};
-use crate::support::Result;
 
 /// How a zstd frame that decoders pass over begins.
 const SKIPPED_FRAME: [u8; 4] = [0x50, 0x2a, 0x4d, 0x18];

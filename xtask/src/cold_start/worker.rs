@@ -1,13 +1,12 @@
 //! The cold starts of a deployed Worker, as the Worker itself times them.
 
+use sandcast_core::host::{terminal, undo, unique_id};
+use sandcast_core::oci::is_loopback;
+use sandcast_core::project::Series;
+use sandcast_core::support::{Result, problem, usage};
+use sandcast_images::image::registry::http::agent;
 use serde_json::{Value, json};
 use url::Url;
-
-use crate::host::{terminal, undo, unique_id};
-use crate::image::registry::http::agent;
-use crate::oci::is_loopback;
-use crate::project::Series;
-use crate::support::{Result, problem, usage};
 
 const TOKEN_VARIABLE: &str = "EXEC_TOKEN";
 
@@ -20,7 +19,8 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
     let mut url = worker.clone();
     url.set_path(&format!("{}/exec", worker.path().trim_end_matches('/').trim_end_matches("/exec")));
 
-    let (mut image, mut samples) = (String::new(), Vec::new());
+    let mut image = String::new();
+    let mut samples = Vec::new();
     for run in 1..=runs {
         let body = json!({ "thread": format!("cold-start-{}", unique_id()), "command": command });
         let ending = (url.clone(), token.clone(), body.clone());
@@ -41,7 +41,7 @@ pub fn measure(worker: &Url, runs: u32, command: &str) -> Result<Series> {
         answer["image"].as_str().unwrap_or_default().clone_into(&mut image);
         terminal::progress(
             "Sampled",
-            format!("{run}/{runs} {}: {ms:.0} ms", crate::support::text::printable(&image)),
+            format!("{run}/{runs} {}: {ms:.0} ms", sandcast_core::support::text::printable(&image)),
         );
         samples.push(ms.round() as u64);
     }
@@ -63,10 +63,9 @@ fn call(method: &str, url: &Url, token: &str, body: &Value) -> Result<Value> {
         .map_err(|error| failed(error.to_string()))?;
     let body = response.body_mut().read_to_vec().map_err(|error| failed(error.to_string()))?;
     let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-    match response.status().is_success() {
-        true => Ok(answer),
-        false => {
-            Err(failed(format!("{} {}", response.status(), answer["error"].as_str().unwrap_or_default())))
-        }
+    if response.status().is_success() {
+        Ok(answer)
+    } else {
+        Err(failed(format!("{} {}", response.status(), answer["error"].as_str().unwrap_or_default())))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::engine::bases;
-use crate::host::cache::{self, Cached};
-use crate::host::files;
-use crate::image::Context;
-use crate::support::Result;
+use sandcast_core::host::cache::Cached;
+use sandcast_core::host::{cache, files};
+use sandcast_core::support::Result;
+use sandcast_images::engine::bases;
+use sandcast_images::image::Context;
 
 pub enum Piece {
     File(PathBuf),

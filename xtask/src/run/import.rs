@@ -1,60 +1,58 @@
 //! Taking in runs that happened elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{io::IsTerminal, path::PathBuf};
 
+use sandcast_core::host;
+use sandcast_core::host::terminal;
+use sandcast_core::oci::{Digest, Reference};
+use sandcast_core::support::{Diagnostic, Result, count, json, printable, problem, usage};
+use sandcast_images::image::Context;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::record::{Ending, new_id};
-use super::{Record, Store, conditions::Conditions};
-use crate::host::{self, files, terminal};
-use crate::image::Context;
-use crate::oci::{Digest, Reference};
-use crate::support::{Result, count, json, problem, usage};
+use crate::sandbox::record::Ending;
+use crate::sandbox::{Conditions, Record};
+use crate::service::{Service, new_run_id};
+use crate::store::Store;
 
-const MAX_INPUT_BYTES: u64 = 100_000_000;
-
-#[derive(clap::Args)]
-pub struct Request {
-    /// By default, standard input
-    file: Option<PathBuf>,
-    /// The digest of the image, for runs that name only a tag
-    #[arg(long, value_parser = |text: &str| Digest::try_from(text.to_owned()))]
-    digest: Option<Digest>,
+/// What `records add` was asked to do.
+pub struct Import {
+    /// The digest of the image, for runs that name only a tag.
+    pub digest: Option<Digest>,
 }
 
-impl Request {
-    /// Gives the ids of all the runs, new or not.
-    pub fn add(&self, context: &Context) -> Result<Vec<String>> {
-        let (store, mut records) = (Store::open(context)?, parse(&self.read(context)?)?);
+/// The result of `records add`.
+pub struct Imported {
+    /// The ids of the runs that the store now has, new or not.
+    pub ids: Vec<String>,
+    /// One for each record that was not added because another run has its id.
+    pub findings: Vec<Diagnostic>,
+}
+
+impl Import {
+    /// Adds the runs in these documents to the store.
+    pub fn add(&self, context: &Context, documents: &[u8]) -> Result<Imported> {
+        let store = Service::open(context)?.store;
+        let mut records = parse(documents)?;
         records.iter_mut().try_for_each(|record| self.fill_in(record, &store))?;
         self.find_digests(context, &mut records)?;
         let added = store.add(&records)?;
-        terminal::progress(
-            "Added",
-            format!("{}; {} known already", count(added, "run"), records.len() - added),
-        );
-        Ok(records.into_iter().map(|record| record.id).collect())
-    }
-
-    fn read(&self, context: &Context) -> Result<Vec<u8>> {
-        match self.file.as_ref().filter(|file| file.as_os_str() != "-") {
-            Some(file) => {
-                files::read_bytes(&context.cwd.join(file), &file.to_string_lossy(), MAX_INPUT_BYTES)
-            }
-            None if std::io::stdin().is_terminal() => {
-                Err(usage("there is nothing to add", "name a file, or pipe one in"))
-            }
-            None => files::read_all(std::io::stdin(), "standard input", MAX_INPUT_BYTES),
-        }
+        let known = records.len() - added.new - added.clashes.len();
+        terminal::progress("Added", format!("{}; {known} known already", count(added.new, "run")));
+        let clash = |id: &String| {
+            let problem = problem!(Conflict, "there is a run `{}` already", printable(id));
+            problem.hint("that record was left out, and all others were added; give it another id")
+        };
+        let clashes: BTreeSet<&String> = added.clashes.iter().collect();
+        let ids = records.into_iter().map(|record| record.id).filter(|id| !clashes.contains(id)).collect();
+        Ok(Imported { ids, findings: clashes.into_iter().map(clash).collect() })
     }
 
     /// What a document leaves out stays as it was first recorded, so that adding it again changes nothing.
     fn fill_in(&self, record: &mut Record, store: &Store) -> Result<()> {
         let known = store.find_run(&record.id)?;
         if record.id.is_empty() {
-            record.id = new_id();
+            record.id = new_run_id();
         }
         if record.started_at.is_empty() {
             record.started_at = known.as_ref().map_or_else(host::now, |known| known.started_at.clone());
@@ -65,7 +63,8 @@ impl Request {
         Ok(())
     }
 
-    /// For the runs that name only a tag: `--digest`, or else what the tag names now, with a note.
+    /// Gives a digest to each run that names only a tag. That is `--digest`, or else what the tag names now, with a
+    /// note.
     fn find_digests(&self, context: &Context, records: &mut [Record]) -> Result<()> {
         let by_tag: Vec<&mut Record> = records.iter_mut().filter(|record| record.digest.is_none()).collect();
         let tags: BTreeSet<String> = by_tag.iter().map(|record| record.image.clone()).collect();
@@ -102,14 +101,14 @@ fn parse(bytes: &[u8]) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-/// Only a registry that the tag itself names is asked.
+/// The digest that a tag has now. Only a registry that the tag itself names is asked.
 fn digest_now(context: &Context, tag: &str) -> Option<Digest> {
     let reference =
         Reference::parse(tag).filter(|reference| reference.name.starts_with(reference.registry()));
     let answer =
         reference.map(|reference| context.registries.repository(&reference).manifest(reference.selector()));
     let note = |what: &str| {
-        problem!(NotRestored, "a run that names only the tag {tag} {what}")
+        problem!(NotRestored: "unknown-image", "a run that names only the tag {tag} {what}")
             .hint("`--digest` gives the one that ran")
     };
     let unknown = note("has no digest, and cannot be replayed");
@@ -122,8 +121,8 @@ fn digest_now(context: &Context, tag: &str) -> Option<Digest> {
 }
 
 impl Record {
-    /// From an export, a pod as `kubectl get -o json` prints it, or the Worker's answer.
-    /// `None` for a pod that has not started, since it has no image yet.
+    /// Makes a record from an export, a pod as `kubectl get -o json` prints it, or the Worker's answer. Gives `None`
+    /// for a pod that has not started, since it has no image yet.
     pub fn from_elsewhere(document: &Value) -> Result<Option<Self>, String> {
         let mut record = match document["kind"] == "Pod" {
             true if document["status"]["phase"] == "Pending" => return Ok(None),
@@ -147,19 +146,21 @@ impl Record {
     }
 
     fn of_pod(pod: &Value) -> Self {
-        let (container, statuses) = (&pod["spec"]["containers"][0], &pod["status"]["containerStatuses"]);
+        let container = &pod["spec"]["containers"][0];
+        let statuses = &pod["status"]["containerStatuses"];
         let status = statuses
             .as_array()
             .and_then(|all| all.iter().find(|status| status["name"] == container["name"]))
             .unwrap_or(&statuses[0]);
         // The pod's own word, since a warm pool can hand out an older image than its template names.
         let pulled = status["imageID"].as_str().and_then(|id| id.rsplit("://").next()).unwrap_or_default();
-        let (ended, words) = (&status["state"]["terminated"], [&container["command"], &container["args"]]);
+        let ended = &status["state"]["terminated"];
+        let words = [&container["command"], &container["args"]];
         Self {
             id: text(&pod["metadata"]["uid"]).or(text(&pod["metadata"]["name"])).unwrap_or_default(),
             image: text(&container["image"]).or(text(&status["image"])).unwrap_or_default(),
             digest: pulled.rsplit('@').next().and_then(Digest::parse),
-            pullable: Vec::from_iter(pulled.contains('@').then(|| pulled.to_owned())),
+            pullable: if pulled.contains('@') { vec![pulled.to_owned()] } else { Vec::new() },
             command: words.into_iter().filter_map(Value::as_array).flatten().filter_map(text).collect(),
             conditions: Conditions {
                 runtime: text(&pod["spec"]["runtimeClassName"]),

@@ -1,35 +1,32 @@
-//! Runs: one `RunSpec` to a container and a record, snapshots on top, and the store that remembers them.
+//! Short recipes on the service: `run`, `sandbox`, `replay`, `prepare`, `verify`, pools, records and `prune`.
 
-pub mod branch;
 pub mod caches;
-pub mod changes;
 pub mod clean_room;
-pub mod conditions;
-pub mod git_folder;
-pub mod going;
+pub mod command;
 pub mod import;
-pub mod kept;
-pub mod launch;
-pub mod log;
-pub mod network;
+mod job;
+pub mod observe;
+pub mod past_images;
 pub mod pool;
 pub mod prepared;
 pub mod prune;
-pub mod record;
+pub mod records;
 pub mod replay;
 pub mod retention;
-pub mod save;
-pub mod secrets;
-pub mod snapshot;
-pub mod spec;
-pub mod start;
-pub mod store;
-pub mod subject;
-pub mod tables;
-pub mod unsaved;
-pub mod upper;
+pub mod sandbox;
+pub mod setup;
+mod source;
+pub mod transcript;
 pub mod verify;
-pub mod workspace;
+pub mod wait;
 
-pub use record::Record;
-pub use store::Store;
+pub use source::Source;
+
+use crate::sandbox::Variables;
+use crate::service::Console;
+
+/// What a recipe gets from the command line besides its own arguments.
+pub struct Caller<'a> {
+    pub variables: Variables,
+    pub console: &'a dyn Console,
+}

@@ -1,208 +1,168 @@
-//! `replay`: from a past run's record to a `RunSpec`, with a note on all that is not as it was.
+//! `replay`: from a past run's record to a job, with a note on all that is not as it was.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use super::spec::{RunSpec, own_streams};
-use super::unsaved::Keep;
-use super::workspace::{self, Workspace};
-use super::{Record, Store, conditions::Conditions, kept, record::Checkout, secrets};
-use crate::engine::{Engine, EngineImage};
-use crate::host::{self, Scratch, git, terminal};
-use crate::image::Context;
-use crate::project::settings::run::RunSettings;
-use crate::support::{Code, Diagnostic, Result, Verdict, diagnostic, printable, problem, quote, usage};
+use sandcast_core::host::{self, Scratch, git, terminal};
+use sandcast_core::support::{Code, Diagnostic, Result, diagnostic, printable, problem, quote, usage};
+use sandcast_images::engine::EngineImage;
+use sandcast_images::image::Context;
 
-#[derive(clap::Args)]
-pub struct Request {
-    /// The run's id, as `sandcast records list` shows it
-    id: String,
-    /// Instead of the recorded command
-    #[arg(last = true, value_name = "CMD")]
-    command: Vec<String>,
-    /// Run a shell instead of the recorded command
-    #[arg(long, conflicts_with = "command")]
-    shell: bool,
-    /// Another repository that may have the recorded digest
-    #[arg(long, value_name = "REPOSITORY")]
-    from: Option<String>,
-    /// A checkout of the recorded commit, to copy to /workspace
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// Give the command this variable of yours. One that was for a host is so again
-    #[arg(long, value_name = "NAME[@HOST]")]
-    secret: Vec<String>,
-    /// Let it reach this host
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = crate::project::settings::run::allow)]
-    allow: Vec<String>,
-    /// The address of a name
-    #[arg(long, value_name = "NAME:ADDRESS", value_parser = |text: &str| super::network::rules::parse_address(text).map(|_| text.to_owned()))]
-    add_host: Vec<String>,
-    /// Give it again the hosts, ports, sudo and variables of yours that it had, if this store started it
-    #[arg(long, short)]
-    yes: bool,
-    /// Give it every privilege, which a record from elsewhere cannot grant
-    #[arg(long)]
-    privileged: bool,
-    /// Instead of the recorded network. A record from elsewhere can grant only none or bridge
-    #[arg(long)]
-    network: Option<String>,
+use super::Caller;
+use super::job::{Files, Job, Workspace};
+use crate::sandbox::record::Checkout;
+use crate::sandbox::{Conditions, Record, Spec, WORKSPACE, secret};
+use crate::service::Service;
+use crate::service::shelf::Shelf;
+use crate::workspace::{self, Copy, Origin, Selection};
+
+/// What `sandcast replay` was asked to do.
+pub struct Request<'a> {
+    pub id: String,
+    /// In place of the recorded command.
+    pub command: Option<Vec<String>>,
+    /// Another repository that may have the recorded digest.
+    pub from: Option<String>,
+    /// A checkout of the recorded commit.
+    pub workspace: Option<PathBuf>,
+    /// The caller's own flags, which go on top of what the record may grant.
+    pub conditions: Conditions,
+    /// Whether the caller agrees to give these flags again, which open a way to this machine.
+    pub agrees: &'a dyn Fn(&str) -> Result<bool>,
 }
 
-impl Request {
-    pub fn replay(&self, context: &Context) -> Result<Record> {
-        let (asked_at, store, engine) = (host::now(), Store::open(context)?, &context.engine);
-        let past = store.get(&self.id)?;
-        let (image, is_own) = (exact_image(engine, &past, self.from.as_deref())?, store.is_own(&past)?);
+impl Request<'_> {
+    /// Boots the recorded image again, and gives the new run's record.
+    pub fn replay(&self, context: &Context, caller: &Caller) -> Result<Record> {
+        let asked_at = host::now();
+        let service = Service::open(context)?;
+        let shelf = &service.shelf(context);
+        let past = service.store.get(&self.id)?;
+        let image = exact_image(shelf, &past, self.from.as_deref())?;
+        let is_own = service.store.is_own(&past.id)?;
         let mut lost = Vec::new();
-        let conditions = self.conditions(engine, &past, is_own, &mut lost)?;
-        let (workspace, checkout) = self.folder(context, &past, is_own, &mut lost)?;
-        let snapshot = past.snapshot.as_ref().map_or(Ok(None), |id| engine.find_image(id.as_str()))?;
-        if let (Some(id), None) = (&past.snapshot, &snapshot) {
-            lost.push(format!("the snapshot {} that it started from", id.short()));
-        }
-        let origin =
-            snapshot.iter().map(|one| format!(", from the snapshot {}", one.id.short())).collect::<String>();
-        let command =
-            [&self.command, &past.command].into_iter().find(|words| !words.is_empty() && !self.shell);
-        let spec = RunSpec {
-            start: snapshot.unwrap_or(image.clone()),
-            command: command.cloned().unwrap_or(vec!["sh".into()]),
-            secrets: secrets::read(&conditions.secret)?,
-            conditions,
-            workspace: workspace.map(Workspace::copy_of).transpose()?,
-            streams: own_streams(context),
+        let mut conditions = if is_own {
+            self.own_conditions(shelf, &past, &mut lost)?
+        } else {
+            self.foreign_conditions(&past, &mut lost)
         };
+        conditions.secret = self.secrets(&past, is_own, &mut lost)?;
+        let spec = Spec::new(conditions, &caller.variables)?;
+        let (folder, checkout) = self.folder(context, &past, is_own, &mut lost)?;
+        let mut start = image.clone();
+        let mut booted = past.digest.as_ref().unwrap_or(&image.id).to_string();
+        if let Some(id) = &past.snapshot {
+            match shelf.find(id)? {
+                Some(snapshot) => {
+                    booted += &format!(", from the snapshot {}", id.short());
+                    start = snapshot;
+                }
+                None => lost.push(format!("the snapshot {} that it started from", id.short())),
+            }
+        }
+        let selection =
+            if service.store.is_unignored(&past.id)? { Selection::Unignored } else { Selection::All };
+        let workspace = match folder {
+            Some(folder) => Some(Workspace::Copied(Copy::of(folder, selection)?)),
+            None if start.id != image.id && start.config.config.working_dir == WORKSPACE => {
+                Some(Workspace::InSnapshot(None))
+            }
+            None => None,
+        };
+        context.note_all(
+            lost.iter().map(|what| problem!(NotRestored: "condition", "not restored: {}", printable(what))),
+        );
+        terminal::progress("Booting", booted);
+        shelf.keep(&image)?;
 
-        context.note_all(lost.iter().map(|what| problem!(NotRestored, "not restored: {what}")));
-        if !context.is_json {
-            // A person must be able to read them before the command runs.
-            terminal::verdict(&Verdict { findings: Vec::new(), notes: context.take_notes() });
-        }
-        terminal::progress("Booting", format!("{}{origin}", past.digest.as_ref().unwrap_or(&image.id)));
-        let record = Record::new(&past.image, &image, asked_at)?;
-        kept::keep(engine, &image)?;
-        let record = Record {
-            digest: past.digest,
-            agent: past.agent,
-            replay_of: Some(past.id),
-            workspace: checkout
-                .as_ref()
-                .and(past.workspace)
-                .map(|recorded| Checkout { dirty: Some(false), ..recorded }),
-            ..record
+        let mut record = Record {
+            digest: past.digest.clone(),
+            agent: past.agent.clone(),
+            is_unlocked: past.is_unlocked,
+            replay_of: Some(past.id.clone()),
+            ..Record::new(&past.image, &image, asked_at)?
         };
-        spec.record(context, &store, record, Keep { changes: true, ..Keep::default() }, None)
+        if checkout.is_some() {
+            record.workspace = past.workspace.map(|recorded| Checkout { dirty: Some(false), ..recorded });
+        }
+        let mut command = self.command.clone().unwrap_or(past.command);
+        if command.is_empty() {
+            command.push("sh".into());
+        }
+        let secrets = secret::read(&spec.conditions().secret, &caller.variables)?;
+        let files = Files::Work { branch: None, task: None };
+        Job { start, spec, secrets, command, workspace, record: Some(record), files }.run(
+            context,
+            &service,
+            caller.console,
+        )
     }
 
-    fn conditions(
-        &self,
-        engine: &Engine,
-        past: &Record,
-        is_own: bool,
-        lost: &mut Vec<String>,
-    ) -> Result<Conditions> {
-        let mut conditions = self.granted(past, is_own, lost)?;
-        if let Some(runtime) = &conditions.runtime
-            && engine.lacks_runtime(runtime)?
+    /// The recorded conditions of a run that this store started. Those that open a way to this machine need consent.
+    fn own_conditions(&self, shelf: &Shelf, past: &Record, lost: &mut Vec<String>) -> Result<Conditions> {
+        let mut recorded = past.conditions.clone();
+        if let Some(runtime) = &recorded.runtime
+            && !shelf.site.is_cluster()
+            && shelf.context.engine.lacks_runtime(runtime)?
         {
             lost.push(format!("the runtime `{runtime}`, which this engine lacks"));
-            conditions.runtime = None;
+            recorded.runtime = None;
         }
-        let untrusted = "since this store did not start the run";
-        if conditions.privileged && !is_own && !self.privileged {
-            lost.push(format!("its privileges, {untrusted}; `--privileged` grants them"));
+        let mut closed = Conditions {
+            allow: Vec::new(),
+            add_host: Vec::new(),
+            publish: Vec::new(),
+            sudo: false,
+            ..recorded.clone()
+        };
+        // A name alone passes on a variable of the caller's.
+        closed.env.retain(|given| given.contains('='));
+        let with_flags =
+            |conditions: &Conditions| self.conditions.over(&conditions.over(&Conditions::defaults()));
+        let wanted = with_flags(&recorded).flags_beyond(&with_flags(&closed)).join(" ");
+        if wanted.is_empty() || (self.agrees)(&printable(&wanted))? {
+            return Ok(with_flags(&recorded));
         }
-        conditions.privileged = self.privileged || (conditions.privileged && is_own);
-        match (&self.network, conditions.network.as_str()) {
-            (Some(given), _) => conditions.network = given.clone(),
-            (None, "") => {
-                lost.push("its network and limits, which were not recorded; it gets no network".into())
-            }
-            (None, network) if is_own || ["none", "bridge"].contains(&network) => {}
-            (None, network) => {
-                lost.push(format!(
-                    "the network `{network}`, {untrusted}; `--network {}` grants it",
-                    quote::shell(network)
-                ));
-                conditions.network = "none".into();
-            }
-        }
-        conditions.over(&RunSettings::default())
+        lost.push(format!("`{wanted}`; `--yes` gives them again"));
+        Ok(with_flags(&closed))
     }
 
-    /// The recorded conditions, but of those that open a way to this machine only what the caller agrees to.
-    fn granted(&self, past: &Record, is_own: bool, lost: &mut Vec<String>) -> Result<Conditions> {
-        let mut granted = past.conditions.clone();
-        let (values, passed_on): (Vec<_>, Vec<_>) =
-            past.conditions.env.iter().cloned().partition(|given| given.contains('='));
-        let is_given = |flag: &str, value: &String| match flag {
-            "allow" => self.allow.contains(value),
-            "add-host" => self.add_host.contains(value),
-            _ => false,
-        };
-        let lists = [
-            ("allow", &granted.allow),
-            ("add-host", &granted.add_host),
-            ("publish", &granted.publish),
-            ("env", &passed_on),
-        ];
-        let flags = lists.iter().flat_map(|(flag, values)| {
-            values
-                .iter()
-                .filter(|value| !is_given(flag, value))
-                .map(move |value| format!("--{flag} {}", quote::shell(value)))
-        });
-        let wanted = printable(&Vec::from_iter(flags.chain(granted.sudo.then(|| "--sudo".into()))).join(" "));
-        let is_asked = !wanted.is_empty() && is_own && std::io::stdin().is_terminal();
-        if !(wanted.is_empty()
-            || (is_own && self.yes)
-            || (is_asked && terminal::agrees(&format!("Give it again: {wanted}?"))?))
-        {
-            lost.push(format!(
-                "`{wanted}`; {}",
-                if is_own {
-                    "`--yes` gives them again"
-                } else {
-                    "this store did not start the run, so only your own flags grant anything"
-                }
-            ));
-            granted = Conditions {
-                allow: Vec::new(),
-                add_host: Vec::new(),
-                publish: Vec::new(),
-                env: values,
-                sudo: false,
-                ..granted
-            };
+    /// The conditions for replaying a run that this store did not start. A record from elsewhere grants nothing, so
+    /// its replay has the defaults and the caller's own flags.
+    fn foreign_conditions(&self, past: &Record, lost: &mut Vec<String>) -> Conditions {
+        let conditions = self.conditions.over(&Conditions::defaults());
+        let wanted = past.conditions.flags_beyond(&conditions).join(" ");
+        if past.conditions.network.is_empty() && self.conditions.network.is_empty() {
+            lost.push("its network and limits, which were not recorded; it gets no network".into());
         }
-        granted.allow.extend(self.allow.clone());
-        granted.add_host.extend(self.add_host.clone());
+        if !wanted.is_empty() {
+            lost.push(format!(
+                "`{wanted}`; this store did not start the run, so only your own flags grant anything"
+            ));
+        }
+        conditions
+    }
 
-        granted.secret = self.secret.clone();
+    /// The secrets that the caller names. If the recorded run bound one to a host, the replay does too.
+    fn secrets(&self, past: &Record, is_own: bool, lost: &mut Vec<String>) -> Result<Vec<String>> {
+        let mut secrets = self.conditions.secret.clone();
         for name in &past.secrets {
-            let bound = Vec::from_iter(
-                past.conditions.secret.iter().filter(|given| given.starts_with(&format!("{name}@"))).cloned(),
-            );
-            if self.secret.contains(name) && !bound.is_empty() {
+            let is_of_it = |given: &&String| given.split('@').next() == Some(name);
+            let bound: Vec<String> = past.conditions.bound_secrets().filter(is_of_it).cloned().collect();
+            if !secrets.iter().any(|given| is_of_it(&given)) {
+                let flag = quote::shell(bound.first().unwrap_or(name));
+                lost.push(format!("the secret `{name}`; `--secret {flag}` passes yours"));
+            } else if secrets.contains(name) && !bound.is_empty() {
                 if !is_own {
-                    return Err(usage(
-                        format!(
-                            "this store did not start the run, so its record cannot say who gets `{name}`"
-                        ),
-                        "write `--secret NAME@HOST`",
-                    ));
+                    let message = format!(
+                        "this store did not start the run, so its record cannot say who gets `{name}`"
+                    );
+                    return Err(usage(message, "write `--secret NAME@HOST`"));
                 }
-                granted.secret.retain(|given| given != name);
-                granted.secret.extend(bound);
-            } else if self.secret.iter().all(|given| given.split('@').next() != Some(name)) {
-                lost.push(format!(
-                    "the secret `{name}`; `--secret {}` passes yours",
-                    quote::shell(bound.first().unwrap_or(name))
-                ));
+                secrets.retain(|given| given != name);
+                secrets.extend(bound);
             }
         }
-        Ok(granted)
+        Ok(secrets)
     }
 
     /// The recorded folder is used only if this store recorded it, and it provably holds what it held then.
@@ -217,10 +177,11 @@ impl Request {
         let given = self.workspace.as_ref().map(|given| workspace::find(context, given)).transpose()?;
         let Some(recorded) = &past.workspace else { return Ok((given, None)) };
         let own = PathBuf::from(&recorded.path);
-        let candidate = given.clone().or((is_own && own.is_dir()).then_some(own));
+        let candidate = if given.is_none() && is_own && own.is_dir() { Some(own) } else { given.clone() };
         if let Some(folder) = candidate.clone()
             && recorded.dirty == Some(false)
-            && (Checkout { path: recorded.path.clone(), ..Checkout::of(context, &folder) }) == *recorded
+            && (Checkout { path: recorded.path.clone(), ..Origin::of(context, &folder).checkout })
+                == *recorded
         {
             return Ok((Some(folder), None));
         }
@@ -235,13 +196,12 @@ impl Request {
                     .is_ok_and(|real| real.starts_with(scratch.path.canonicalize().unwrap_or_default()))
             {
                 terminal::progress("Checking out", format!("{commit:.12} of {}", printable(&recorded.path)));
-                lost.extend(
-                    (recorded.dirty != Some(false))
-                        .then(|| "the workspace's changes that were not committed".into()),
-                );
-                lost.extend(
-                    scratch.path.join(".gitmodules").exists().then(|| "the workspace's submodules".into()),
-                );
+                if recorded.dirty != Some(false) {
+                    lost.push("the workspace's changes that were not committed".into());
+                }
+                if scratch.path.join(".gitmodules").exists() {
+                    lost.push("the workspace's submodules".into());
+                }
                 return Ok((Some(inside.canonicalize()?), Some(scratch)));
             }
         }
@@ -257,10 +217,10 @@ impl Request {
     }
 }
 
-/// By id or by digest, and never by tag.
-fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>) -> Result<EngineImage> {
+/// Finds a record's image by id or by digest, and never by tag.
+fn exact_image(shelf: &Shelf, record: &Record, other_repository: Option<&str>) -> Result<EngineImage> {
     for id in record.image_id.iter().chain(&record.digest) {
-        if let Some(image) = engine.find_image(id.as_str())? {
+        if let Some(image) = shelf.find(id)? {
             return Ok(image);
         }
     }
@@ -272,6 +232,6 @@ fn exact_image(engine: &Engine, record: &Record, other_repository: Option<&str>)
     let digest = record.digest.as_ref().ok_or(unknown.outside())?;
     // The id is not compared: one engine's is the digest of the config, and another's that of the manifest.
     let places = record.places(other_repository).into_iter();
-    let pulls = places.map(|reference| engine.obtain(&reference, record.platform.as_deref()));
+    let pulls = places.map(|reference| shelf.obtain(&reference, record.platform.as_deref()));
     diagnostic::first(pulls, gone(format!("neither the engine nor a registry gave {digest}")))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::oci::{Digest, RawManifest};
-use crate::project::installation::PART;
+use sandcast_core::oci::{Digest, RawManifest};
+use sandcast_images::deployment::installation::PART;
 
 pub struct Tagged {
     pub tag: String,
@@ -41,7 +41,8 @@ pub fn sweep<'a>(all: &'a [Tagged], current: &[&str], needed: &HashSet<Digest>) 
         all.iter().flat_map(|one| &one.manifests).filter(|manifest| kept.contains(&manifest.digest));
     let mut counted: HashSet<&Digest> =
         kept_manifests.flat_map(|manifest| manifest.parsed.blobs()).map(|blob| &blob.digest).collect();
-    let (mut tags, mut depths) = (Vec::new(), BTreeMap::new());
+    let mut tags = Vec::new();
+    let mut depths = BTreeMap::new();
     for one in all.iter().filter(|one| !kept.contains(&one.manifests[0].digest)) {
         let blobs = one.manifests.iter().flat_map(|manifest| manifest.parsed.blobs());
         tags.push((one, blobs.filter(|blob| counted.insert(&blob.digest)).map(|blob| blob.size).sum()));
@@ -67,8 +68,9 @@ impl Tagged {
 
 #[cfg(test)]
 mod tests {
+    use sandcast_core::oci::{Descriptor, ImageManifest};
+
     use super::*;
-    use crate::oci::{Descriptor, ImageManifest};
 
     fn image(name: &str, layers: &[&str]) -> RawManifest {
         let blob = |text: &&str| Descriptor::of("", text.as_bytes());

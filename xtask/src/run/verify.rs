@@ -2,39 +2,33 @@
 
 use std::path::PathBuf;
 
+use sandcast_core::host::{Output, Root, git, terminal};
+use sandcast_core::project::Project;
+use sandcast_core::support::{Code, Diagnostic, Failure, Result, problem, usage};
+use sandcast_images::engine::EngineImage;
+use sandcast_images::image::Context;
 use serde::Serialize;
 
-use super::clean_room::{Declared, Files, output};
-use super::workspace::{self, Workspace};
-use super::{clean_room, conditions::Conditions, secrets, spec::RunSpec, subject::Subject};
-use crate::engine::{Ended, EngineImage, Streams};
-use crate::host::files;
-use crate::host::{Output, Root, git, terminal};
-use crate::image::Context;
-use crate::project::Project;
-use crate::support::{Code, Diagnostic, Result, Source, problem, usage};
+use super::Source as ImageSource;
+use super::clean_room::{self, Declared, output};
+use super::job::{Files, Job, Workspace};
+use super::transcript::{Ended, Transcript};
+use crate::sandbox::conditions::NO_NETWORK;
+use crate::sandbox::{Conditions, Spec, Variables, secret};
+use crate::service::{Service, snapshot};
+use crate::workspace::{self, Copy};
 
-const MAX_LOCK_BYTES: u64 = 50_000_000;
-
-#[derive(clap::Args)]
+/// What `sandcast verify` was asked to do.
 pub struct Request {
-    /// The project to test
-    #[arg(value_name = "DIR")]
-    project: PathBuf,
-    /// The image to test in. By default, the project's only class
-    #[arg(long, value_name = "CLASS|IMAGE")]
-    image: Option<String>,
-    /// Build the class on this base
-    #[arg(long, value_name = "IMAGE|bootstrap")]
-    base: Option<String>,
-    /// Instead of installing from the project's lock, or from what it declares
-    #[arg(long, value_name = "SHELL")]
-    install: Option<String>,
-    /// Instead of the usual test command of the project's language
-    #[arg(long, value_name = "SHELL")]
-    test: Option<String>,
-    #[command(flatten)]
-    conditions: Conditions,
+    pub project: PathBuf,
+    /// By default, the project's only class.
+    pub image: Option<String>,
+    pub base: Option<String>,
+    /// A line of shell in place of the install that the project's files call for.
+    pub install: Option<String>,
+    /// A line of shell in place of the usual test command.
+    pub test: Option<String>,
+    pub conditions: Conditions,
 }
 
 #[derive(Serialize)]
@@ -63,25 +57,18 @@ impl Verified {
 }
 
 impl Request {
-    pub fn verify(&self, context: &Context) -> Result<Verified> {
+    /// Installs and tests a project in a fresh sandbox.
+    pub fn verify(&self, context: &Context, variables: &Variables) -> Result<Verified> {
         let root = Root(workspace::find(context, &self.project)?);
         let files = git::unignored_files(&root.0)?;
         let absent =
             files.iter().filter(|path| root.join(path).symlink_metadata().is_ok_and(|about| about.is_dir()));
         context.note_all(absent.map(|path| {
-            problem!(NotRestored, "the submodule {path} is not checked out")
+            problem!(NotRestored: "file", "the submodule {path} is not checked out")
                 .hint("run `git submodule update --init --recursive`")
         }));
-        let read =
-            |name: &str| match name.contains("lock") || name.contains("shrinkwrap") || name.ends_with(".sum")
-            {
-                true => Ok(Source::new(
-                    name,
-                    &String::from_utf8_lossy(&files::read_bytes(&root.join(name), name, MAX_LOCK_BYTES)?),
-                )),
-                false => root.read(name),
-            };
-        let mut declared = clean_room::declared(&Files { paths: &files, read: &read })?;
+        let read = |name: &str| clean_room::read(&root, name);
+        let mut declared = clean_room::declared(&clean_room::Files { paths: &files, read: &read })?;
         if self.install.is_some() {
             declared.locks.clear();
         } else if !declared.unlocked.is_empty() {
@@ -90,31 +77,32 @@ impl Request {
         }
         let or =
             |given: &Option<String>, own: &[String]| given.clone().map_or(own.to_vec(), |given| vec![given]);
-        let (install, tests) = (or(&self.install, &declared.install), or(&self.test, &declared.tests));
+        let install = or(&self.install, &declared.install);
+        let tests = or(&self.test, &declared.tests);
         if tests.is_empty() {
             let hint = "give `--install` and `--test`";
             return Err(usage("this is no project of Python, Node, Cargo, Go or Maven", hint));
         }
-        let subject = Subject::new(self.image_name(context)?, self.base.clone());
-        let mut online = subject.conditions(context, &self.conditions)?;
-        if self.conditions.network.is_empty() && !online.has_allowed() {
-            online.network = "bridge".into();
-        }
-        let (allow, secret, publish, network) = (Vec::new(), Vec::new(), Vec::new(), "none".into());
-        let offline = Conditions { allow, secret, publish, network, ..online.clone() };
-        let (_, image) = subject.obtain(context, &online.network)?;
-        let run = |start: EngineImage, conditions: Conditions, script: String, files: &[String]| {
-            let secrets = secrets::read(&conditions.secret)?;
-            let (command, workspace) =
-                (vec!["sh".into(), "-c".into(), script], Some(Workspace::of_files(root.0.clone(), files)));
-            RunSpec { start, command, conditions, secrets, workspace, streams: Streams::Logged }.run(context)
+        let source =
+            ImageSource { base: self.base.clone(), ..ImageSource::named(&self.image_name(context)?) };
+        let (online, offline) = self.specs(context, &source, variables)?;
+        let service = Service::open(context)?;
+        let shelf = service.shelf(context);
+        let (_, image) = source.obtain(&shelf, &online)?;
+        let job = |start: EngineImage, spec: Spec, script: String, copied: &[String], files: Files| {
+            let secrets = secret::read(&spec.conditions().secret, variables)?;
+            let command = vec!["sh".into(), "-c".into(), script];
+            let workspace = Some(Workspace::Copied(Copy::of_files(root.0.clone(), copied)));
+            Ok::<_, Failure>(Job { start, spec, secrets, command, workspace, record: None, files })
         };
 
         terminal::progress("Installing", "what the project declares");
         let listings: String = declared.listings.iter().map(|listing| format!("{listing}; ")).collect();
         let listing = format!("{{ {listings}true; }} 2> /dev/null | wc -l | sed 's/^ */installed: /'");
-        let (ended, installer) =
-            run(image, online, clean_room::script(&[install, vec![listing]].concat()), &files)?;
+        let script = clean_room::script(&[install, vec![listing]].concat());
+        let installing = job(image, online, script, &files, Files::Captured)?;
+        let mut installer = installing.start(context, &service)?.live;
+        let ended = Transcript::of(&mut installer, &installing.command)?;
         let installed =
             ended.log.lines().rev().find_map(|line| line.rsplit_once("installed: ")?.1.parse().ok());
         if let Some(words) = output::stale_lock(&ended.log).filter(|_| ended.exit_code != 0) {
@@ -136,11 +124,19 @@ impl Request {
             }
             .outside());
         };
-        let (ready, _remove) = installer.commit()?;
+        // This snapshot is not screened: the tests may need all of it, and it is gone when they end.
+        let (name, _remove) = context.engine.temporary_name();
+        let layer = snapshot::capture(context, &installer.guest)?;
+        let ready = shelf.stack_in_engine(&installing.start, &layer, true, Some(&name))?;
+        installer.finish()?;
 
         terminal::progress("Testing", "with no network");
-        let (tested, _) = run(ready, offline, clean_room::with_environment(&tests), &[])?;
-        let (mut findings, mut undeclared) = (Vec::new(), Vec::new());
+        let testing = job(ready, offline, clean_room::with_environment(&tests), &[], Files::Discarded)?;
+        let mut tester = testing.start(context, &service)?.live;
+        let tested = Transcript::of(&mut tester, &testing.command)?;
+        tester.finish()?;
+        let mut findings = Vec::new();
+        let mut undeclared = Vec::new();
         if tested.exit_code != 0 {
             let missing = output::missing_modules(&tested.log).into_iter().map(str::to_owned);
             undeclared.extend(missing.filter(|_| declared.unread.is_empty()));
@@ -163,6 +159,25 @@ impl Request {
             ));
         }
         Ok(Verified { installed, undeclared, ..Verified::of(declared, findings) })
+    }
+
+    /// The specs of the install and of the tests.
+    fn specs(&self, context: &Context, source: &ImageSource, variables: &Variables) -> Result<(Spec, Spec)> {
+        let mut online = source.conditions(context, &self.conditions)?;
+        online.services.clear();
+        if self.conditions.network.is_empty() && !online.has_allowed() {
+            online.deny.clear();
+            online.network = "bridge".into();
+        }
+        let offline = Conditions {
+            allow: Vec::new(),
+            deny: Vec::new(),
+            secret: Vec::new(),
+            publish: Vec::new(),
+            network: NO_NETWORK.into(),
+            ..online.clone()
+        };
+        Ok((Spec::new(online, variables)?, Spec::new(offline, variables)?))
     }
 
     fn image_name(&self, context: &Context) -> Result<String> {

@@ -1,10 +1,12 @@
 """A server on loopback, with TLS on its first port and without on its second. It notes each request in `requests`.
 
-It also answers as a model that has its agent run one command.
+It also answers as a model. For each prompt, that has its agent run the script in the file `scripts/PROMPT`.
 """
 
 import http.server
 import json
+import os
+import pathlib
 import ssl
 import sys
 import threading
@@ -27,8 +29,18 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif self.path == "/together":
             together.wait(60)
             self.send(b"a" * 300_000)
+        elif self.path.startswith("/moved"):
+            place = self.path.replace("/moved", "/echo")
+            self.wfile.write(f"HTTP/1.1 302 Found\r\nLocation: {place}\r\nContent-Length: 0\r\n\r\n".encode())
+        elif self.path.startswith("/headers"):
+            self.send(str(self.headers).lower().encode())
+        elif self.path.startswith("/echo"):
+            self.send(f"you asked for {self.path}\n".encode())
         elif self.path.endswith("/responses"):
-            self.send(model(json.loads(body)), "text/event-stream")
+            request = json.loads(body)
+            self.send(model(request), "text/event-stream" if request.get("stream") else "application/json")
+        elif self.path.endswith("/chat/completions"):
+            self.send(chat(json.loads(body)), "application/json")
         else:
             self.send(body or b"hello\n")
 
@@ -38,12 +50,33 @@ class Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_POST = do_TRACE = answer
 
 
+def script_for(messages):
+    """The script of the latest prompt that has one. All of those prompts go into the file `prompts`."""
+    contents = [message["content"] for message in messages if message.get("role") == "user"]
+    texts = [content if isinstance(content, str) else content[0]["text"] for content in contents]
+    prompts = [text.split("\n")[0].strip() for text in texts]
+    known = [prompt for prompt in prompts if prompt in os.listdir("scripts")]
+    if not known:
+        return "A change"
+    pathlib.Path("prompts").write_text("\n".join(known))
+    return pathlib.Path("scripts", known[-1]).read_text()
+
+
+def chat(request):
+    """For aider, whose script is the answer itself."""
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": script_for(request["messages"])}}
+    return json.dumps({"id": "r", "object": "chat.completion", "created": 0, "model": "own", "choices": [choice]}).encode()
+
+
 def model(request):
-    if any(item.get("type") == "function_call_output" for item in request["input"]):
+    if request["input"][-1].get("type") == "function_call_output":
         item = {"type": "message", "role": "assistant", "id": "m", "content": [{"type": "output_text", "text": "Done."}]}
     else:
-        command = "sed -i s/helo/hello/ README; env > seen.txt; cat /proc/[0-9]*/environ /.sandcast/own/env >> seen.txt"
-        item = {"type": "function_call", "call_id": "c", "name": "exec_command", "arguments": json.dumps({"cmd": command})}
+        arguments = {"cmd": script_for(request["input"]), "yield_time_ms": 30_000}
+        call = f"c{len(request['input'])}"
+        item = {"type": "function_call", "call_id": call, "name": "exec_command", "arguments": json.dumps(arguments)}
+    if not request.get("stream"):
+        return json.dumps({"id": "r", "object": "response", "status": "completed", "output": [item]}).encode()
     events = [("created", {"response": {"id": "r"}}), ("output_item.done", {"item": item}), ("completed", {"response": {"id": "r"}})]
     return "".join(f"event: response.{name}\ndata: {json.dumps({'type': f'response.{name}', **rest})}\n\n" for name, rest in events).encode()
 
@@ -53,7 +86,7 @@ class Server(http.server.ThreadingHTTPServer):
 
 
 together = threading.Barrier(200)
-secure, plain = (Server(("127.0.0.1", int(port)), Handler) for port in sys.argv[1:])
+secure, plain = (Server((os.environ.get("ADDRESS", "127.0.0.1"), int(port)), Handler) for port in sys.argv[1:])
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain("tls.crt", "tls.key")
 secure.socket = tls.wrap_socket(secure.socket, server_side=True, do_handshake_on_connect=False)

@@ -7,6 +7,8 @@ use crate::support::packages::Mirror;
 use crate::support::{World, items, repository, sha256, text};
 
 crate::tests! {
+    add_unpacks_by_bytes_as_docker_does "docker apt-get bzip2 xz",
+    a_new_class_does_not_run_as_root "docker apt-get",
     an_import_builds_the_same_image "docker apt-get busybox gpg dpkg-scanpackages node22 npm",
     gaps_are_listed_and_filled_one_by_one "npm python3",
     import_overwrites_nothing "",
@@ -109,7 +111,7 @@ fn gaps_are_listed_and_filled_one_by_one() {
     let gaps = world
         .run("import Dockerfile --class demo --json")
         .exits(1)
-        .says("a manifest has no `HEALTHCHECK`")
+        .prints("a manifest has no `HEALTHCHECK`")
         .json();
     assert!(!world.path("deploy/demo/Dockerfile").exists());
     let commands: Vec<&str> = items(&gaps["findings"])
@@ -120,22 +122,22 @@ fn gaps_are_listed_and_filled_one_by_one() {
     let rendered = world.read("deploy/demo/Dockerfile");
     assert!(["pnpm@10.1.0", "'ruff[x]==0.9.0'", &sum].iter().all(|pin| rendered.contains(pin)), "{rendered}");
 
-    world.run("add demo pip Ruff").exits(0).says("updated Ruff==1.0.0");
+    world.run("add demo pip Ruff").exits(0).prints("updated Ruff==1.0.0");
     // What npm itself would install, and a wheel for the image's system, not for this one.
     let versions = ["1.0.0", "1.1.0"].map(|version| (version, json!({ "name": "held", "version": version })));
     let listing =
         json!({ "name": "held", "dist-tags": { "latest": "1.0.0" }, "versions": Value::from_iter(versions) });
     mirror.download("npm/held/index", listing.to_string());
-    world.run("add demo npm held@1").exits(0).says("held@1.0.0");
+    world.run("add demo npm held@1").exits(0).prints("held@1.0.0");
     mirror.download(
         "simple/native/index",
         r#"<!DOCTYPE html><a href="native-1.0-py3-none-manylinux_2_28_s390x.whl">native</a>"#,
     );
     world.render("other", &json!({ "from": "debian:12", "platform": "linux/s390x" }));
-    world.run("add other pip native").exits(0).says("native==1.0");
-    world.run("add demo npm missing").exits(3).says("cannot resolve");
+    world.run("add other pip native").exits(0).prints("native==1.0");
+    world.run("add demo npm missing").exits(3).tells("cannot resolve");
     world.write("Dockerfile", "FROM debian:12\nRUN curl https://example.test/install.sh | sh\n");
-    world.run("import Dockerfile --class script --resolve").exits(1).says("\"allow\"");
+    world.run("import Dockerfile --class script --resolve").exits(1).tells("\"allow\"");
 }
 
 fn import_overwrites_nothing() {
@@ -187,7 +189,7 @@ fn new_add_and_remove_keep_the_file() {
     world
         .run("add manifests/groups/shared.json apt tree=2 tree:i386 tree")
         .exits(0)
-        .says("wrote deploy/demo/Dockerfile");
+        .prints("wrote deploy/demo/Dockerfile");
     assert!(world.read("deploy/demo/Dockerfile").contains("tree:i386 \\\n      tree=2"));
     world.run("add overlay.json apt poppler-utils").exits(0);
     assert_eq!(
@@ -201,7 +203,7 @@ fn an_edit_touches_only_what_it_names() {
     world.write("manifests/a/tools.json", "{}");
     world.write("manifests/b/tools.jsonc", "{}");
     world.render("demo", &json!({ "from": "debian:12", "include": ["a/tools.json", "b/tools.jsonc"] }));
-    world.run("remove demo include tools").exits(2).says("give the whole path");
+    world.run("remove demo include tools").exits(2).tells("give the whole path");
     world.run("remove demo include a/tools.json").exits(0);
     world.run("remove demo include tools").exits(0);
 
@@ -210,7 +212,7 @@ fn an_edit_touches_only_what_it_names() {
         mirror.download(&format!("tool-{version}.tgz"), gzip(&tar(&[(&member(version), version)])))
     });
     world.run(&format!("add demo binary {} --path /opt/tool", old.0)).exits(0);
-    world.run(&format!("add demo binary {}", new.0)).exits(0).says("updated tool");
+    world.run(&format!("add demo binary {}", new.0)).exits(0).prints("updated tool");
     assert_eq!(
         serde_json::from_str::<Value>(&world.read("manifests/demo.json")).unwrap()["binaries"],
         json!([{ "name": "tool", "url": new.0, "sha256": new.1, "member": member("2.0"), "path": "/opt/tool" }])
@@ -218,7 +220,7 @@ fn an_edit_touches_only_what_it_names() {
     world
         .run(&format!("add demo binary {}", mirror.download("tool", "bare").0))
         .exits(0)
-        .says("updated tool");
+        .prints("updated tool");
     assert!(!world.read("manifests/demo.json").contains("member"));
     let failed = world.run(&format!("add demo binary {}?token=secret", mirror.server.url("none"))).exits(3);
     assert!(!failed.stderr.contains("secret"), "{}", failed.stderr);
@@ -243,4 +245,35 @@ fn import_leaves_what_docker_ignores() {
     world.sh(&format!("docker rmi {image}"));
     world.write(".dockerignore", "\na**b\n");
     assert_eq!(world.run("import Dockerfile --class other --json").exits(2).findings(), ["2:syntax"]);
+}
+
+fn a_new_class_does_not_run_as_root() {
+    let world = World::new();
+    world.run(&format!("new demo --from {}", debian())).exits(0);
+
+    let built = world.run("check-image --network host --json").exits(0).json();
+
+    let image = text(&built["images"][0]["image"]);
+    assert_eq!(world.sh(&format!("docker run --rm {image} sh -c 'touch file ~/file && id -un'")), "agent");
+}
+
+fn add_unpacks_by_bytes_as_docker_does() {
+    let world = World::new();
+    world.write("plain", tar(&[("inner", "a")]));
+    world.sh("gzip < plain > bundle && bzip2 < plain > b && xz < plain > x.txt");
+    world.sh("echo words > words.tar && gzip < words.tar > words.tar.gz");
+    let sources = ["plain", "bundle", "b", "x.txt", "words.tar", "words.tar.gz"];
+    let lines = String::from_iter(sources.map(|name| format!("ADD {name} /opt/{name}/\n")));
+    world.write("Dockerfile", format!("FROM {}\n{lines}", debian()));
+    let original = world.sh("docker build -q --force-rm .");
+
+    world.run("import Dockerfile --class demo").exits(0);
+
+    let imported = world.run("check-image --json").exits(0).json();
+    let files = |image: &str| {
+        world.sh(&format!("docker run --rm {image} sh -c 'find /opt /imported* -type f | sort'"))
+    };
+    assert_eq!(files(text(&imported["images"][0]["image"])), files(&original));
+    assert!(files(&original).contains("/opt/bundle/inner"));
+    world.sh(&format!("docker rmi {original} || true"));
 }

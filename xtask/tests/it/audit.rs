@@ -5,18 +5,20 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::support::fetched;
 use crate::support::images::{Layout, busybox, gzip, tar, with_python};
 use crate::support::packages::Mirror;
 use crate::support::release::{checkout, commit, operator};
 use crate::support::servers::{Registry, Server, reply};
-use crate::support::{Run, World, find, images, items, text};
+use crate::support::{Run, World, fetched, find, images, items, text};
 
 crate::tests! {
+    a_streamed_archive_is_held_to_the_limit_on_expansion "",
+    a_kernels_flaw_counts_only_for_a_kernel "",
+    a_record_that_is_listed_late_is_fetched "",
     an_audit_agrees_with_osv_scanner "osv-scanner",
     the_data_is_kept_fresh_and_whole "",
     the_exposed_runs_are_listed "docker-registry",
-    a_release_passes_the_gate_and_is_signed "docker busybox git docker-registry crane cosign cosign2",
+    a_release_passes_the_gate_and_is_signed "docker busybox git docker-registry crane cosign cosign2 openssl",
     from_an_advisory_to_a_signed_delta "docker apt-get buildx git gpg dpkg-scanpackages node22 python3 docker-registry cosign",
 }
 
@@ -60,8 +62,12 @@ fn image(world: &World, name: &str, openssl: &str) {
     let status = format!(
         "Package: libssl3\nSource: openssl ({openssl})\nVersion: {openssl}+b1\nArchitecture: amd64\n\nPackage: bash\nVersion: 5.2-2\nArchitecture: amd64\n"
     );
+    debian_image(world, name, &status);
+}
+
+fn debian_image(world: &World, name: &str, status: &str) {
     let files = [
-        ("var/lib/dpkg/status", &status[..]),
+        ("var/lib/dpkg/status", status),
         ("etc/os-release", "ID=debian\nVERSION_ID=\"12\"\n"),
         ("lib/site-packages/Some_Tool-1.0.dist-info/METADATA", "Name: Some_Tool\nVersion: 1.0rc1\n"),
         ("lib/node_modules/left/package.json", r#"{ "name": "left", "version": "1.0.0" }"#),
@@ -123,15 +129,15 @@ fn an_audit_agrees_with_osv_scanner() {
     assert_eq!((ids(&run), theirs.len()), (theirs, 4));
 
     let shown = audit("")
-        .says("3 flaws to act on, and 1 with no fix")
-        .says("not matched: conda go 1.23")
-        .says("data: Debian of");
+        .prints("3 flaws to act on, and 1 with no fix")
+        .prints("not matched: conda go 1.23")
+        .prints("data: Debian of");
     assert!(!shown.stdout.contains("DEB-3"));
     assert_eq!(items(&audit("--format sarif").json()["runs"][0]["results"]).len(), 4);
     world.run("report oci:image --db db/osv-scanner --out page.html").exits(0);
     assert!(world.read("page.html").contains("A &lt;flaw&gt; in openssl"));
     world.sh("touch -d '8 days ago' db/osv-scanner/PyPI/all.zip && rm -r db/osv-scanner/npm");
-    audit("").exits(2).says("no data for npm").says("advisories for PyPI are from");
+    audit("").exits(2).tells("no data for npm").tells("advisories for PyPI are from");
 }
 
 fn the_data_is_kept_fresh_and_whole() {
@@ -147,13 +153,13 @@ fn the_data_is_kept_fresh_and_whole() {
     let audit = |flags: &str| {
         (world.run(&format!("audit oci:image --json {flags}")), std::mem::take(&mut *asked.lock().unwrap()))
     };
-    audit("").0.exits(3).says("cannot fetch");
+    audit("").0.exits(3).prints("cannot fetch");
 
     let mut bad = advisory("DEB-0", "Debian:12", "bash", "");
     bad["affected"][0]["ranges"] = "none".into();
     let mut records = vec![bad, advisory("DEB-1", "Debian:12", "bash", "")];
     publish(&service, ".", &records);
-    assert_eq!(ids(&audit("").0.exits(0).says("Debian/DEB-0.json cannot be read")), ["DEB-1"]);
+    assert_eq!(ids(&audit("").0.exits(0).prints("Debian/DEB-0.json cannot be read")), ["DEB-1"]);
     assert_eq!(audit("").1, "");
 
     records[1]["withdrawn"] = records[1]["modified"].clone();
@@ -166,7 +172,7 @@ fn the_data_is_kept_fresh_and_whole() {
     );
 
     service.sh("echo nonsense > Debian/modified_id.csv && truncate -s 100 Debian/all.zip");
-    assert_eq!(ids(&audit("--refresh").0.exits(0).says("the copy from before is used")), ["DEB-2"]);
+    assert_eq!(ids(&audit("--refresh").0.exits(0).prints("the copy from before is used")), ["DEB-2"]);
 }
 
 fn the_exposed_runs_are_listed() {
@@ -207,7 +213,7 @@ fn the_exposed_runs_are_listed() {
         filters.map(listed),
         ["3.0.9-1", "3.0.9-1", "", "3.0.17-1 3.0.9-1", "3.0.9-1", "3.0.17-1", "3.0.17-1 3.0.9-1"]
     );
-    world.run("records list --db db --advisory DEB-9").exits(2).says("no advisory");
+    world.run("records list --db db --advisory DEB-9").exits(2).tells("no advisory");
 }
 
 fn a_release_passes_the_gate_and_is_signed() {
@@ -216,7 +222,7 @@ fn a_release_passes_the_gate_and_is_signed() {
     let mut world =
         checkout(&registry.host, &[("sandbox", json!({ "from": busybox(), "files": [package] }))]);
     world.set("COSIGN_PASSWORD", "open sesame");
-    world.sh("cd .. && cosign generate-key-pair && cosign generate-key-pair --output-key-prefix other");
+    world.sh("cd .. && for name in cosign other third; do cosign generate-key-pair --output-key-prefix $name; done");
     publish(&world, "../db", &[advisory("JS-1", "npm", "left", "1.0.1")]);
     let settings = world.read("deploy/images.toml");
     let release = |version: &str, until: &str, flags: &str| {
@@ -224,8 +230,8 @@ fn a_release_passes_the_gate_and_is_signed() {
         commit(&world, version);
         world.run(&format!("images --db ../db --json {flags}"))
     };
-    release("1.0.0", "'soon'", "").exits(2).says("a reason and a last day");
-    release("1.0.0", "2020-01-01", "").exits(1).says("left 1.0.0 has JS-1").says("ended on 2020-01-01");
+    release("1.0.0", "'soon'", "").exits(2).prints("a reason and a last day");
+    release("1.0.0", "2020-01-01", "").exits(1).prints("left 1.0.0 has JS-1").prints("ended on 2020-01-01");
     assert_eq!(world.sh(&format!("crane catalog {}", registry.host)), "");
     let signed = release("1.0.0", "'2999-01-01'", "--sign ../cosign.key").exits(0).json()["images"][0].take();
     let (tag, old_cosign) = (text(&signed["target"]), fetched("cosign2/bin/cosign").display().to_string());
@@ -235,6 +241,24 @@ fn a_release_passes_the_gate_and_is_signed() {
         text(&signed["digest"]).replace(':', "-")
     );
     assert!(world.sh(&vex).contains(r#""impact_statement": "never called""#));
+    // With this bundle there, cosign 3 no longer looks under the `.sig` tag.
+    let digest = text(&signed["digest"]);
+    world.sh(&format!(
+        "cosign sign --use-signing-config=false --yes --key ../third.key --tlog-upload=false {tag}@{digest}"
+    ));
+    for (algorithm, named) in [
+        ("RSA", "an RSA key"),
+        ("ED25519", "an Ed25519 key"),
+        ("EC -pkeyopt ec_paramgen_curve:P-384", "a key on the curve P-384"),
+    ] {
+        world.sh(&format!(
+            "cd .. && rm -f odd.* && openssl genpkey -algorithm {algorithm} -out odd.pem && cosign import-key-pair -k odd.pem -o odd"
+        ));
+        world.run("images --db ../db --sign ../odd.key").exits(2).tells(named).tells("not supported");
+        let site = operator(&registry.host, &registry.host, "classes = ['sandbox']\ntrust = 'odd.pub'");
+        site.write("odd.pub", world.read("../odd.pub"));
+        site.run("plan --profile profile.toml").exits(2).tells(named);
+    }
     for cosign in ["cosign", &old_cosign] {
         world.sh(&format!("{cosign} verify --key ../cosign.pub --insecure-ignore-tlog {tag} && ! {cosign} verify --key ../other.pub --insecure-ignore-tlog {tag}"));
     }
@@ -251,7 +275,7 @@ fn a_release_passes_the_gate_and_is_signed() {
         site
     };
     let refuses = |site: &World| {
-        drop(site.run("images --profile profile.toml").exits(1).says("has no signature of key.pub"))
+        drop(site.run("images --profile profile.toml").exits(1).tells("has no signature of key.pub"))
     };
     refuses(&site("1.0.0", "other"));
     let trusting = site("1.0.0", "cosign");
@@ -278,7 +302,7 @@ fn a_release_passes_the_gate_and_is_signed() {
             "sandbox",
             &json!({ "from": busybox(), "files": [{ "path": "/version", "text": version }] }),
         );
-        let digest = release(version, "'2999-01-01'", "").exits(0).says("matches nothing").json()["images"]
+        let digest = release(version, "'2999-01-01'", "").exits(0).prints("matches nothing").json()["images"]
             [0]["digest"]
             .take();
         let site = site(version, "cosign");
@@ -356,10 +380,10 @@ fn from_an_advisory_to_a_signed_delta() {
         ("--delta", "--delta --network host --json > ../released.json"),
     ];
     let ran = crate::journeys::follow("advisory.md", &mut world, &words);
-    ran.says("exposed")
-        .says("pip program==1.0 (manifests/sandbox.json:")
-        .says("not fixed: stuck 1")
-        .says("1 flaw to act on");
+    ran.prints("exposed")
+        .prints("pip program==1.0 (manifests/sandbox.json:")
+        .tells("not fixed: stuck 1")
+        .prints("1 flaw to act on");
     let released: Value = serde_json::from_str(&world.read("../released.json")).unwrap();
     assert!(released["images"][0]["pushedBytes"].as_u64().unwrap() * 100 < full * 3, "{released}");
     let run = world
@@ -371,7 +395,7 @@ fn from_an_advisory_to_a_signed_delta() {
     ));
 
     // The base's package stays moved, and a pull request's summary would show what went.
-    world.run("lock --network host --update inbase").exits(0).says("0 moved").says("nothing newer");
+    world.run("lock --network host --update inbase").exits(0).prints("0 moved").tells("nothing newer");
     world
         .run(&format!(
             "check-image --network host --against docker://{}/acme/acme-sandbox:1.0.0",
@@ -385,4 +409,53 @@ fn from_an_advisory_to_a_signed_delta() {
             .nth(1)
             .is_some_and(|rest| rest.contains("Removed:") && rest.contains("helper"))
     );
+}
+
+fn a_record_that_is_listed_late_is_fetched() {
+    let (mut world, service) = (World::new(), World::new());
+    let folder = service.path("");
+    let server =
+        Server::new(move |request| reply(200, &[], std::fs::read(folder.join(&request.url()[1..])).unwrap()));
+    world.set("SANDCAST_OSV_URL", &server.url(""));
+    image(&world, "image", "3.0.9-1");
+    let changed_at = |id: &str, time: &str| {
+        let mut record = advisory(id, "Debian:12", "bash", "");
+        record["modified"] = format!("2026-01-01T{time}:00Z").into();
+        record
+    };
+    publish(&service, ".", &[changed_at("DEB-1", "10:14")]);
+    world.run("audit oci:image").exits(0);
+
+    publish(&service, ".", &[changed_at("DEB-2", "10:07"), changed_at("DEB-1", "10:14")]);
+
+    assert_eq!(ids(&world.run("audit oci:image --json --refresh")), ["DEB-1", "DEB-2"]);
+}
+
+fn a_kernels_flaw_counts_only_for_a_kernel() {
+    let world = World::new();
+    publish(&world, "db", &[advisory("DEB-1", "Debian:12", "linux", "9")]);
+    for (package, flaws) in
+        [("linux-libc-dev", 0), ("linux-perf", 0), ("linux-image-6.1.0-9-amd64-unsigned", 1)]
+    {
+        let status = format!("Package: {package}\nSource: linux\nVersion: 6.1\nArchitecture: amd64\n");
+        debian_image(&world, package, &status);
+
+        assert_eq!(ids(&world.run(&format!("audit oci:{package} --db db --json"))).len(), flaws, "{package}");
+    }
+}
+
+fn a_streamed_archive_is_held_to_the_limit_on_expansion() {
+    let world = World::new();
+    image(&world, "image", "3.0.9-1");
+    publish(&world, "db", &[]);
+    let mut archive = zip::ZipWriter::new_stream(Vec::new());
+    archive.start_file("DEB-1.json", zip::write::SimpleFileOptions::default()).unwrap();
+    archive.write_all(advisory("DEB-1", "Debian:12", "bash", "").to_string().as_bytes()).unwrap();
+    let mut bytes = archive.finish().unwrap().into_inner();
+    // The member's entry in the directory now says that it unpacks to 2 GB.
+    let entry = bytes.windows(4).rposition(|magic| magic == b"PK\x01\x02").unwrap();
+    bytes[entry + 24..entry + 28].copy_from_slice(&2_000_000_000_u32.to_le_bytes());
+    world.write("db/Debian/all.zip", bytes);
+
+    world.run("audit oci:image --db db").exits(2).tells("past the limit");
 }

@@ -75,7 +75,7 @@ fn every_kind_of_entry_on_a_slim_base() {
         "checks": [{ "run": "tool && wheel version", "user": "agent" }],
         "config": { "workdir": "/workspace" },
     }));
-    let run = world.run("check-image --network host --json").exits(0).says("base-user-dropped");
+    let run = world.run("check-image --network host --json").exits(0).prints("base-user-dropped");
     let image = &run.json()["images"][0];
     let inside = |script| world.inside(text(&image["image"]), script);
 
@@ -122,7 +122,7 @@ fn every_kind_of_entry_on_a_slim_base() {
         assert_eq!(find(&image["packages"], "name", name)["origin"], origin, "{name}");
     }
     assert_eq!(find(&image["packages"], "name", "member")["version"], "1.2.3");
-    world.run("why demo pysocks").exits(0).says("manifests/demo.json:").says("requests -> PySocks");
+    world.run("why demo pysocks").exits(0).prints("manifests/demo.json:").prints("requests -> PySocks");
 
     let syft = world
         .sh(&format!("SYFT_CHECK_FOR_APP_UPDATE=false syft -q -o json docker:{}", text(&image["image"])));
@@ -189,7 +189,7 @@ fn the_shipped_sandbox_and_resident() {
     );
 
     world.render("wrong", &json!({ "from": base, "tail": { "name": "sandbox", "node": 24 } }));
-    world.run("check-image wrong").exits(1).says("Node is not version 24");
+    world.run("check-image wrong").exits(1).tells("Node is not version 24");
 }
 
 fn npm_scripts_run_only_where_allowed() {
@@ -206,7 +206,7 @@ fn npm_scripts_run_only_where_allowed() {
     let run = world
         .run("check-image --network host --json")
         .exits(0)
-        .says("install script of other@1.0.0 was skipped");
+        .prints("install script of other@1.0.0 was skipped");
     let image = &run.json()["images"][0];
     let inside = |script| world.inside(text(&image["image"]), script);
     assert_eq!(
@@ -275,7 +275,10 @@ fn awkward_text_survives(world: World) {
     world.sh("docker build -q deploy/demo");
 
     world.render("demo", &json!({ "from": busybox(), "checks": ["true", { "run": "echo \"it's\"\nfalse", "user": "app" }, "true && true"] }));
-    assert_eq!(world.run("check-image --json").exits(1).says("failed as app").findings(), ["4:check-failed"]);
+    assert_eq!(
+        world.run("check-image --json").exits(1).prints("failed as app").findings(),
+        ["4:check-failed"]
+    );
 }
 
 fn a_new_line_shows_what_it_cost() {
@@ -290,15 +293,15 @@ fn a_new_line_shows_what_it_cost() {
     assert!(std::fs::read_to_string(text(&image["sbom"])).unwrap().contains("pkg:deb/"));
     assert!(std::fs::read_to_string(world.outside("summary.md")).unwrap().contains("| added | apt | jq |"));
 
-    world.run("check-image").exits(0).says("0 added, 0 removed, 0 changed");
-    world.run("check-image --against before.json").exits(0).says("3 added");
+    world.run("check-image").exits(0).prints("0 added, 0 removed, 0 changed");
+    world.run("check-image --against before.json").exits(0).prints("3 added");
 }
 
 fn failures_name_the_line() {
     // As a regular expression, the name would match ripgrep.
     let world = World::with_class(&json!({ "from": debian(), "apt": ["less", "ripgre."] }));
     assert_eq!(
-        world.run("check-image --json").exits(3).says("E: Unable to locate package ripgre.").findings(),
+        world.run("check-image --json").exits(3).prints("E: Unable to locate package ripgre.").findings(),
         ["4:build-failed"]
     );
 
@@ -306,7 +309,7 @@ fn failures_name_the_line() {
     let (url, _) = mirror.download("tool", "tampered");
     world.render("demo", &json!({ "from": debian(), "binaries": [{ "name": "tool", "url": url, "sha256": crate::support::sha256("original") }] }));
     assert_eq!(
-        world.run("check-image --network host --json").exits(3).says("did NOT match").findings(),
+        world.run("check-image --network host --json").exits(3).prints("did NOT match").findings(),
         ["3:build-failed"]
     );
 }
@@ -320,7 +323,7 @@ fn a_terminal_keeps_the_log_only_of_a_failure() {
             "demo",
             &json!({ "from": busybox(), "steps": [{ "run": format!("echo $((40 + 2))nd; {ending}") }] }),
         );
-        let shown = world.on_terminal("check-image --fresh", "").exits(code).says("42nd").stdout;
+        let shown = world.on_terminal("check-image --fresh", "").exits(code).prints("42nd").stdout;
         let mut left_standing = shown.lines().filter_map(|line| line.rsplit("\r\x1b[2K").next());
         assert_eq!(left_standing.any(|line| line.contains("42nd")), code != 0, "{shown}");
     }
@@ -330,6 +333,6 @@ fn any_image_can_be_the_base() {
     let world = World::with_class(&json!({ "from": "registry.invalid/base:1", "checks": ["busybox true"] }));
     world.sh(&format!("docker save -o base.tar {}", busybox()));
     for base in [busybox(), "docker-archive:base.tar"] {
-        world.run(&format!("check-image --base {base}")).exits(0).says(&format!("stand-in base `{base}`"));
+        world.run(&format!("check-image --base {base}")).exits(0).prints(&format!("stand-in base `{base}`"));
     }
 }

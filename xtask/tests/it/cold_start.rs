@@ -60,7 +60,7 @@ fn every_sample_is_cold() {
     world
         .run(&format!("cold-start {} --runs 1 --registry {}", busybox(), registry.host))
         .exits(0)
-        .says(&format!("pull from {}", registry.host));
+        .prints(&format!("pull from {}", registry.host));
 }
 
 /// The engine, but with a `pull` that fetches nothing.
@@ -76,7 +76,7 @@ fn a_cached_pull_is_refused() {
         );
         world.add_to_path("bin");
         world.set("SANDCAST_ENGINE", "engine");
-        world.run(&format!("cold-start {} --runs 1", busybox())).exits(3).says(words);
+        world.run(&format!("cold-start {} --runs 1", busybox())).exits(3).tells(words);
     }
 }
 
@@ -92,19 +92,19 @@ fn the_gate_guards_the_release() {
         commit(&world, "1.0.0");
         world.run("images")
     };
-    release_with("sizeMb = 1").exits(1).says("over its budget of 1 MB");
-    world.run("check-image").exits(1).says("over-budget");
-    release_with("coldStartP95Ms = 100").exits(1).says("is missing");
+    release_with("sizeMb = 1").exits(1).tells("over its budget of 1 MB");
+    world.run("check-image").exits(1).tells("over-budget");
+    release_with("coldStartP95Ms = 100").exits(1).tells("is missing");
     world
         .run("cold-start demo --runs 1 --command 'sleep 0.2'")
         .exits(1)
-        .says("these cost most: files /a (0.0 MB, about");
-    release_with("coldStartP95Ms = 100").exits(1).says("over its budget of 100 ms");
-    release_with("coldStartRatio = 0.001").exits(1).says("times the baseline's");
+        .tells("these cost most: files /a (0.0 MB, about");
+    release_with("coldStartP95Ms = 100").exits(1).tells("over its budget of 100 ms");
+    release_with("coldStartRatio = 0.001").exits(1).tells("times the baseline's");
 
     world.render("demo", &json!({ "from": busybox() }));
-    world.run("check").exits(0).says("stale-receipt");
-    release_with("coldStartP95Ms = 600000").exits(1).says("is stale");
+    world.run("check").exits(0).tells("stale-receipt");
+    release_with("coldStartP95Ms = 600000").exits(1).tells("is stale");
     world.run("cold-start demo --runs 1").exits(0);
     release_with("coldStartP95Ms = 600000").exits(0);
 }

@@ -7,6 +7,7 @@ use crate::support::servers::{Daemon, free_port, wait_until};
 use crate::support::{Run, World, fetched, sha256};
 
 crate::tests! {
+    a_class_that_names_hosts_gets_no_egress_on_kubernetes "",
     the_overlay_hash_never_changes "",
     a_template_keeps_its_comments "",
     build_mode_names_the_dockerfile "git check-jsonschema schemas",
@@ -86,10 +87,10 @@ fn a_template_keeps_its_comments() {
     world
         .run("-C deploy init --profile ../profile.toml --check")
         .exits(1)
-        .says("-  // edited")
-        .says("run `sandcast init --profile ../profile.toml`");
+        .tells("-  // edited")
+        .tells("run `sandcast init --profile ../profile.toml`");
     world.edit("profile.toml", "'wrangler'", "'kubernetes'");
-    world.run("init --profile profile.toml").exits(0).says("wrangler.jsonc is for a target that");
+    world.run("init --profile profile.toml").exits(0).tells("wrangler.jsonc is for a target that");
 }
 
 fn build_mode_names_the_dockerfile() {
@@ -104,14 +105,14 @@ fn build_mode_names_the_dockerfile() {
     );
     let schema = fetched("schemas").join("devcontainer/devContainer.base.schema.json");
     world.sh(&format!("grep -v ^// .devcontainer/demo/devcontainer.json > d.json && check-jsonschema --schemafile '{}' d.json", schema.display()));
-    world.run("images --profile profile.json").exits(0).says("nothing to do");
-    world.run("plan --profile profile.json").exits(0).says("may go ahead");
+    world.run("images --profile profile.json").exits(0).prints("nothing to do");
+    world.run("plan --profile profile.json").exits(0).prints("may go ahead");
     world.write("deploy/demo/wrangler.template.jsonc", "{}");
-    world.run("plan --profile profile.json").exits(0).says("has no `containers` entry");
+    world.run("plan --profile profile.json").exits(0).tells("has no `containers` entry");
 
     world.edit("manifests/demo.json", "12", "13");
-    world.run("init --profile profile.json").exits(1).says("sandcast render demo");
-    world.run("plan --profile profile.json").exits(1).says("drift");
+    world.run("init --profile profile.json").exits(1).tells("sandcast render demo");
+    world.run("plan --profile profile.json").exits(1).tells("drift");
 }
 
 fn kubernetes_accepts_the_config() {
@@ -143,7 +144,28 @@ fn kubernetes_accepts_the_config() {
     });
     kubectl("apply --validate=strict -f deploy/sandbox/kubernetes.yaml").exits(0);
     kubectl("get sandboxtemplate acme-sandbox -o yaml")
-        .says("image: registry.invalid/team/acme-sandbox:1.0.0");
+        .prints("image: registry.invalid/team/acme-sandbox:1.0.0");
     world.edit("deploy/sandbox/kubernetes.yaml", "runtimeClassName", "runtimeClasName");
     kubectl("apply --validate=strict -f deploy/sandbox/kubernetes.yaml").exits(1);
+}
+
+fn a_class_that_names_hosts_gets_no_egress_on_kubernetes() {
+    for (run, is_closed) in
+        [("allow = ['a.test']", true), ("secrets = ['KEY@a.test']", true), ("cpus = 1", false)]
+    {
+        let world = operator(
+            "registry.invalid",
+            "registry.invalid/team",
+            &format!("targets = ['kubernetes']\n[classes.sandbox.run]\n{run}"),
+        );
+
+        let init = world.run("init --profile profile.toml").exits(0);
+
+        let config = world.read("deploy/sandbox/kubernetes.yaml");
+        assert_eq!(config.contains("egress: []"), is_closed, "{config}");
+        assert_eq!(config.contains("0.0.0.0/0"), !is_closed, "{config}");
+        if is_closed {
+            init.tells("lets nothing out");
+        }
+    }
 }

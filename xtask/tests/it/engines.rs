@@ -1,20 +1,20 @@
 //! The main job, a release, an overlay and a run on each engine and builder.
 
-use serde_json::json;
+use sandcast_core::host::undo;
+use serde_json::{Value, json};
 
 use crate::support::images::busybox;
 use crate::support::release::{checkout, operator};
-use crate::support::servers::Registry;
-use crate::support::servers::{Daemon, wait_until};
-use crate::support::{Run, fetched, which};
-use crate::support::{World, text};
+use crate::support::servers::{Daemon, Registry, free_port, wait_until};
+use crate::support::{Run, World, fetched, text};
 
 crate::tests! {
     with_buildx "docker busybox buildx git docker-registry",
     with_the_legacy_builder "docker busybox git docker-registry",
     with_podman_4 "docker busybox podman git docker-registry",
     with_podman_5 "docker busybox podman podman5 git docker-registry",
-    with_docker_28_on_containerd "docker busybox docker28 mount-namespace buildx git docker-registry",
+    with_the_installed_docker "docker busybox dockerd ip mount-namespace buildx git docker-registry",
+    with_docker_28_on_containerd "docker busybox docker28 ip mount-namespace buildx git docker-registry",
 }
 
 fn with_buildx() {
@@ -26,32 +26,48 @@ fn with_the_legacy_builder() {
     everything_works("docker", World::use_legacy_builder);
 }
 
-/// With a containerd of its own, and no bridge, so that it touches nothing of the machine's.
+/// The Docker that is installed, which is 20.10 on Debian 12. In CI the other tests have a later one.
+fn with_the_installed_docker() {
+    with_own_docker("/usr", json!({ "storage-driver": "overlay2" }), &["docker "]);
+}
+
 fn with_docker_28_on_containerd() {
-    let (own, programs) = (World::new(), fetched("forky/root/usr"));
-    let (folder, programs) = (own.path("").display().to_string(), programs.display());
-    let path = format!("{programs}/bin:{programs}/sbin:{}", std::env::var("PATH").unwrap());
-    own.write("containerd.toml", format!("version = 3\nroot = '{folder}/root'\nstate = '{folder}/state'\ndisabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.nri.v1.nri', 'io.containerd.internal.v1.opt']\ngrpc.address = '{folder}/containerd.sock'"));
-    own.write("daemon.json", json!({
-        "data-root": own.path("data"), "exec-root": own.path("run"), "pidfile": own.path("pid"), "hosts": [format!("unix://{folder}/docker.sock")],
-        "containerd": own.path("containerd.sock"), "features": { "containerd-snapshotter": true }, "init-path": which("docker-init"),
-        "bridge": "none", "iptables": false, "ip6tables": false, "ip-forward": false, "ip-masq": false,
-    }).to_string());
+    with_own_docker(
+        &fetched("forky/root/usr").to_string_lossy(),
+        json!({ "features": { "containerd-snapshotter": true } }),
+        &["docker 28.", "with the containerd store"],
+    );
+}
+
+/// Starts the Docker under `programs` with its own folders, containerd and bridge. `doctor` must say these words of it.
+fn with_own_docker(programs: &str, mut settings: Value, words: &[&str]) {
+    // A Docker that is told to have no bridge deletes the machine's `docker0`.
+    let (own, bridge) = (World::new(), format!("sandcast-{}", free_port()));
+    own.sh(&format!("ip link add {bridge} type bridge"));
+    let delete = duct::cmd!("ip", "link", "delete", &bridge);
+    let _delete = undo::later(move || drop(delete.run()));
+    let machines_bridge = || fs_err::read_to_string("/sys/class/net/docker0/ifindex").ok();
+    let before = machines_bridge();
+    let socket = format!("unix://{}", own.path("docker.sock").display());
+    let common = json!({
+        "data-root": own.path("data"), "exec-root": own.path("run"), "pidfile": own.path("pid"), "hosts": [socket],
+        "bridge": bridge, "iptables": false, "ip6tables": false, "ip-forward": false, "ip-masq": false,
+    });
+    settings.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+    own.write("daemon.json", settings.to_string());
     // All of it ends with the first process of its namespace.
-    let script = "mount -t tmpfs none /run; containerd --config containerd.toml & until test -S containerd.sock; do sleep 0.1; done; dockerd --config-file daemon.json";
+    let script = "mount -t tmpfs none /run; dockerd --config-file daemon.json";
     let _daemon = Daemon::start(
         &own.command("unshare", &format!("--mount --pid --fork --mount-proc --kill-child sh -ec '{script}'"))
-            .env("PATH", &path),
+            .env("PATH", format!("{programs}/sbin:{programs}/bin:/usr/sbin:/usr/bin:/sbin:/bin")),
     );
-    let configure = |world: &mut World| {
-        world.set("PATH", &path);
-        world.set("DOCKER_HOST", &format!("unix://{folder}/docker.sock"));
-    };
+    let configure = |world: &mut World| world.set("DOCKER_HOST", &socket);
     let mut loader = World::new();
     loader.sh(&format!("docker save -o base.tar {}", busybox()));
     configure(&mut loader);
     wait_until("it answers", || Run::of(&loader.command("docker", "version")).code == 0);
-    loader.run("doctor").exits(0).says("docker 28.").says("with the containerd store");
+    assert_eq!(machines_bridge(), before);
+    words.iter().fold(loader.run("doctor").exits(0), |doctor, word| doctor.prints(word));
     loader.sh("docker load -i base.tar");
     everything_works("docker", configure);
 }
@@ -97,8 +113,20 @@ fn with_podman(unpacked: Option<String>) {
     };
     let mut loader = World::new();
     configure(&mut loader);
-    loader.sh(&format!("docker save {} | podman load", busybox()));
-    loader.run("doctor").exits(0).says(if unpacked.is_some() { "podman 5." } else { "podman " });
+    // Read as an OCI archive, Docker 28's export would say that the image has come from a public registry.
+    loader.sh(&format!("docker save -o base.tar {} && podman pull docker-archive:base.tar", busybox()));
+    assert!(loader.sh("podman images --format '{{.Repository}}'").starts_with("localhost/"));
+    loader.run("doctor").exits(0).prints(if unpacked.is_some() { "podman 5." } else { "podman " });
+    crate::backends::run_suite_in(&loader);
+    loader.set("token", "a-token-of-its-own");
+    for (run, code) in [("test -n \"$TOKEN\"", 0), ("echo $TOKEN > /kept", 1)] {
+        let secrets = json!([{ "name": "token", "env": "TOKEN" }]);
+        loader.render(
+            "demo",
+            &json!({ "from": busybox(), "buildSecrets": secrets, "steps": [{ "run": run }] }),
+        );
+        loader.run("check-image --network none --build-secret token").exits(code);
+    }
     everything_works("podman", configure);
 }
 
@@ -107,7 +135,7 @@ fn everything_works(engine: &str, configure: impl Fn(&mut World)) {
     let manifest = json!({ "from": busybox(), "tail": "sandbox", "files": [{ "path": "/a", "text": "it's $a\n" }], "config": { "user": "app", "workdir": "/w" } });
     let mut maintainer = checkout(&registry.host, &[("sandbox", manifest)]);
     configure(&mut maintainer);
-    maintainer.run("check-image --network none").exits(0).says("files /a");
+    maintainer.run("check-image --network none").exits(0).prints("files /a");
     let released = maintainer.run("images --network none --json").exits(0).json()["images"][0].take();
     maintainer
         .run(&format!("reproduce sandbox --network none --against docker://{}", text(&released["target"])))
@@ -135,6 +163,23 @@ fn everything_works(engine: &str, configure: impl Fn(&mut World)) {
     run("--task t --save", "echo saved > c");
     assert_eq!(run("--task t", "cat c").stdout, "saved\n");
     site.run("snapshots drop t").exits(0);
+    site.write("app/file", "first\n");
+    site.set("ftp_proxy", "http://me:hunter2@proxy.test");
+    for way in ["socket", "streams"] {
+        site.set("SANDCAST_RELAY", way);
+        let flags = format!("--profile profile.toml --detach --id {way} --workspace app --allow a.test");
+        site.run(&format!("run sandbox {flags} -- sleep 600")).exits(0);
+        let script = "echo second >> file; wget -q http://b.test; env";
+        let inside = site.run(&format!("exec {way} -- sh -c '{script}'")).exits(0).tells("403").stdout;
+        let of_first =
+            site.sh(&format!("{engine} inspect $({engine} ps --quiet --filter label=sandcast.run={way})"));
+        assert!(!inside.contains("hunter2") && !of_first.contains("hunter2"), "{inside}{of_first}");
+        assert_eq!(
+            site.run(&format!("stop {way} --json")).exits(0).json()["connections"][0]["host"],
+            "b.test"
+        );
+        site.run(&format!("changes {way}")).exits(0).prints("+second");
+    }
     site.sh(&format!("{engine} rmi --force {}", text(&record["imageId"])));
     assert_eq!(site.run("replay one -- cat /b").exits(0).stdout, "b\n");
 }

@@ -26,9 +26,8 @@ fn containers(world: &World) -> String {
 
 /// Makes the engine's client run `fault` first, from the call whose number is in the file `from`.
 fn with_faulty_engine(world: &mut World, fault: &str) {
-    let counting =
-        r#"test "$1" = events || { echo "$@" >> ../calls; test $(wc -l < ../calls) -lt $(cat ../from) ||"#;
-    world.before_engine(&format!("{counting} {{ {fault}; }}; }}"));
+    let counting = r#"echo "$@" >> ../calls; test $(wc -l < ../calls) -lt $(cat ../from) ||"#;
+    world.before_engine(&format!("{counting} {{ {fault}; }}"));
 }
 
 /// Runs the command with the fault at its first call of the engine, then at its second, until it gets through.
@@ -50,7 +49,7 @@ fn at_each_call(world: &World, arguments: &str, check: impl Fn(Run, &str)) {
         world.run("records list").exits(0);
         let left =
             world.sh("docker ps -aq --no-trunc > ../all; grep '^rm ' ../calls | grep -Ff ../all || true");
-        assert_eq!(left, "", "{arguments} {id}");
+        assert_eq!(left + &world.containers(), "", "{arguments} {id}");
         // The fault also stops sandcast's own clean-up of images, which only `prune` makes up for.
         world.sh(
             "grep -o 'sandcast.local/passing:[-0-9a-f]*' ../calls | sort -u | xargs -r docker rmi || true",
@@ -67,7 +66,7 @@ fn a_kill_at_any_call_loses_no_record() {
     with_faulty_engine(&mut world, r#"kill -9 $PPID; docker "$@" > /dev/null; echo >> ../done; exit"#);
     world.write("app/file", "work");
     for flags in ["", "--workspace app --task {id} --save"] {
-        let arguments = format!("run {} --id {{id}} {flags} -- true {}", busybox(), mark(&world));
+        let arguments = format!("run {} --id {{id}} {flags} -- true", busybox());
         at_each_call(&world, &arguments, |_, id| {
             wait_until("the client ends", || world.outside("done").exists());
             let was_created = world.sh("rm ../done; grep -c '^run\\|^create' ../calls || true") != "0";
@@ -77,10 +76,10 @@ fn a_kill_at_any_call_loses_no_record() {
                 .find(|record| record["id"] == id)
                 .map(|record| text(&record["outcome"]));
             assert!(
-                matches!((was_created, outcome), (false, None) | (true, Some("interrupted" | "exited"))),
+                matches!((was_created, outcome), (false, None) | (_, Some("interrupted" | "exited"))),
                 "{id} in {listed}"
             );
-            assert_eq!(containers(&world), "", "{id}");
+            assert_eq!(world.containers(), "", "{id}");
         });
     }
 }
@@ -92,13 +91,13 @@ fn an_engine_that_stops_leaves_no_file_and_no_run() {
     world.sh("mkdir ../tmp app");
     world.set("TMPDIR", &world.outside("tmp").to_string_lossy());
     let files = || world.sh("find . ../tmp -type f | sort | xargs sha256sum");
-    let run = format!("run {} --workspace app -- true {}", busybox(), mark(&world));
+    let run = format!("run {} --workspace app -- true", busybox());
     for (arguments, code) in [("check-image", 3), (&run, 125), ("lock", 3)] {
         let before = files();
         at_each_call(&world, arguments, |run, id| {
-            run.exits(code).says("Cannot connect").says("hint");
+            run.exits(code).tells("Cannot connect").tells("hint");
             world.run("records list").exits(0);
-            assert_eq!((files(), containers(&world)), (before.clone(), String::new()), "{arguments} {id}");
+            assert_eq!((files(), world.containers()), (before.clone(), String::new()), "{arguments} {id}");
         });
     }
 }
@@ -123,18 +122,15 @@ fn a_cold_start_that_is_cut_short_is_cleaned_up_by_the_next() {
 
 fn thirty_two_runs_at_once() {
     let world = World::new();
-    let start = |code: i32| {
-        world
-            .run(&format!("run {} --id {code} -- sh -c 'exit {code}' {}", busybox(), mark(&world)))
-            .exits(code)
-    };
+    let start =
+        |code: i32| world.run(&format!("run {} --id {code} -- sh -c 'exit {code}'", busybox())).exits(code);
     std::thread::scope(|scope| (0..32).for_each(|code| drop(scope.spawn(move || start(code)))));
     let listed = world.run("records list --json").exits(0).json();
     let is_whole = |record: &&serde_json::Value| {
         record["outcome"] == "exited" && record["exitCode"].as_i64() == text(&record["id"]).parse().ok()
     };
     assert_eq!(
-        (items(&listed["records"]).iter().filter(is_whole).count(), containers(&world)),
+        (items(&listed["records"]).iter().filter(is_whole).count(), world.containers()),
         (32, String::new()),
         "{listed}"
     );

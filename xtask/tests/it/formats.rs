@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::support::images::{busybox, debian};
 use crate::support::release::{checkout, commit, operator};
-use crate::support::{World, items, servers::Registry, text, which};
+use crate::support::servers::Registry;
+use crate::support::{World, items, text, which};
 
 crate::tests! {
     every_format_holds_the_same_files "docker busybox apt-get git crane docker-registry mount-namespace soci containerd mkfs.erofs",
@@ -56,11 +57,11 @@ fn every_format_holds_the_same_files() {
     world
         .run(&format!("cold-start docker://{tag} --format soci --runs 1 --task false"))
         .exits(1)
-        .says("the first task failed");
+        .tells("the first task failed");
     world
         .run(&format!("reproduce sandbox --network none --against docker://{tag} --json"))
         .exits(0)
-        .says(text(&released["digest"]));
+        .prints(text(&released["digest"]));
 
     // A delta, an operator's copy and an overlay keep the formats, and send only what is new.
     world.edit("manifests/sandbox.json", "hot\\n", "hotter\\n");
@@ -84,8 +85,8 @@ fn every_format_holds_the_same_files() {
         "cold-start docker://{own} --format soci --runs 1 --command 'grep hotter /opt/z-hot && cat /b'"
     ))
     .exits(0)
-    .says("as soci");
-    site.run(&format!("copy docker://{own} {}/copy:1", bases.host)).exits(0).says(text(&derived["digest"]));
+    .prints("as soci");
+    site.run(&format!("copy docker://{own} {}/copy:1", bases.host)).exits(0).prints(text(&derived["digest"]));
     site.sh(&format!("crane manifest {0}/copy:$(crane digest --platform linux/amd64 {0}/copy:1 | tr : -) | grep soci.index.v1", bases.host));
     site.run("run sandbox --profile profile.toml --id one -- true").exits(0);
     site.run("replay one -- cat /b").exits(0);
@@ -108,7 +109,7 @@ fn a_budget_names_its_format() {
     assert_eq!(fitted["admitted"], json!(["groups/big.json"]));
     assert!(fitted["candidates"][0]["result"]["fetchedBytes"].as_u64().unwrap() < 8_000_000, "{fitted}");
     assert!(world.read("deploy/demo/cold-start.json").contains(r#""format": "soci""#));
-    world.run("cold-start demo --format zstd").exits(2).says("is not published as zstd");
+    world.run("cold-start demo --format zstd").exits(2).tells("is not published as zstd");
     world.run("init").exits(0);
     let config = world.read("deploy/demo/kubernetes.yaml");
     assert!(config.contains("# For soci, a node needs") && config.contains("kind: DaemonSet"), "{config}");
@@ -120,7 +121,7 @@ fn a_budget_names_its_format() {
         format!("#!/bin/sh\nmount --bind /dev/null /dev/fuse\nexec {} \"$@\"\n", snapshotter.display()),
     );
     world.add_to_path("../bin");
-    world.run("cold-start demo --runs 1 --network none").exits(3).says("was not lazy");
+    world.run("cold-start demo --runs 1 --network none").exits(3).tells("was not lazy");
 }
 
 fn formats(world: &World, tag: &str) -> String {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::images::busybox;
-use crate::support::{World, images};
+use crate::support::{GIT, World, images, run_in};
 
 crate::tests! {
     a_save_that_is_cut_short_is_finished_by_the_next_call "docker busybox git",
@@ -13,7 +13,9 @@ crate::tests! {
     no_flag_is_ignored_in_silence "docker busybox git",
 }
 
-const GIT: &str = "git -c user.name=sandcast -c user.email=test@localhost -c protocol.file.allow=always";
+/// For `before_engine`: notes what the engine says of a container as it is removed.
+pub const INSPECT: &str =
+    r#"test $1 != rm || for name; do docker inspect "$name" > ../inspected 2> /dev/null || true; done"#;
 
 fn a_save_that_is_cut_short_is_finished_by_the_next_call() {
     for (fault, code) in [
@@ -31,25 +33,19 @@ fn a_save_that_is_cut_short_is_finished_by_the_next_call() {
         };
         world.write("../armed", "");
         run("--task t --save", "echo work > /file").exits(code);
-        let container = world.sh("cat ../home/state/running/*.id");
+        assert_eq!(world.containers().lines().count(), 1);
         if code == 125 {
-            run("--task t --save", "true").exits(125).says("the next call tries again");
+            run("--task t --save", "true").exits(125).tells("the next call tries again");
         }
         world.sh("rm ../armed");
         assert_eq!(run("--task t", "cat /file").exits(0).stdout, "work\n");
-        world.sh(&format!("! docker inspect {container}"));
+        assert_eq!(world.containers(), "");
 
         // The call that finishes it searches for the secrets too, though it was given none.
-        world.write("../armed", "");
-        world.before_engine(
-            "test $1 != start || test ! -e ../armed || { docker \"$@\"; kill -9 $PPID; exit; }",
-        );
-        world
-            .run(&format!("run {} --secret TOKEN --task u --save -- sh -c 'echo $TOKEN > /file'", busybox()))
-            .exits(-1);
-        let container = world.sh("rm ../armed; cat ../home/state/running/*.id");
-        world.run("records list").exits(0).says("/file holds the value of `TOKEN`");
-        world.sh(&format!("docker rm -v {container}"));
+        let script = "echo $TOKEN > /file; echo written; sleep 600";
+        world.kill_after(&run_in(busybox(), "--secret TOKEN --task u --save", script), "written");
+        world.run("records list").exits(0).tells("/file holds the value of `TOKEN`");
+        world.sh(&format!("docker rm -v {}", world.containers()));
         world.run("snapshots drop t").exits(0);
     }
 }
@@ -86,7 +82,7 @@ fn nothing_that_a_workspace_configures_runs_on_the_host() {
 
 fn selinux_gets_a_relabel() {
     let mut world = World::new();
-    world.before_engine(r#"test $1 != info || { echo '{ "SecurityOptions": ["name=selinux"] }'; exit; }; echo "$@" >> ../calls"#);
+    world.before_engine(r#"test $1 != info || { docker "$@" | sed 's/"SecurityOptions":\[/&"name=selinux",/'; exit; }; echo "$@" >> ../calls"#);
     world.run(&format!("run {} --workspace . --mount -- touch made", busybox())).exits(0);
     assert!(world.read("../calls").contains(":/workspace:rw,z") && world.path("made").exists());
 }
@@ -94,7 +90,7 @@ fn selinux_gets_a_relabel() {
 fn a_secret_is_only_in_the_command() {
     let mut world = World::new();
     world.set("TOKEN", "it's a $ecret\n");
-    world.before_engine("test $1 != start || docker inspect $4 > ../inspected");
+    world.before_engine(INSPECT);
     let run = |flags: &str, script: &str| {
         world.run(&format!("run {} --secret TOKEN {flags} -- sh -c '{script}'", busybox()))
     };
@@ -103,9 +99,9 @@ fn a_secret_is_only_in_the_command() {
     for flag in ["--model", "--id", "--owner", "--task"] {
         run(&format!("{flag} \"it's a \\$ecret\""), "true")
             .exits(125)
-            .says("would hold the value of `TOKEN`");
+            .tells("would hold the value of `TOKEN`");
     }
-    let refused = run("--task t --save", "echo -n $TOKEN > /trimmed").exits(125).says("/trimmed holds");
+    let refused = run("--task t --save", "echo -n $TOKEN > /trimmed").exits(125).tells("/trimmed holds");
     world.sh(&format!(
         "docker rm -v {}",
         refused.stderr.split("docker rm ").nth(1).unwrap().split('`').next().unwrap()
@@ -120,11 +116,8 @@ fn a_secret_is_only_in_the_command() {
         &format!("FROM {}\nRUN rm /bin/sh\n", busybox()),
         &world.path("app").to_string_lossy(),
     );
-    world
-        .run(&format!("run {bare} --secret TOKEN -- env"))
-        .exits(0)
-        .says("TOKEN=it's")
-        .says("`docker inspect` shows");
+    world.run(&format!("run {bare} --secret TOKEN --allow a.test -- env")).exits(0).prints("TOKEN=it's");
+    assert!(!world.read("../inspected").contains("$ecret"));
 }
 
 fn no_flag_is_ignored_in_silence() {
@@ -135,9 +128,9 @@ fn no_flag_is_ignored_in_silence() {
     run("--task t --save").exits(0);
     assert_eq!(run("--task t --save --workspace app").exits(0).stdout, "first\n");
     world.write("app/file", "second\n");
-    assert_eq!(run("--task t --workspace app").exits(0).says("app is not copied").stdout, "first\n");
+    assert_eq!(run("--task t --workspace app").exits(0).tells("app is not copied").stdout, "first\n");
     for flag in ["--id ''", "--id run:a", "--task ''"] {
-        assert_ne!(run(flag).says("--help").code, 0);
+        assert_ne!(run(flag).tells("--help").code, 0);
     }
     world.sh(r#"git init -q app && touch "app/caf$(printf '\351')" && printf '[tool.poetry.dependencies]\npython = "^3"\ndemo = "*"\n' > app/pyproject.toml"#);
     let verify = |test: &str| {
@@ -152,7 +145,7 @@ fn no_flag_is_ignored_in_silence() {
     );
     world.write("app/Pipfile", "");
     assert_eq!(
-        verify(r#"echo \"No module named 'other'\"; false"#).says("Pipfile").json()["undeclared"],
+        verify(r#"echo \"No module named 'other'\"; false"#).prints("Pipfile").json()["undeclared"],
         json!([])
     );
 }

@@ -1,18 +1,17 @@
 //! Hosted registries: their habits, their logins, and the ways to reach them.
 
-use std::sync::Mutex;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
 use serde_json::json;
 
-use crate::support::World;
 use crate::support::hosted::{Hosted, Provider};
 use crate::support::images::{Layout, busybox, gzip, noise, tar};
+use crate::support::proxy::Fault;
 use crate::support::release::{checkout, operator, publish_by_hand};
 use crate::support::servers::{Registry, certificates};
-use crate::support::{proxy, proxy::Fault, sha256, text};
+use crate::support::{World, proxy, sha256, text};
 
 crate::tests! {
     on_docker_hub "docker busybox git docker-registry crane",
@@ -60,10 +59,10 @@ fn every_job(provider: Provider, cannot_delete: Option<&str>) {
         host,
         &[("sandbox", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))],
     );
-    maintainer.run("images").exits(3).says("docker login");
+    maintainer.run("images").exits(3).tells("docker login");
     maintainer.set("DOCKER_AUTH_CONFIG", &login(host, "open sesame"));
     if provider == Provider::Ecr {
-        maintainer.run("images").exits(3).says("NAME_UNKNOWN");
+        maintainer.run("images").exits(3).tells("NAME_UNKNOWN");
         hosted
             .repositories
             .lock()
@@ -92,9 +91,12 @@ fn every_job(provider: Provider, cannot_delete: Option<&str>) {
     Layout(&site, "old").of_packages(&["a=1"]);
     site.run(&format!("copy oci:old {host}/team/acme-sandbox:unused")).exits(0);
     let prune = format!("prune --registry {host}/team");
-    run(&prune).exits(0).says(":unused");
-    let pruned = run(&format!("{prune} --yes")).exits(if cannot_delete.is_some() { 3 } else { 0 });
-    pruned.says(cannot_delete.unwrap_or(":unused"));
+    run(&prune).exits(0).prints(":unused");
+    let pruned = run(&format!("{prune} --yes"));
+    match cannot_delete {
+        Some(reason) => pruned.exits(3).tells(reason),
+        None => pruned.exits(0).prints(":unused"),
+    };
     assert_eq!(
         site.sh(&format!("crane ls {behind}/team/acme-sandbox")).contains("unused"),
         cannot_delete.is_some()
@@ -140,7 +142,7 @@ fn every_kind_of_login_is_found() {
         arrange(&mut world);
         world.run(&format!("copy oci:image {}/demo:1", registry.host))
     };
-    copy(&|world| world.write("../docker/config.json", &stale)).exits(3).says("docker login");
+    copy(&|world| world.write("../docker/config.json", &stale)).exits(3).tells("docker login");
     copy(&|world| world.write("run/containers/auth.json", &good)).exits(0);
     copy(&|world| {
         world.write("../docker/config.json", &stale);
@@ -169,7 +171,7 @@ fn an_engines_certificates_and_mirrors_apply() {
     world.sh(&certificates("IP:127.0.0.1"));
     let private = Registry::with_certificate(&world.path("tls"));
     let copy = format!("copy oci:image {}/demo:1", private.host);
-    world.run(&copy).exits(3).says("certs.d");
+    world.run(&copy).exits(3).tells("certs.d");
     world.write(&format!("../docker/certs.d/{}/ca.crt", private.host), world.read("ca.crt"));
     world.run(&copy).exits(0);
 }
@@ -196,7 +198,7 @@ fn a_registry_gets_time_but_one_that_is_down_is_tried_once() {
     };
     world.write("runs.jsonl", (0..20).map(run).collect::<String>());
     world.run("records add runs.jsonl").exits(0);
-    assert_eq!(world.run("records list --package a --json").exits(0).says(&down).json()["complete"], false);
+    assert_eq!(world.run("records list --package a --json").exits(0).prints(&down).json()["complete"], false);
     assert!((1..20).contains(&calls.load(Ordering::SeqCst)), "{calls:?}");
 }
 
@@ -209,5 +211,5 @@ fn a_source_may_answer_403_for_what_it_lacks() {
     });
     let copied =
         World::new().run(&format!("copy docker://{coy}/acme/acme-sandbox:1.0.0 {}/copy:1 --json", own.host));
-    assert_eq!(copied.exits(0).says("what is attached").json()["digest"], digest);
+    assert_eq!(copied.exits(0).prints("what is attached").json()["digest"], digest);
 }

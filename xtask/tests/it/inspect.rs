@@ -37,7 +37,7 @@ fn every_compression_and_platform() {
         layout.finish(index.clone());
         let inspection = world.run("inspect oci:image --platform linux/arm64 --json").exits(0).json();
         assert_eq!((names(&inspection), &inspection["digest"]), (vec!["only-arm64"], &index["digest"]));
-        world.run("inspect oci:image --platform linux/s390x").exits(2).says("linux/amd64, linux/arm64");
+        world.run("inspect oci:image --platform linux/s390x").exits(2).tells("linux/amd64, linux/arm64");
     }
 }
 
@@ -48,11 +48,11 @@ fn damage_is_an_error() {
     for damaged in [gzip(&layer)[..40].to_vec(), gzip(&dpkg_layer(&["b=1"]))] {
         layout.of_packages(&["a=1"]);
         world.write(&blob, damaged);
-        world.run("inspect oci:image").exits(3).says("corrupt-image");
+        world.run("inspect oci:image").exits(3).tells("corrupt-image");
     }
     // The blob matches its digest, but is not the layer that the config lists.
     layout.finish(layout.image("amd64", &[layer], Value::Null, |_| gzip(&dpkg_layer(&["b=1"]))));
-    world.run("inspect oci:image").exits(3).says("does not match its digest");
+    world.run("inspect oci:image").exits(3).tells("does not match its digest");
 
     // Go writes an empty list as null.
     let config = layout.blob("", r#"{ "rootfs": { "diff_ids": null } }"#);
@@ -63,10 +63,10 @@ fn damage_is_an_error() {
     world.run("inspect oci:image").exits(0);
     layout.finish(layout.image("amd64", &[tar(&[("lib/apk/db/installed", "P:musl\n")])], Value::Null, gzip));
     assert_eq!(world.run("inspect oci:image --json").exits(1).findings(), ["null:unreadable-database"]);
-    world.run("why oci:image musl").exits(1).says("incomplete");
+    world.run("why oci:image musl").exits(1).tells("incomplete");
     Layout(&world, "sound").of_packages(&["a=1"]);
-    world.run("report oci:sound --against oci:image --out r.html").exits(1).says("incomplete");
-    world.run("inspect oci:sound --platform linux/arm64").exits(2).says("is for linux/amd64");
+    world.run("report oci:sound --against oci:image --out r.html").exits(1).tells("incomplete");
+    world.run("inspect oci:sound --platform linux/arm64").exits(2).tells("is for linux/amd64");
 }
 
 fn every_source_gives_the_same_bill() {
@@ -83,7 +83,7 @@ fn every_source_gives_the_same_bill() {
         "docker save -o old.tar {name} && crane push old.tar {remote} && crane pull {remote} crane.tar"
     ));
     world.sh(&format!("crane pull --format oci {remote} folder && tar -C folder -cf new.tar . && skopeo copy -q docker-archive:old.tar docker-archive:skopeo.tar"));
-    let expected = world.run(&format!("sbom {name}")).exits(0).says("pkg:deb/debian/a@1").stdout;
+    let expected = world.run(&format!("sbom {name}")).exits(0).prints("pkg:deb/debian/a@1").stdout;
     let sources = [
         &remote,
         &format!("docker://{remote}"),
@@ -96,7 +96,7 @@ fn every_source_gives_the_same_bill() {
     for (index, source) in sources.into_iter().enumerate() {
         world.set("SANDCAST_HOME", &world.outside(&format!("home-{index}")).to_string_lossy());
         assert_eq!(
-            world.run(&format!("sbom {source}")).exits(0).says("Reading").stdout,
+            world.run(&format!("sbom {source}")).exits(0).tells("Reading").stdout,
             expected,
             "{source}"
         );
@@ -111,7 +111,7 @@ fn every_source_gives_the_same_bill() {
 fn docker_credential_programs_are_used() {
     let (mut world, registry) = (World::new(), Registry::with_password());
     let remote = format!("{}/private:1", registry.host);
-    world.run(&format!("inspect docker://{remote}")).exits(3).says("docker login");
+    world.run(&format!("inspect docker://{remote}")).exits(3).tells("docker login");
 
     world.write(
         "bin/docker-credential-test",
@@ -181,8 +181,8 @@ fn diff_lists_what_moved() {
         inspection
     });
     world.write("both.json", json!({ "images": saved }).to_string());
-    world.run("diff both.json oci:new").exits(2).says("has the classes old, new");
-    world.run("diff both.json oci:new --class old").exits(0).says("1 added, 1 removed, 1 changed");
+    world.run("diff both.json oci:new").exits(2).tells("has the classes old, new");
+    world.run("diff both.json oci:new --class old").exits(0).prints("1 added, 1 removed, 1 changed");
 }
 
 fn bills_are_valid_and_stable() {
@@ -213,8 +213,8 @@ fn bills_are_valid_and_stable() {
         let bill = world
             .run(&format!("sbom oci:image --format {format}"))
             .exits(0)
-            .says("pkg:npm/%40acme/cli@1.0.0")
-            .says("model-4-20260101")
+            .prints("pkg:npm/%40acme/cli@1.0.0")
+            .prints("model-4-20260101")
             .stdout;
         world.write(&format!("{format}.json"), &bill);
         let schema = fetched("schemas").join(schema).canonicalize().unwrap();
@@ -242,5 +242,5 @@ fn the_report_works_in_a_browser() {
     assert!(page.contains("<body>1 of 3|0|true|beta|3"), "{page}");
 
     world.write("mine.html", "mine");
-    world.run("report oci:new --out mine.html").exits(1).says("--force");
+    world.run("report oci:new --out mine.html").exits(1).tells("--force");
 }

@@ -14,7 +14,7 @@ crate::tests! {
 #[track_caller]
 fn refused(world: &World, arguments: &str, words: &str) {
     let capped = world.command("prlimit", &format!("--data=400000000 --cpu=60 {SANDCAST} {arguments}"));
-    Run::of(&capped).exits(2).says(words).says("hint");
+    Run::of(&capped).exits(2).tells(words).tells("hint");
 }
 
 fn documents_have_limits() {

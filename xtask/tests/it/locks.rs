@@ -46,32 +46,32 @@ fn every_install_reads_the_snapshot() {
 
     manifest["pip"] = json!(["wheel==0.45.1"]);
     world.render("demo", &manifest);
-    world.run("check-image --network host").says("Unable to locate package python3-pip");
+    world.run("check-image --network host").tells("Unable to locate package python3-pip");
 }
 
 fn a_lock_is_never_ignored() {
     let world = World::with_class(&json!({ "from": busybox(), "steps": [{ "run": "true" }] }));
     world.sh("mv deploy elsewhere && ln -s elsewhere deploy");
-    world.run("lock --update").exits(0).says("no class has a lock");
-    world.run("lock").exits(0).says("outside its lock");
-    world.run("lock --update demo").exits(2).says("no lock holds");
+    world.run("lock --update").exits(0).tells("no class has a lock");
+    world.run("lock").exits(0).tells("outside its lock");
+    world.run("lock --update demo").exits(2).tells("no lock holds");
     world.run("check-image").exits(0);
     let other = images::build(
         "sandcast-test/other:1",
         &format!("FROM {}\nENV OTHER=1\n", busybox()),
         &world.path("manifests").to_string_lossy(),
     );
-    world.run(&format!("check-image --base {other}")).exits(1).says("stale-lock");
+    world.run(&format!("check-image --base {other}")).exits(1).tells("stale-lock");
     world.sh("cp -R deploy/demo/lock/* other && mv other deploy/demo/lock/");
-    world.run("check").exits(1).says("lock/other/apt.txt is left from an earlier lock");
+    world.run("check").exits(1).tells("lock/other/apt.txt is left from an earlier lock");
     world.run("render").exits(0);
     assert!(!world.path("deploy/demo/lock/other").exists());
-    world.run("add demo apt jq").exits(0).says("sandcast lock demo");
+    world.run("add demo apt jq").exits(0).tells("sandcast lock demo");
     for command in ["check", "render", "check-image", "vendor"] {
-        world.run(command).exits(1).says("stale-lock");
+        world.run(command).exits(1).tells("stale-lock");
     }
     world.edit("manifests/demo.lock", "\"version\": 1", "\"version\": 99");
-    world.run("check").exits(2).says("its format is 99");
+    world.run("check").exits(2).tells("its format is 99");
 }
 
 fn reproduce_names_what_differs() {
@@ -102,11 +102,11 @@ fn a_delta_ships_only_what_changed() {
         world.write("deploy/sandbox/ballast", noise(ballast));
         world.render("sandbox", &manifest(files));
         commit(&world, version);
-        world.run("images --delta --json").exits(0).says(words).json()["images"][0].take()
+        world.run("images --delta --json").exits(0).prints(words).json()["images"][0].take()
     };
     release("1.0.0", &[("/gone/secret", "secret"), ("/kept", "old")], 900_000, "there is no earlier release");
     commit(&world, "1.1.0");
-    world.run("images --delta --dry-run").exits(0).says("would try a delta on 1.0.0");
+    world.run("images --delta --dry-run").exits(0).prints("would try a delta on 1.0.0");
     let delta = release(
         "1.1.0",
         &[("/kept", "new")],
@@ -120,7 +120,7 @@ fn a_delta_ships_only_what_changed() {
     let tag = text(&delta["target"]);
     assert_eq!(world.inside(tag, "cat /kept; test ! -e /gone; wc -c < /ballast"), "new899968");
     world.sh(&format!("docker rmi {tag}"));
-    world.run(&format!("reproduce sandbox --against docker://{tag}")).exits(0).says("reproducible");
+    world.run(&format!("reproduce sandbox --against docker://{tag}")).exits(0).prints("reproducible");
     assert_eq!(
         find(&world.run(&format!("inspect docker://{tag} --json")).json()["entries"], "entry", "files /kept")
             ["ownBytes"],

@@ -2,31 +2,51 @@
 //! and named at the end; in CI it fails.
 
 mod adopt;
+mod agents;
 mod audit;
+mod backends;
+mod branches;
 mod build;
+mod cluster;
 mod cold_start;
 mod configs;
+mod crates;
+mod diffs;
 mod engines;
+mod families;
 mod faults;
 mod formats;
 mod guards;
+mod guest;
+mod harnesses;
 mod hosted;
 mod inspect;
 mod journeys;
+mod lifecycle;
 mod limits;
 mod locks;
 mod manifests;
 mod mirrors;
 mod network;
 mod one_image;
+mod outdated;
 mod platforms;
+mod postgres;
+mod private;
+mod protocols;
 mod publish;
 mod real_images;
 mod records;
 mod released;
+mod reuse;
 mod runs;
+mod sandboxes;
 mod saves;
+mod serving;
+mod serving_guards;
+mod setups;
 mod support;
+mod syncs;
 mod tidy;
 mod toolchains;
 mod transcripts;
@@ -39,6 +59,9 @@ use std::os::unix::process::CommandExt;
 
 use libtest_mimic::{Arguments, Trial};
 use support::needs;
+
+/// `cargo quick` sets this, for only the tests that need no engine and no other tool.
+const QUICK: &str = "SANDCAST_TEST_QUICK";
 
 pub struct Test {
     name: &'static str,
@@ -58,26 +81,48 @@ macro_rules! tests {
 fn main() {
     // The slowest first, so that no core is left waiting at the end.
     let all = [
+        if support::cluster::is_around() { cluster::beside::TESTS } else { cluster::TESTS },
         toolchains::TESTS,
         platforms::TESTS,
+        lifecycle::TESTS,
         journeys::TESTS,
+        agents::TESTS,
+        harnesses::TESTS,
         mirrors::TESTS,
+        private::TESTS,
+        families::TESTS,
+        outdated::TESTS,
+        diffs::TESTS,
         locks::TESTS,
         build::TESTS,
+        formats::TESTS,
         adopt::TESTS,
+        audit::TESTS,
+        guards::TESTS,
+        real_images::TESTS,
+        hosted::TESTS,
         publish::TESTS,
+        cold_start::TESTS,
         one_image::TESTS,
+        postgres::TESTS,
         saves::TESTS,
+        serving::TESTS,
+        serving_guards::TESTS,
+        setups::TESTS,
+        sandboxes::TESTS,
+        syncs::TESTS,
         engines::TESTS,
         faults::TESTS,
         workers::TESTS,
         network::TESTS,
         work::TESTS,
-        audit::TESTS,
-        formats::TESTS,
+        branches::TESTS,
+        protocols::TESTS,
+        guest::TESTS,
+        backends::TESTS,
+        reuse::TESTS,
         runs::TESTS,
         upkeep::TESTS,
-        cold_start::TESTS,
         inspect::TESTS,
         records::TESTS,
         configs::TESTS,
@@ -85,15 +130,21 @@ fn main() {
         manifests::TESTS,
         transcripts::TESTS,
         released::TESTS,
-        hosted::TESTS,
-        guards::TESTS,
-        real_images::TESTS,
+        crates::TESTS,
         tidy::TESTS,
     ];
-    let (arguments, mut skipped) = (Arguments::from_args(), BTreeMap::<&str, usize>::new());
+    let mut arguments = Arguments::from_args();
+    // Many tests wait for a time limit or a daemon, so one more than there are cores keeps those busy.
+    arguments.test_threads.get_or_insert(sandcast_core::host::parallel::cores() + 1);
+    let mut skipped = BTreeMap::<&str, usize>::new();
     let mut trials = Vec::new();
     for test in all.into_iter().flatten() {
         let name = test.name.trim_start_matches("it::");
+        let is_left_out =
+            std::env::var(support::ONLY).is_ok_and(|names| !names.split(' ').any(|one| one == name));
+        if is_left_out || (std::env::var_os(QUICK).is_some() && !test.needs.is_empty()) {
+            continue;
+        }
         let is_chosen = !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
         let missing = Vec::from_iter(
             test.needs.split_whitespace().filter(|need| is_chosen && !needs::is_available(need)),

@@ -36,7 +36,7 @@ fn one_pass_reports_every_problem_with_its_line() {
              "aptSources": [{ "name": "a", "keyring": "https://example.test/k", "sha256": "ab", "source": "deb [signed-by=/k] https://x.test s m" }],
              "agent": { "models": ["model-latest"] } }"#,
     );
-    let run = world.run("render --json").exits(2).says("did you mean `apt`?");
+    let run = world.run("render --json").exits(2).prints("did you mean `apt`?");
     let expected = "1:floating-base 2:unknown-key 3:invalid-value 3:floating-npm 4:floating-pip 4:conflict 5:missing-key \
                     6:floating-base 7:outside-context 8:invalid-value 9:invalid-value 9:invalid-value 10:floating-agent";
     assert_eq!(run.findings().join(" "), expected);
@@ -85,7 +85,7 @@ fn one_fault_is_one_finding() {
         (mixed("a.gz", "a.xz"), "1:conflict", "different kinds"),
     ] {
         world.write("manifests/demo.json", manifest.to_string());
-        assert_eq!(world.run("render --json").exits(2).says(words).findings(), [finding]);
+        assert_eq!(world.run("render --json").exits(2).prints(words).findings(), [finding]);
     }
 }
 
@@ -93,9 +93,9 @@ fn what_looks_like_shell_gets_a_note() {
     let mut world = World::with_class(
         &json!({ "from": "debian:12", "env": { "PATH": "/a:$PATH" }, "remove": ["/usr/share/doc/*"] }),
     );
-    world.run("check").exits(0).says("`$PATH` is not expanded").says("no pattern");
+    world.run("check").exits(0).tells("`$PATH` is not expanded").tells("no pattern");
     world.set("SANDCAST_ENGINE", "false");
-    world.run("check-image").exits(3).says("`$PATH` is not expanded");
+    world.run("check-image").exits(3).tells("`$PATH` is not expanded");
 }
 
 fn no_entry_changes_what_the_tail_sets() {
@@ -133,18 +133,18 @@ fn the_way_a_file_is_saved_does_not_matter() {
     assert_eq!(body(), expected);
 
     world.write("manifests/demo.toml", b"\xff\xfef\0r\0");
-    world.run("render").exits(2).says("not UTF-8");
+    world.run("render").exits(2).tells("not UTF-8");
 }
 
 fn drift_is_a_diff() {
     let world = World::with_class(&json!({ "from": "debian:12", "apt": ["git"] }));
     world.edit("manifests/demo.json", "\"git\"", "\"git\", \"jq\"");
-    world.run("check").exits(1).says("\n+      jq \\\n");
+    world.run("check").exits(1).tells("\n+      jq \\\n");
     world.run("render").exits(0);
     world.run("render --check").exits(0);
 
     world.edit("deploy/demo/Dockerfile", "(render version ", "(render version 99");
-    world.run("check").exits(1).says("sandcast changed: run render");
+    world.run("check").exits(1).tells("sandcast changed: run render");
     world.sh("mv deploy/demo deploy/gone");
     assert_eq!(world.run("render --check --json").exits(1).findings(), ["1:drift", "1:orphan"]);
 }
@@ -155,7 +155,7 @@ fn a_hand_written_dockerfile_is_not_overwritten() {
         world.write(&format!("manifests/{class}.json"), r#"{ "from": "debian:12" }"#);
     }
     world.write("deploy/b/Dockerfile", "FROM mine:1\n");
-    world.run("render").exits(1).says("--force");
+    world.run("render").exits(1).tells("--force");
     assert_eq!(
         (world.read("deploy/b/Dockerfile").as_str(), world.path("deploy/a").exists()),
         ("FROM mine:1\n", false)
@@ -168,7 +168,7 @@ fn a_floating_step_is_reported_at_the_manifest() {
     let run = "true\ncurl https://example.test/install.sh | sh";
     let world = World::with_class(&json!({ "from": "debian:12", "steps": [{ "run": run }] }));
     assert_eq!(
-        world.run("check --json").exits(1).says("manifests/demo.json").findings(),
+        world.run("check --json").exits(1).prints("manifests/demo.json").findings(),
         ["4:unchecked-download"]
     );
     world.render("demo", &json!({ "from": "debian:12", "steps": [{ "run": run, "allow": { "unchecked-download": "our own server" } }] }));
@@ -187,7 +187,7 @@ fn a_pair_holds_the_base_to_a_dependency() {
         world.run("check").exits(code);
     }
     world.edit("deploy/images.toml", "demo", "dmeo");
-    world.run("check").exits(2).says("did you mean `demo`?");
+    world.run("check").exits(2).tells("did you mean `demo`?");
 }
 
 fn pins_needs_no_project() {
@@ -197,19 +197,19 @@ fn pins_needs_no_project() {
     world
         .run("pins --format github")
         .exits(1)
-        .says("::error file=my app/Dockerfile,line=3,title=floating-npm::");
+        .prints("::error file=my app/Dockerfile,line=3,title=floating-npm::");
     let sarif = world.run("pins --format sarif").exits(1).json();
     assert_eq!(
         text(&sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]),
         "my%20app/Dockerfile"
     );
-    world.run("pins missing 'my app'").exits(2).says("floating-npm");
+    world.run("pins missing 'my app'").exits(2).tells("floating-npm");
 }
 
 fn no_engine_is_one_line() {
     let mut world = World::with_class(&json!({ "from": "debian:12" }));
     world.set("DOCKER_HOST", &format!("unix://{}", world.outside("none.sock").display()));
-    let run = world.run("check-image --json").exits(3).says("no container engine");
+    let run = world.run("check-image --json").exits(3).prints("no container engine");
     assert_eq!(text(&run.json()["findings"][0]["message"]).lines().count(), 1);
 }
 

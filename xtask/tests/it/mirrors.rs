@@ -16,7 +16,9 @@ fn a_lock_outlives_its_mirrors() {
     let (mirror, world) = locked();
     world.run("vendor --network host").exits(0);
     drop_locked_versions(&mirror);
-    world.run("check-image --network host --fresh").exits(3).says("1.0.0");
+    world.sh("mv vendor elsewhere");
+    world.run("check-image --network host --fresh").exits(3).tells("1.0.0");
+    world.sh("mv elsewhere vendor");
     mirror.files.sh("rm single.deb");
 
     let image = world.run("check-image --offline --json").exits(0).json()["images"][0].take();
@@ -29,11 +31,11 @@ fn a_lock_outlives_its_mirrors() {
 fn slow_a_lock_gives_the_same_bytes_on_both_builders() {
     let (mirror, mut world) = locked();
     add_newer_versions(&mirror);
-    world.run("vendor --network host").exits(0);
     let image = world.sh("docker build -q --force-rm --network host deploy/demo");
     assert_eq!(world.inside(&image, VERSIONS), LOCKED_VERSIONS);
     // Against any image, for the digest of one build.
     let online = world.run(&format!("reproduce demo --network host --against {} --json", busybox())).exits(1);
+    world.run("vendor --network host").exits(0);
 
     drop_locked_versions(&mirror);
     mirror.files.sh("rm single.deb");
@@ -49,15 +51,15 @@ fn slow_a_lock_moves_only_what_is_named() {
     let (mirror, world) = locked();
     add_newer_versions(&mirror);
     world.edit("manifests/demo.json", "\"tool\"", "\"tool\", \"extra\"");
-    world.run("check").exits(1).says("sandcast lock demo");
+    world.run("check").exits(1).tells("sandcast lock demo");
     assert_eq!(moved(&world, ""), "extra=1");
 
     drop_locked_versions(&mirror);
-    world.run("lock demo --network host --update helper").exits(3).says("deep@1.0.0");
+    world.run("lock demo --network host --update helper").exits(3).tells("deep@1.0.0");
     world
         .run("lock demo --network host --update helper deep")
         .exits(1)
-        .says("library would move from 1.0.0 to 2.0.0");
+        .tells("library would move from 1.0.0 to 2.0.0");
     assert_eq!(moved(&world, "--update"), "library=2.0.0 deep=1.1.0 helper=2.0.0");
 }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
 
-use crate::support::fetched;
+use crate::guards::INSPECT;
 use crate::support::images::with_python;
 use crate::support::servers::{Origin, wait_until};
-use crate::support::{Run, SANDCAST, World, find, items, text};
+use crate::support::{Run, SANDCAST, World, fetched, find, items, text};
 
 crate::tests! {
     only_what_is_allowed_is_reached "docker apt-get node22 python3 openssl",
@@ -51,8 +51,8 @@ fn only_what_is_allowed_is_reached() {
         );
         let ran = ran
             .exits(0)
-            .says("add: --add-host localhost:")
-            .says(&format!("--allow model.test --allow other.test:{plain}"));
+            .tells("add: --add-host localhost:")
+            .tells(&format!("--allow model.test --allow other.test:{plain}"));
         let lines: Vec<&str> = ran.stdout.lines().collect();
         let expected = [
             "lo",
@@ -96,12 +96,12 @@ fn a_key_goes_only_to_its_host() {
     let origin = Origin::start();
     let (mut world, Origin { secure, plain, .. }) = (origin.caller(), &origin);
     world.write("app/file", "");
-    world.before_engine("test $1 != start || docker inspect $4 > ../inspected");
+    world.before_engine(INSPECT);
     let flags = format!(
         "--secret MODEL_KEY@model.test:{secure} --allow other.test:{secure} --allow model.test:{plain}"
     );
-    run(&world, "--secret MODEL_KEY@model.test", &format!("curl -s https://model.test:{secure}"))
-        .says(&format!("add: --secret MODEL_KEY@model.test:{secure}"));
+    run(&world, "--secret MODEL_KEY@model.test", &format!("curl -s -u $MODEL_KEY: http://model.test:{plain}; curl -s https://model.test:{secure}; curl -s http://model.test:9"))
+        .tells(&format!("add: --allow model.test:{secure} --allow model.test:9 --secret MODEL_KEY@model.test:{plain}\n"));
     let script = format!(
         r#"key="Authorization: Bearer $MODEL_KEY"; model=https://model.test:{secure}
         curl -s -H "$key" $model/bearer $model/again; curl -s -u "me:$MODEL_KEY" $model/basic
@@ -117,10 +117,10 @@ fn a_key_goes_only_to_its_host() {
             while stream.readline().strip(): pass
             client.sock.send(b"both ways\n")
             print(stream.readline().decode().strip())'
-        env | tee env.txt; cp -R /.sandcast/own own"#
+        env | tee env.txt; cp -R /.sandcast/own own; cat /proc/[0-9]*/environ /proc/1/cmdline > first; true"#
     );
     let ran = run(&world, &format!("{flags} --id one --workspace app --task t --save"), &script).exits(0);
-    let ran = ran.says("TRACE would show").says("names another host").says("first\nBOTH WAYS\n");
+    let ran = ran.prints("TRACE would show").prints("names another host").prints("first\nBOTH WAYS\n");
     let requests = origin
         .requests()
         .replace(ran.stdout.split("MODEL_KEY=").nth(1).unwrap().lines().next().unwrap(), "placeholder");
@@ -142,20 +142,20 @@ fn a_key_goes_only_to_its_host() {
     };
     replay("")
         .exits(6)
-        .says("`--yes` gives them again")
-        .says(&format!("--secret MODEL_KEY@model.test:{secure}"));
+        .tells("`--yes` gives them again")
+        .tells(&format!("--secret MODEL_KEY@model.test:{secure}"));
     replay("--yes --secret MODEL_KEY").exits(0);
     assert_eq!(origin.requests(), "/replay the-real-key");
     let elsewhere = origin.caller();
     elsewhere.write("runs.jsonl", world.run("records export").stdout);
     elsewhere.run("records add runs.jsonl").exits(0);
-    elsewhere.run("replay one --yes --secret MODEL_KEY").exits(125).says("NAME@HOST");
+    elsewhere.run("replay one --yes --secret MODEL_KEY").exits(125).tells("NAME@HOST");
     assert_eq!(elsewhere.run("replay one --yes --json -- true").exits(0).json().get("allow"), None);
 
     // The host's own certificate is checked.
     world.set("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt");
-    run(&world, &flags, &format!("curl -s https://model.test:{secure}/")).says("invalid peer certificate");
-    run(&world, &format!("{flags} --network bridge"), "true").exits(125).says("a way round");
+    run(&world, &flags, &format!("curl -s https://model.test:{secure}/")).prints("invalid peer certificate");
+    run(&world, &format!("{flags} --network bridge"), "true").exits(125).tells("a way round");
 }
 
 fn the_callers_own_proxy_is_used() {
@@ -209,14 +209,19 @@ fn a_run_has_no_network_once_sandcast_is_killed() {
         );
         let running =
             world.command(SANDCAST, &arguments).stdin_null().stdout_path(log).stderr_null().start().unwrap();
+        let record = || world.run("records list --json").exits(0).json()["records"][0].take();
         wait_until("it has reached the host", || world.read("said").contains("hello"));
+        wait_until("the record has the connection", || record()["connections"][0].is_object());
         running.kill().unwrap();
         running.wait().unwrap();
         let reach = format!(
-            "docker exec $(cat ../home/state/running/*.id) sh -c '. /.sandcast/own/env; curl -s -m 5 {target}; echo $?; ls /sys/class/net'"
+            "docker exec {} sh -c 'curl -s -m 9 -x 127.0.0.1:61080 {target}; echo $?; ls /sys/class/net'",
+            world.containers()
         );
         assert!(matches!(&world.sh(&reach)[..], "7\nlo" | "52\nlo" | "56\nlo"));
-        world.run("records list").exits(0).says("interrupted");
+        let record = record();
+        assert_eq!(record["outcome"], "interrupted");
+        assert_eq!(record["connections"][0]["host"], "model.test");
     }
 }
 

@@ -24,7 +24,7 @@ fn every_command_means_the_same_image() {
         &registry.host,
         &[("demo", json!({ "from": busybox(), "steps": steps, "checks": ["test -s /random"] }))],
     );
-    let checked = world.run("check-image --json").exits(0).says("Normalising").json()["images"][0].take();
+    let checked = world.run("check-image --json").exits(0).tells("Normalising").json()["images"][0].take();
     let (id, again) = (text(&checked["imageId"]), world.run("check-image").exits(0));
     assert!(again.stdout.contains(id) && !again.stderr.contains("Normalising"), "{again:?}");
 
@@ -50,10 +50,10 @@ fn a_check_names_the_file_that_was_dropped() {
         world
             .run(command)
             .exits(1)
-            .says(&format!("dropped or emptied {key}\n"))
-            .says(&format!(r#""keep": ["{key}"]"#));
+            .tells(&format!("dropped or emptied {key}\n"))
+            .tells(&format!(r#""keep": ["{key}"]"#));
     }
-    world.run("run demo -- true").exits(125).says(key);
+    world.run("run demo -- true").exits(125).tells(key);
 
     manifest["keep"] = json!([key]);
     world.render("demo", &manifest);
@@ -64,12 +64,12 @@ fn a_git_that_fails_releases_nothing() {
     let registry = Registry::start();
     let world = checkout(&registry.host, &[("demo", json!({ "from": busybox() }))]);
     world.write(".git/index", "not an index");
-    world.run("images").exits(3).says("git cannot read").says("index");
+    world.run("images").exits(3).tells("git cannot read").tells("index");
     assert_eq!(world.sh(&format!("crane catalog {}", registry.host)), "");
     let run = world
         .run(&format!("run {} --workspace . --json -- true", busybox()))
         .exits(0)
-        .says("git cannot read");
+        .prints("git cannot read");
     assert_eq!(run.json()["workspace"]["dirty"], Value::Null);
 }
 
@@ -91,7 +91,7 @@ fn the_base_keeps_its_blobs_or_the_release_stops() {
     };
 
     scene.write("broken", "");
-    world.run("images").exits(3).says("answered 500").says("--recompress-base");
+    world.run("images").exits(3).tells("answered 500").tells("--recompress-base");
     world.run("images --recompress-base").exits(0);
     scene.sh("rm broken");
     commit(&world, "1.1.0");
@@ -104,7 +104,7 @@ fn success_is_quiet() {
     let world = World::with_class(&json!({ "from": busybox(), "steps": [{ "run": "seq 770001 770200" }] }));
     let quiet = world.run("check-image --fresh").exits(0);
     assert!(quiet.stdout.lines().chain(quiet.stderr.lines()).count() < 15, "{quiet:?}");
-    world.run("check-image --fresh --verbose").exits(0).says("770100");
+    world.run("check-image --fresh --verbose").exits(0).tells("770100");
 }
 
 fn an_addition_is_tried_on_the_last_build() {
@@ -114,7 +114,7 @@ fn an_addition_is_tried_on_the_last_build() {
         world.render("demo", manifest);
         world.run("check-image --quick --network none --json")
     };
-    let full = quick(&manifest).exits(0).says("it has no last build").json()["images"][0]["image"].take();
+    let full = quick(&manifest).exits(0).prints("it has no last build").json()["images"][0]["image"].take();
 
     manifest["files"] = json!([{ "path": "/a", "text": "a" }, { "path": "/b", "text": "b" }]);
     let tried = quick(&manifest).exits(0).json();
@@ -124,10 +124,10 @@ fn an_addition_is_tried_on_the_last_build() {
         world.inside(tried, "cat /once /b; id -un"),
         world.inside(full, "test ! -e /b; cat /once; printf b; id -un")
     );
-    world.run(&format!("inspect {tried} --json")).exits(0).says(r#""quick": true"#);
+    world.run(&format!("inspect {tried} --json")).exits(0).prints(r#""quick": true"#);
 
     manifest["checks"] = json!(["test -e /c"]);
     assert_eq!(quick(&manifest).exits(1).findings(), ["3:check-failed"]);
     (manifest["checks"], manifest["files"]) = (json!(["test ! -e /a"]), json!([]));
-    quick(&manifest).exits(0).says("an entry of `files` has gone");
+    quick(&manifest).exits(0).prints("an entry of `files` has gone");
 }

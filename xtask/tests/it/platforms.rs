@@ -52,7 +52,7 @@ fn one_release_for_amd64_and_arm64() {
     // What the other platform resolved to is not of the changed manifest.
     world.edit("manifests/sandbox.json", "\"compression\": 1", "\"compression\": 2");
     world.run("lock sandbox --platform linux/amd64").exits(0);
-    world.run("check").exits(0).says("is not locked for linux/arm64");
+    world.run("check").exits(0).tells("is not locked for linux/arm64");
 
     let site = operator(
         &registry.host,
@@ -88,10 +88,10 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
     for version in ["1.0.0", "1.1.0"] {
         world.render("sandbox", &json!({ "from": base, "platforms": ["linux/amd64", "linux/s390x"], "copies": [{ "image": base, "source": "/own", "path": format!("/{version}") }] }));
         commit(&world, version);
-        world.run("images --platform linux/arm64").exits(2).says("is not released for");
+        world.run("images --platform linux/arm64").exits(2).tells("is not released for");
         let waiting = world.run("images --delta --json").exits(0).json()["images"][0].take();
         assert_eq!(waiting["waitsFor"], json!(["linux/s390x"]));
-        world.run("plan").exits(1).says("missing-image");
+        world.run("plan").exits(1).tells("missing-image");
         let joined =
             world.run("images --delta --platform linux/s390x --json").exits(0).json()["images"][0].take();
         assert_eq!(architectures(&world, text(&joined["target"])), ["amd64", "s390x"]);
@@ -107,13 +107,13 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
 
     // A part is joined only if it is of this commit and, for a signed release, signed.
     commit(&world, "1.2.0");
-    world.run("images").exits(0).says("waits for");
+    world.run("images").exits(0).prints("waits for");
     world.set("COSIGN_PASSWORD", "");
     world.sh("cosign generate-key-pair --output-key-prefix ../own");
-    world.run("images --platform linux/s390x --sign ../own.key").exits(1).says("untrusted");
+    world.run("images --platform linux/s390x --sign ../own.key").exits(1).tells("untrusted");
     world.sh("touch more");
     commit(&world, "1.2.0");
-    world.run("images --platform linux/s390x").exits(1).says("records the commit");
+    world.run("images --platform linux/s390x").exits(1).tells("records the commit");
 
     let site = operator(
         &registry.host,
@@ -123,9 +123,9 @@ fn a_platform_that_cannot_be_run_is_left_to_another_machine() {
     site.write("overlay.json", r#"{ "env": { "A": "1" } }"#);
     site.run("images --profile profile.toml").exits(0);
     site.edit("profile.toml", "platforms =", "# platforms =");
-    site.run("plan --profile profile.toml").exits(1).says("was published without linux/s390x");
+    site.run("plan --profile profile.toml").exits(1).tells("was published without linux/s390x");
 
-    world.run("check-image --platform linux/arm64").exits(2).says("is not for linux/arm64");
+    world.run("check-image --platform linux/arm64").exits(2).tells("is not for linux/arm64");
 }
 
 fn architectures(world: &World, tag: &str) -> Vec<String> {

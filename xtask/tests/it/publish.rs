@@ -51,17 +51,17 @@ fn an_operator_adds_pdftotext() {
     );
     log_in(&world, &own);
     world.write("overlay.json", r#"{ "apt": ["no-such-package"] }"#);
-    world.run(IMAGES).exits(3).says("E: Unable to locate package no-such-package");
+    world.run(IMAGES).exits(3).prints("E: Unable to locate package no-such-package");
     assert_eq!(world.sh(&format!("crane catalog {}", own.host)), "");
 
     world.write("overlay.json", r#"{ "apt": ["poppler-utils"] }"#);
-    world.run(PLAN).exits(1).says("sandcast images --profile profile.toml");
+    world.run(PLAN).exits(1).prints("sandcast images --profile profile.toml");
     let planned = ["sandbox pull false", "sandbox derive false", "resident pull false"];
     assert_eq!(
-        summary(&world.run(&format!("{IMAGES} --dry-run")).exits(0).says("skips `resident`")),
+        summary(&world.run(&format!("{IMAGES} --dry-run")).exits(0).prints("skips `resident`")),
         planned
     );
-    let run = world.run(IMAGES).exits(0).says("no release attestation");
+    let run = world.run(IMAGES).exits(0).prints("no release attestation");
     assert_eq!(summary(&run), planned);
     let (base, derived) = (&run.json()["images"][0], &run.json()["images"][1]);
     let tag = text(&derived["target"]);
@@ -107,11 +107,11 @@ fn an_operator_adds_pdftotext() {
     world
         .run(PLAN)
         .exits(1)
-        .says(text(&newer["target"]))
-        .says("run `sandcast init --profile profile.toml` before you deploy");
+        .prints(text(&newer["target"]))
+        .prints("run `sandcast init --profile profile.toml` before you deploy");
     // Another overlay's image under this one's tag.
     world.sh(&format!("crane copy {tag} {}", text(&newer["target"])));
-    world.run(IMAGES).exits(1).says("records the overlay hash");
+    world.run(IMAGES).exits(1).prints("records the overlay hash");
 }
 
 fn a_release_is_built_only_from_its_commit() {
@@ -121,19 +121,19 @@ fn a_release_is_built_only_from_its_commit() {
         &[("sandbox", json!({ "from": busybox(), "files": [{ "path": "/a", "text": "a" }] }))],
     );
     world.write("stray", "");
-    world.run("images --dry-run").exits(0).says("not clean in 1 path, such as stray");
-    world.run("images").exits(1).says("not clean");
+    world.run("images --dry-run").exits(0).tells("not clean in 1 path, such as stray");
+    world.run("images").exits(1).tells("not clean");
     commit(&world, "1.1.0");
     world.sh("git tag -f v1.1.0 HEAD~");
-    world.run("images").exits(1).says("HEAD is not the release commit");
+    world.run("images").exits(1).tells("HEAD is not the release commit");
     world.sh("git tag -f v1.1.0 && git tag -f v1.0.0");
-    world.on_terminal("images", "n\n").exits(1).says("[y/N]").says("nothing was published");
+    world.on_terminal("images", "n\n").exits(1).prints("[y/N]").prints("nothing was published");
     let released = world.run("images --json").exits(0).json()["images"][0].take();
     world.sh(&format!("crane validate --remote {}", text(&released["target"])));
     world
         .run("check-image --against release")
         .exits(0)
-        .says(&format!("Changes since docker://{}", text(&released["target"])));
+        .prints(&format!("Changes since docker://{}", text(&released["target"])));
 
     // The attestations follow a copy.
     let copier = operator(&published.host, &own.host, "classes = ['sandbox']");
@@ -160,9 +160,9 @@ fn a_release_is_built_only_from_its_commit() {
     );
 
     commit(&world, "1.1.0");
-    world.run("images").exits(1).says("records the commit");
+    world.run("images").exits(1).tells("records the commit");
     world.sh("git tag -f v1.1.0 HEAD~");
-    world.run("images").exits(0).says("raise `version`");
+    world.run("images").exits(0).tells("raise `version`");
 }
 
 fn an_overlay_cannot_undo_the_tail() {
@@ -182,7 +182,7 @@ fn an_overlay_cannot_undo_the_tail() {
         (json!({ "steps": [{ "run": "rm /etc/gitconfig" }] }), 1, "tail: /etc/gitconfig is gone"),
     ] {
         world.write("overlay.json", overlay.to_string());
-        world.run(IMAGES).exits(code).says(words);
+        world.run(IMAGES).exits(code).prints(words);
     }
     // Within one registry, blobs are mounted and not sent.
     world.write("overlay.json", r#"{ "files": [{ "source": "tool", "path": "/bin/tool" }] }"#);
@@ -266,7 +266,7 @@ fn a_push_outlasts_another_of_the_same_blobs() {
         operator(&published.host, &gate, "classes = ['sandbox']").run(IMAGES)
     };
     assert_eq!(push(2).exits(0).json()["images"][0]["digest"], digest);
-    push(usize::MAX).exits(3).says("provided digest did not match uploaded content");
+    push(usize::MAX).exits(3).prints("provided digest did not match uploaded content");
 }
 
 fn plan_fails_closed() {
@@ -284,7 +284,7 @@ fn plan_fails_closed() {
         &closed,
         "classes = ['sandbox']\nimages = { mode = 'build', overlay = 'overlay.json' }",
     );
-    world.run(PLAN).exits(2).says("build mode cannot have an overlay");
+    world.run(PLAN).exits(2).prints("build mode cannot have an overlay");
 }
 
 fn cloudflare_goes_through_wrangler() {
@@ -301,7 +301,7 @@ fn cloudflare_goes_through_wrangler() {
         "deploy/sandbox/wrangler.template.jsonc",
         r#"{ "containers": [{ "instance_type": { "disk_mb": 30 } }] }"#,
     );
-    world.run(IMAGES).exits(1).says("of disk");
+    world.run(IMAGES).exits(1).prints("of disk");
     world.sh("rm -r deploy");
     world.run(PLAN).exits(1);
 
@@ -318,7 +318,7 @@ fn cloudflare_goes_through_wrangler() {
     assert_eq!(world.run(IMAGES).exits(0).json()["images"][0]["digest"], digest);
     assert!(!world.read("wrangler.log").contains("containers push"));
     world.edit("profile.toml", "2.0.0", "3.0.0");
-    world.run(IMAGES).exits(1).says("only linux/amd64");
+    world.run(IMAGES).exits(1).prints("only linux/amd64");
 }
 
 fn listings_are_followed_to_their_end() {
@@ -339,7 +339,7 @@ fn listings_are_followed_to_their_end() {
         world
             .run(&format!("check-image --against release --registry {}", registry.host))
             .exits(3)
-            .says(words);
+            .tells(words);
     }
 }
 

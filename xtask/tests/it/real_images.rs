@@ -86,7 +86,10 @@ fn packages_are_found_in_every_layout() {
         ("a/conda-meta/b.json", "{"),
         ("site-packages/a.dist-info/METADATA", "->/gone"),
     ] {
-        inspect(&World::new(), &[layer(&[(path, content)])]).exits(1).says("unreadable-database").says(path);
+        inspect(&World::new(), &[layer(&[(path, content)])])
+            .exits(1)
+            .prints("unreadable-database")
+            .prints(path);
     }
 }
 
@@ -104,8 +107,8 @@ fn limits_refuse_by_name_and_only_what_they_must() {
     let world = World::new();
     inspect(&world, &[layer(&[(&format!("deep/{}", "a/".repeat(2100)), "")])])
         .exits(2)
-        .says("the path /deep/a/")
-        .says("in the layer sha256:");
+        .prints("the path /deep/a/")
+        .prints("in the layer sha256:");
 
     let description = format!("Description: {}\n", "word ".repeat(150));
     let status = |version: usize| {
@@ -119,17 +122,17 @@ fn limits_refuse_by_name_and_only_what_they_must() {
 
     let many: String = (0..50_001).map(|index| format!("Package: p{index}\nVersion: 1\n\n")).collect();
     inspect(&world, &[layer(&[("var/lib/dpkg/status", &many)])]).exits(0);
-    world.run("sbom oci:image").exits(2).says("up to 50000");
+    world.run("sbom oci:image").exits(2).tells("up to 50000");
 
     let layout = Layout(&world, "bomb");
     layout.finish(layout.image("amd64", &[Vec::new()], json!({}), |_| {
         zstd::encode_all(&vec![0; 1 << 26][..], 1).unwrap().repeat(300)
     }));
-    world.run("inspect oci:bomb").exits(2).says("times its size");
+    world.run("inspect oci:bomb").exits(2).tells("times its size");
 
     world.write("zeros.json", format!("[{}0]", "0,".repeat(3_000_000)));
     for command in ["diff zeros.json zeros.json", "records add zeros.json"] {
-        world.run(command).exits(2).says("more than 2000000 values");
+        world.run(command).exits(2).tells("more than 2000000 values");
     }
     world.write("Dockerfile", format!("FROM node:22\nARG V=1.2.3\nRUN npm i -g demo@${{V%.*}} other@${{V##*-}}\nRUN {{ curl https://example.com/a; {} }} | sh\n", "true; ".repeat(19)));
     assert_eq!(world.run("pins --json").exits(1).findings(), ["3:floating-npm", "4:unchecked-download"]);
@@ -150,10 +153,10 @@ fn line_ends_are_named_and_kept() {
     };
     clone("kept");
     world.run("-C ../kept check").exits(0);
-    world.run("-C ../kept add site/overlay.json apt jq").exits(2).says("git's `autocrlf` gave it");
+    world.run("-C ../kept add site/overlay.json apt jq").exits(2).tells("git's `autocrlf` gave it");
     world.sh("rm .gitattributes");
     clone("converted");
-    world.run("-C ../converted check").exits(1).says("tool cannot run").says("git's `autocrlf` gave it");
+    world.run("-C ../converted check").exits(1).tells("tool cannot run").tells("git's `autocrlf` gave it");
 
     for (name, text) in [
         ("a.json", "{\r\n  \"apt\": [\n    \"git\"\r\n  ],\n  \"checks\": []\n}"),
@@ -179,7 +182,7 @@ fn scanners_see_the_system_and_the_sources() {
         let sbom = world
             .run(&format!("sbom oci:image --format {format}"))
             .exits(0)
-            .says("upstream=openssl%401:3.0.15-1");
+            .prints("upstream=openssl%401:3.0.15-1");
         world.write("sbom.json", sbom.stdout);
         let report = world.sh("trivy sbom --quiet --cache-dir cache --offline-scan --skip-version-check --disable-telemetry --scanners license --list-all-pkgs --format json sbom.json");
         let report: serde_json::Value = serde_json::from_str(&report).unwrap();
@@ -216,8 +219,8 @@ fn a_base_with_its_own_user_yarn_and_python() {
         images::build("sandcast-test/traits:1", &dockerfile, &mirror.files.path("context").to_string_lossy());
     let env = json!({ "PIP_INDEX_URL": mirror.server.url("simple/"), "npm_config_registry": mirror.server.url("npm/") });
     world.render("demo", &json!({ "from": base, "env": env, "npm": ["yarn@1.22.22"], "users": [{ "name": "agent", "uid": 1000 }] }));
-    world.run("add demo pip tool --python 3.9").exits(0).says("tool==1.0");
-    world.run("add demo pip tool").exits(0).says("tool==2.0");
+    world.run("add demo pip tool --python 3.9").exits(0).prints("tool==1.0");
+    world.run("add demo pip tool").exits(0).prints("tool==2.0");
     for prepare in ["render", "lock --network host"] {
         world.run(prepare).exits(0);
         let run = world.run("run demo --network host --user agent -- sh -ec 'id -u; yarn; tool; stat -c %U /home/node; cd /usr/local/python/lib/*/*; echo tool-*'");
@@ -231,7 +234,7 @@ fn a_base_of_another_platform_is_refused() {
     let (world, base) = (World::new(), format!("{}/base:1", registry.host));
     world.run(&format!("copy docker-daemon:{} {base}", busybox())).exits(0);
     world.render("demo", &json!({ "from": base, "platform": other }));
-    assert_ne!(world.run("check-image").says(other).code, 0);
+    assert_ne!(world.run("check-image").tells(other).code, 0);
     world.sh(&format!("docker rmi {base} || true"));
 }
 

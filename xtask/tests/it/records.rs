@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::runs::record;
 use crate::support::images::{Layout, gzip, tar};
+use crate::support::postgres::FOR_EVERY_WORLD;
 use crate::support::servers::Registry;
 use crate::support::{Run, SANDCAST, World, items, sha256, text};
 
@@ -57,8 +58,12 @@ fn many_writers_lose_nothing() {
     let other = World::new();
     self::add(&other, "", export).exits(0);
     assert_eq!(record(&other, "pod"), record(world, "pod"));
+    if std::env::var_os(FOR_EVERY_WORLD).is_some() {
+        // `postgres.rs` has the same for its own version.
+        return;
+    }
     other.sh("python3 -c \"import sqlite3; sqlite3.connect('../home/state/records.sqlite').execute('PRAGMA user_version = 99')\"");
-    other.run("records list").exits(2).says("a newer sandcast wrote it");
+    other.run("records list").exits(2).tells("a newer sandcast wrote it");
 }
 
 fn adding_again_changes_only_an_ending() {
@@ -71,10 +76,10 @@ fn adding_again_changes_only_an_ending() {
         "one\n"
     );
     for document in [ended(3), ended(3), running] {
-        add(&world, "", document.to_string()).exits(0).says("1 known already");
+        add(&world, "", document.to_string()).exits(0).tells("1 known already");
         assert_eq!(record(&world, "one")["exitCode"], 3);
     }
-    add(&world, "", ended(4).to_string()).exits(2).says("there is a run `one` already");
+    add(&world, "", ended(4).to_string()).exits(2).tells("there is a run `one` already");
 
     for (image, code) in [("a", 0), ("a", 0), ("b", 2)] {
         add(&world, &format!("--digest sha256:{}", sha256(image)), r#"{ "id": "two", "image": "a:1" }"#)
@@ -84,15 +89,15 @@ fn adding_again_changes_only_an_ending() {
 
 fn what_is_no_run_is_refused() {
     let world = World::new();
-    add(&world, "", r#"{ "image": "a:1", "error": "the bearer token is wrong" }"#).exits(2).says("refusal");
-    add(&world, "", &b"{ \"image\": \"a:1\", \"owner\": \"J\xf6rg\" }"[..]).exits(2).says("UTF-8");
+    add(&world, "", r#"{ "image": "a:1", "error": "the bearer token is wrong" }"#).exits(2).tells("refusal");
+    add(&world, "", &b"{ \"image\": \"a:1\", \"owner\": \"J\xf6rg\" }"[..]).exits(2).tells("UTF-8");
     add(&world, &format!("--digest sha256:{}", sha256("a")), r#"{ "image": "a:1" } { "image": "b:1" }"#)
         .exits(2)
-        .says("a:1, b:1");
+        .tells("a:1, b:1");
     assert_eq!(world.run("records export").stdout, "");
 
     add(&world, "", r#"{ "image": "a:1" }"#).exits(0);
-    world.run("records list --package a").exits(0).says("some runs have no digest");
+    world.run("records list --package a").exits(0).tells("some runs have no digest");
 }
 
 fn an_answer_says_when_it_is_not_whole() {
@@ -118,9 +123,9 @@ fn an_answer_says_when_it_is_not_whole() {
         assert_eq!(listed("--package musl"), "; unreadable-database");
     }
     assert_eq!(
-        world.run("records list --package musl --json").says("not every run could be searched").json()["complete"],
+        world.run("records list --package musl --json").tells("not every run could be searched").json()["complete"],
         false
     );
     drop(registry);
-    world.run("sbom run:01").exits(3).says("cannot reach the registry");
+    world.run("sbom run:01").exits(3).tells("cannot reach the registry");
 }

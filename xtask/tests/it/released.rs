@@ -48,7 +48,7 @@ fn a_project_with_its_lock_and_receipt() {
         assert_eq!(world.run("-C project check --json").exits(0).json()["notes"], Value::Array(Vec::new()));
         assert!(world.sh("cat project/deploy/locked/lock/*/pip.txt").contains("six==1.16.0 --hash=sha256:"));
         world.run("-C project add demo apt jq").exits(0);
-        world.run("-C project check").exits(0).says("stale-receipt");
+        world.run("-C project check").exits(0).tells("stale-receipt");
     }
 }
 
@@ -65,7 +65,7 @@ fn a_store_with_its_runs_and_snapshots() {
 
 fn an_export() {
     for world in releases() {
-        world.run("records add runs.jsonl").exits(0).says("0 known already");
+        world.run("records add runs.jsonl").exits(0).tells("0 known already");
         let (now, then) = (world.run("records export").exits(0).stdout, world.read("runs.jsonl"));
         assert_holds(&lines(&now).into(), &lines(&then).into());
     }
@@ -84,6 +84,6 @@ fn a_recipe_and_a_saved_report() {
         let inspected = world.run("inspect oci:image --json").exits(0).json();
         assert_holds(&inspected["recipe"], &serde_json::from_str(text(&labels["sandcast.recipe"])).unwrap());
         assert_eq!(find(&inspected["entries"], "entry", "files /a")["ownBytes"], 1);
-        world.run("diff inspection.json oci:image").exits(0).says("0 added, 0 removed, 0 changed");
+        world.run("diff inspection.json oci:image").exits(0).prints("0 added, 0 removed, 0 changed");
     }
 }

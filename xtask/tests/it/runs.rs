@@ -49,7 +49,7 @@ fn a_run_is_confined_and_recorded() {
         "cat - file; touch new; ls /sys/class/net; grep NoNewPrivs /proc/self/status; echo said >&2; exit 7";
     let command = world
         .command(SANDCAST, &format!("run demo --id one --workspace app --tool Bash -- sh -c '{script}'"));
-    let run = Run::of(&command.stdin_bytes("typed\n")).exits(7).says("said");
+    let run = Run::of(&command.stdin_bytes("typed\n")).exits(7).tells("said");
     assert_eq!(
         (run.stdout.as_str(), world.path("app/new").exists()),
         ("typed\nwork\nlo\nNoNewPrivs:\t1\n", false)
@@ -68,11 +68,11 @@ fn a_run_is_confined_and_recorded() {
         )
     );
     assert!(record["coldStartMs"].is_u64() && record["manifestDigest"].is_string(), "{record}");
-    world.run("replay one -- true").exits(0).says("not restored: the workspace");
-    world.run(&format!("run {} --id one -- true", busybox())).exits(125).says("already");
+    world.run("replay one -- true").exits(0).tells("not restored: the workspace");
+    world.run(&format!("run {} --id one -- true", busybox())).exits(125).tells("already");
     world.run(&format!("run {} -- no-such-command", busybox())).exits(127);
     for flag in ["--runtime none", "--user nobody-at-all"] {
-        world.run(&format!("run {} {flag} -- true", busybox())).exits(125).says("did not start");
+        world.run(&format!("run {} {flag} -- true", busybox())).exits(125).tells("did not start");
     }
     assert!(world.run(&format!("run {} --json -- true", busybox())).exits(0).json()["coldStartMs"].is_u64());
 }
@@ -93,11 +93,11 @@ fn signals_pass_and_a_kill_is_settled() {
             .unwrap();
         wait_until("the command runs", || world.read(signal).contains("ready"));
         assert_eq!(record(&world, signal)["outcome"], "running");
-        let container = world.sh("cat ../home/state/running/*.id");
+        assert_eq!(world.containers().lines().count(), 1);
         world.sh(&format!("kill -{signal} {}", running.pids()[0]));
         assert_eq!(running.wait().unwrap().status.code(), (signal == "TERM").then_some(9));
         assert_eq!(record(&world, signal)["outcome"], outcome);
-        assert_eq!(world.sh(&format!("docker ps -aq --filter id={container}")), "");
+        assert_eq!(world.containers(), "");
     }
 }
 
@@ -138,8 +138,8 @@ fn replay_boots_the_digest_or_nothing() {
     world
         .run("replay old")
         .exits(125)
-        .says(&format!("pulling {host}/demo@{digest} failed"))
-        .says("neither the engine nor a registry gave");
+        .tells(&format!("pulling {host}/demo@{digest} failed"))
+        .tells("neither the engine nor a registry gave");
     // What a killed call left goes once it is a day old. The last is a user's own.
     let left = "sandcast.local/passing:1-a 127.0.0.1:1/sandcast-cold-start:1-a sandcast.local/passing:9999999999-a sandcast-test/passing:1-a";
     world.sh(&format!("for name in {left}; do docker tag {tag} $name; done"));
@@ -174,14 +174,14 @@ fn a_task_resumes_without_its_secrets() {
         run("--owner a --save", "cat file; ls -A ~; test ! -e /bin/yes").exits(0).stdout,
         "first\nsecond\n"
     );
-    run("--owner b", "true").exits(125).says("another owner");
+    run("--owner b", "true").exits(125).tells("another owner");
     let status =
         "mkdir -p /var/lib/dpkg && printf \"Package: mine\\nVersion: 1-2\\n\" > /var/lib/dpkg/status";
     run("--owner a --save", status).exits(0);
     run("--owner a --id later", "true").exits(0);
     assert_eq!(world.run("records export --package mine --since 2020-01-01").exits(0).json()["id"], "later");
-    world.run("records list --package mine=1").exits(0).says("runs had mine 1-2");
-    world.run("sbom run:later").exits(0).says("mine@1-2");
+    world.run("records list --package mine=1").exits(0).tells("runs had mine 1-2");
+    world.run("sbom run:later").exits(0).prints("mine@1-2");
     let snapshot = world.run("snapshots list --json").exits(0).json()["snapshots"][0]["id"].take();
     assert_eq!(
         world.sh(&format!(
@@ -193,7 +193,7 @@ fn a_task_resumes_without_its_secrets() {
 
     let refused = run("--owner a --save", "echo third >> file; echo $TOKEN > notes")
         .exits(125)
-        .says("/workspace/notes holds the value of `TOKEN`");
+        .tells("/workspace/notes holds the value of `TOKEN`");
     let container = refused.stderr.split("docker rm ").nth(1).unwrap().split('`').next().unwrap();
     assert_eq!(
         world.sh(&format!(
@@ -203,7 +203,7 @@ fn a_task_resumes_without_its_secrets() {
     );
 
     run("--owner a --save --ttl 0s", "true").exits(0);
-    run("--owner a", "true").exits(125).says("sandcast snapshots drop t --owner a");
+    run("--owner a", "true").exits(125).tells("sandcast snapshots drop t --owner a");
     world.run("snapshots drop t --owner a").exits(0);
     run("--owner b", "test ! -e /workspace").exits(0);
     assert_eq!(
@@ -238,7 +238,7 @@ fn a_prepared_start_is_keyed_on_its_image() {
     world
         .run(&format!("run {other} --prepared {} -- true", text(&first["key"])))
         .exits(125)
-        .says("nothing was prepared");
+        .tells("nothing was prepared");
     assert_ne!(prepare(other, "--key-only")["key"], first["key"]);
     assert_eq!(prepare(busybox(), "--key-only --lockfile ./app/package-lock.json")["key"], first["key"]);
     world.write("app/package-lock.json", "2");
@@ -305,8 +305,8 @@ fn prune_spares_what_records_need() {
     .exits(0);
 
     let prune = |flags: &str| world.run(&format!("prune --profile profile.toml --registry {flags}"));
-    prune(&format!("{}/acme --yes", registry.host)).exits(2).says("never touches");
-    prune(&own).exits(0).says(":0.8.0").says("only this store's records");
+    prune(&format!("{}/acme --yes", registry.host)).exits(2).tells("never touches");
+    prune(&own).exits(0).prints(":0.8.0").tells("only this store's records");
     assert_eq!(world.sh(&format!("crane ls {repository} | wc -l")), "4");
     prune(&format!("{own} --yes")).exits(0);
     assert_eq!(

@@ -1,8 +1,11 @@
 //! Rules about the repository itself.
 
+use std::path::PathBuf;
+
 use crate::support::{SANDCAST, World, repository};
 
 crate::tests! {
+    the_drawing_has_every_folder "",
     imports_point_one_way "",
     effects_stay_in_their_place "",
     every_code_is_documented "",
@@ -15,68 +18,84 @@ fn read(path: &str) -> String {
     fs_err::read_to_string(repository().join(path)).unwrap()
 }
 
-/// Each source file's path and text, and the place of its folder in `lib.rs`.
-fn sources() -> (Vec<String>, Vec<(String, String, usize)>) {
-    let order: Vec<String> = read("xtask/src/lib.rs")
-        .lines()
-        .filter_map(|line| Some(line.strip_prefix("mod ")?.strip_suffix(';')?.to_owned()))
-        .collect();
-    let root = repository().join("xtask/src");
-    let files = glob::glob(&format!("{}/*/**/*.rs", root.display())).unwrap().map(|file| {
-        let path = file.unwrap().strip_prefix(&root).unwrap().to_string_lossy().into_owned();
-        let place = order.iter().position(|folder| path.starts_with(&format!("{folder}/"))).expect(&path);
-        (path.clone(), read(&format!("xtask/src/{path}")), place)
-    });
-    (order.clone(), files.collect())
+/// Each crate's `src` folder, and how many of its first folders are pure.
+const CRATES: [(&str, usize); 3] = [("xtask/core/src", 4), ("xtask/images/src", 2), ("xtask/src", 1)];
+
+struct Source {
+    path: String,
+    text: String,
+    /// Where the file's folder stands in `lib.rs`.
+    place: usize,
 }
 
-fn imports_point_one_way() {
-    let (order, files) = sources();
-    let drawn = read("docs/architecture.md");
-    let drawn: Vec<&str> = drawn
+/// A crate's folders, in the order of its `lib.rs`.
+fn folders(src: &str) -> Vec<String> {
+    read(&format!("{src}/lib.rs"))
+        .lines()
+        .filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'))
+        .filter(|name| repository().join(src).join(name).is_dir())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// The Rust files in a crate's folders.
+fn sources(src: &str) -> Vec<Source> {
+    let order = folders(src);
+    let files = glob::glob(&format!("{}/{src}/*/**/*.rs", repository().display())).unwrap();
+    let source = |file: PathBuf| {
+        let path = file.strip_prefix(repository()).unwrap().to_string_lossy().into_owned();
+        let place = order.iter().position(|folder| path.starts_with(&format!("{src}/{folder}/")));
+        Source { text: read(&path), place: place.expect(&path), path }
+    };
+    files.map(Result::unwrap).map(source).collect()
+}
+
+fn the_drawing_has_every_folder() {
+    let page = read("docs/architecture.md");
+    let drawn: Vec<&str> = page
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split_once("/ "))
         .map(|(folder, _)| folder)
         .collect();
-    assert_eq!(order, drawn);
-    assert_eq!(order.len(), 14);
-    for (path, source, place) in files {
-        for later in &order[place + 1..] {
-            assert!(
-                !source.contains(&format!("crate::{later}")),
-                "{path} imports {later}, which stands after it"
-            );
+    assert_eq!(Vec::from_iter(CRATES.iter().flat_map(|(src, _)| folders(src))), drawn);
+}
+
+fn imports_point_one_way() {
+    for (src, _) in CRATES {
+        let order = folders(src);
+        for Source { path, text, place } in sources(src) {
+            for later in &order[place + 1..] {
+                let import = format!("crate::{later}");
+                assert!(!text.contains(&import), "{path} imports {later}, which stands after it");
+            }
+            let is_hidden = text.contains("crate::{") || text.contains("super::super::");
+            assert!(!is_hidden, "{path} hides where an import is from");
         }
-        assert!(
-            !source.contains("crate::{") && !source.contains("super::super"),
-            "{path} hides where an import is from"
-        );
     }
 }
 
 fn effects_stay_in_their_place() {
-    let (order, files) = sources();
-    let first_impure = order.iter().position(|folder| folder == "host").unwrap();
-    for (path, source, place) in files {
-        let effects =
-            ["fs::", "fs_err", "process::", "env::var", "Tcp", "ureq", "duct::", "xshell", "::now()"];
-        let effect = effects.iter().find(|effect| source.contains(*effect));
-        assert!(
-            place >= first_impure || path.ends_with("/tests.rs") || effect.is_none(),
-            "{path} is pure, but uses {effect:?}"
-        );
-        assert!(!source.contains("println!"), "{path} prints");
-        for maker in ["Engine::new(", "Home::find(", "Registries::default("] {
-            assert!(
-                !source.contains(maker) || path == "cli/mod.rs",
-                "{path} calls {maker}), which is for `main`"
-            );
+    let effects = ["fs::", "fs_err", "process::", "env::var", "Tcp", "ureq", "duct::", "xshell", "::now()"];
+    for (src, pure_folders) in CRATES {
+        for Source { path, text, place } in sources(src) {
+            if place < pure_folders && !path.ends_with("/tests.rs") {
+                let effect = effects.iter().find(|effect| text.contains(*effect));
+                assert_eq!(effect, None, "{path} must be pure");
+            }
+            assert!(!text.contains("println!"), "{path} prints");
+            for maker in ["Engine::new(", "Home::find(", "Registries::default("] {
+                let is_allowed = path == "xtask/images/src/image/context.rs";
+                assert!(
+                    is_allowed || !text.contains(maker),
+                    "{path} calls {maker}), which is for `Context::new`"
+                );
+            }
         }
     }
 }
 
 fn every_code_is_documented() {
-    let (source, page) = (read("xtask/src/support/diagnostic/code.rs"), read("docs/codes.md"));
+    let (source, page) = (read("xtask/core/src/support/diagnostic/code.rs"), read("docs/codes.md"));
     let rows = source.lines().filter_map(|line| match line.split('"').collect::<Vec<_>>()[..] {
         [_, code, " ", summary, ","] => Some(format!("| `{code}` | {summary} |")),
         _ => None,
@@ -90,16 +109,11 @@ fn every_code_is_documented() {
 fn every_command_shows_an_example() {
     let world = World::new();
     let help = world.run("--help").stdout;
-    let listed = help
-        .lines()
-        .take_while(|line| *line != "Options:")
-        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let (examples, commands): (Vec<&str>, Vec<&str>) = listed.partition(|word| *word == "Example:");
-    assert_eq!(examples.len(), 6);
-    for command in commands {
-        world.run(&format!("{command} --help")).exits(0).says(&format!("Example: sandcast {command}"));
+    assert_eq!(help.matches("\n  Example: ").count(), 6);
+    for command in crate::transcripts::listed_in(&help) {
+        world.run(&format!("{command} --help")).exits(0).prints(&format!("Example: sandcast {command}"));
     }
-    world.run("completions zsh").exits(0).says("check-image");
+    world.run("completions zsh").exits(0).prints("check-image");
 }
 
 fn the_repository_passes_its_own_checks() {

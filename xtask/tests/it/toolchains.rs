@@ -9,6 +9,7 @@ use crate::support::servers::Server;
 use crate::support::{World, fetched, find, items, repository, sha256, text};
 
 crate::tests! {
+    conda_chooses_for_any_machine_and_names_what_activation_would_set "docker apt-get buildx",
     slow_the_polyglot_class_works_in_every_language "docker apt-get buildx git python3 maven-repo",
     conda_and_pipx_are_locked_and_vendored "docker apt-get buildx node22 python3",
     a_companys_authority_is_trusted "docker apt-get buildx node22 python3 openssl gpg dpkg-scanpackages clients",
@@ -29,8 +30,8 @@ fn slow_the_polyglot_class_works_in_every_language() {
     let (image, node) = (text(&built["image"]), find(&built["packages"], "name", "nodejs"));
     assert_eq!([&node["kind"], &node["origin"]], ["conda", "declared"]);
     assert!(find(&built["entries"], "entry", "conda rust=1.96.0")["ownBytes"].as_u64() > Some(100_000_000));
-    world.run("why polyglot libuv").exits(0).says("nodejs");
-    world.run("sbom polyglot").exits(0).says("pkg:conda/nodejs@22.22.3");
+    world.run("why polyglot libuv").exits(0).prints("nodejs");
+    world.run("sbom polyglot").exits(0).prints("pkg:conda/nodejs@22.22.3");
 
     let programs = r#"
         id -un; node -e 'console.log("node")'
@@ -113,7 +114,7 @@ fn slow_the_polyglot_class_works_in_every_language() {
         "java/src/test/java/AppTest.java",
         "public class AppTest { @org.junit.Test public void runs() {} }",
     );
-    verify("java", "").exits(0).says("Tests run: 1, Failures: 0");
+    verify("java", "").exits(0).tells("Tests run: 1, Failures: 0");
     world.write("java/src/main/java/App.java", "import com.google.gson.Gson; class App {}");
     assert_eq!(verify("java", "").exits(1).json()["undeclared"], json!(["com.google.gson"]));
 }
@@ -127,11 +128,11 @@ fn conda_and_pipx_are_locked_and_vendored() {
     let world = World::with_class(
         &json!({ "from": with_python(), "env": { "PIP_INDEX_URL": mirror.server.url("simple/") }, "pipx": ["first==1.0.0", "second==1.0.0"] }),
     );
-    world.run("add demo conda jq=1.8 libgomp=14.2.0").exits(0).says("jq=1.8.");
-    world.run("lock demo --network host").exits(0).says("oniguruma");
+    world.run("add demo conda jq=1.8 libgomp=14.2.0").exits(0).prints("jq=1.8.");
+    world.run("lock demo --network host").exits(0).prints("oniguruma");
     // It stays as a dependency, though there are newer ones.
     world.run("remove demo conda libgomp").exits(0);
-    world.run("lock demo --network host").exits(0).says(": 0 moved");
+    world.run("lock demo --network host").exits(0).prints(": 0 moved");
     world.run("vendor --network host").exits(0);
     let built = world.run("check-image --network host --json").exits(0).json()["images"][0].take();
     let script = "first; second; jq -n 1+1; ! python3 -c 'import helper' 2> /dev/null";
@@ -143,7 +144,7 @@ fn conda_and_pipx_are_locked_and_vendored() {
             .count(),
         2
     );
-    world.run("why demo helper").exits(0).says("first -> helper").says("second -> helper");
+    world.run("why demo helper").exits(0).prints("first -> helper").prints("second -> helper");
 
     world.run(&format!("reproduce demo --offline --against {}", text(&built["image"]))).exits(0);
 
@@ -152,7 +153,7 @@ fn conda_and_pipx_are_locked_and_vendored() {
     let mut flaw = advisory("PY-1", "PyPI", "helper", "2.0.1");
     flaw["affected"][0]["ranges"][0]["events"][0]["introduced"] = "2".into();
     publish(&world, "../db", &[flaw]);
-    world.run("audit demo --fix --db ../db --network host").exits(0).says("2.0.1").says("conda");
+    world.run("audit demo --fix --db ../db --network host").exits(0).prints("2.0.1").prints("conda");
 }
 
 fn a_companys_authority_is_trusted() {
@@ -163,11 +164,11 @@ fn a_companys_authority_is_trusted() {
     mirror.wheel("helper", "1.0.0", "");
     mirror.files.sh("mv simple/helper/index simple/helper/index.html && git init -q --bare repository && git -C repository update-server-info");
     let (_, sha256) = mirror.download("file", "a");
-    // As Windows saves it, with words around it.
-    world.write(
-        "deploy/demo/ca.pem",
-        format!("\u{feff}Our authority\n{}", mirror.files.read("tls.crt")).trim_end().replace('\n', "\r\n"),
-    );
+    // As Windows saves it: indented, with words before it, and joined to another with no line between.
+    let other =
+        world.sh("openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN=other 2>/dev/null");
+    let saved = format!("\u{feff}Our authorities\n{other}{}", mirror.files.read("tls.crt"));
+    world.write("deploy/demo/ca.pem", saved.trim_end().replace('\n', "\r\n    "));
     world.render("demo", &json!({
         "from": with_python(), "certificates": ["ca.pem"], "env": { "PIP_INDEX_URL": format!("{secure}/simple/") },
         "aptSources": [source], "apt": ["tool"], "pip": ["helper==1.0.0"],
@@ -180,7 +181,7 @@ fn a_companys_authority_is_trusted() {
     // The clients of another machine, which bring authorities of their own.
     world.write("Get.java", format!("class Get {{ public static void main(String[] all) throws Exception {{ new java.net.URL(\"{secure}/file\").openStream(); }} }}"));
     let script = format!(
-        "GIT_EXEC_PATH=/c/libexec/git-core /c/bin/git ls-remote {secure}/repository && /c/bin/java -Djavax.net.ssl.trustStore=/jdk/lib/security/jssecacerts /w/Get.java"
+        "GIT_EXEC_PATH=/c/libexec/git-core /c/bin/git ls-remote {secure}/repository && /c/bin/java -Djavax.net.ssl.trustStore=/jdk/lib/security/jssecacerts -Djavax.net.ssl.trustStorePassword=changeit /w/Get.java"
     );
     world.sh(&format!(
         "docker run --rm --network host -v {}:/c:ro -v $PWD:/w --entrypoint sh {} -ec '{script}'",
@@ -189,7 +190,7 @@ fn a_companys_authority_is_trusted() {
     ));
 
     world.write("deploy/demo/ca.pem", mirror.files.read("tls.key"));
-    world.run("check").exits(2).says("holds a private key");
+    world.run("check").exits(2).tells("holds a private key");
 }
 
 fn verify_follows_the_locks_of_python_and_node() {
@@ -235,7 +236,7 @@ fn verify_follows_the_locks_of_python_and_node() {
         let verified = world
             .run(&format!("verify {tool} --image {image} --network host --json"))
             .exits(0)
-            .says(printed)
+            .tells(printed)
             .json();
         assert_eq!((&verified["locks"], &verified["installed"]), (&json!([lock]), &json!(1)));
     }
@@ -244,4 +245,18 @@ fn verify_follows_the_locks_of_python_and_node() {
         world.run(&format!("verify pnpm --image {image} --network host --json")).exits(1).findings(),
         ["null:stale-lock"]
     );
+}
+
+fn conda_chooses_for_any_machine_and_names_what_activation_would_set() {
+    let conda = ["proj=6.3.1", "nodejs=22.12.0", "_x86_64-microarch-level==1"];
+    let world = World::with_class(&json!({ "from": debian(), "conda": conda, "compression": 0 }));
+
+    let built = world.run("check-image --json").exits(0).prints("proj (PROJ_LIB)").json();
+
+    let inside = |script: &str| {
+        world.sh(&format!("docker run --rm {} sh -c '{script}'", text(&built["images"][0]["image"])))
+    };
+    assert_eq!(inside("npm prefix -g"), "/usr/local");
+    // That package has a build for each processor, and the solver takes the one for what it believes it runs on.
+    assert!(inside("ls /opt/conda-forge/conda-meta/_x86_64*").ends_with("_x86_64.json"));
 }

@@ -2,17 +2,19 @@
 
 use serde_json::json;
 
-use crate::support::World;
 use crate::support::images::{Layout, busybox, dpkg_layer, gzip, tar};
 use crate::support::release::{checkout, operator};
 use crate::support::servers::Registry;
 use crate::support::transcript::Transcript;
+use crate::support::{World, repository};
 
 crate::tests! {
     building "docker busybox buildx",
     releasing "docker busybox buildx git docker-registry",
     running "docker busybox git",
     operating "docker-registry",
+    sandboxes "docker busybox git",
+    the_reference_is_the_programs_own_help "",
     help "",
     editing "",
     refusing "",
@@ -21,18 +23,94 @@ crate::tests! {
     recording "",
 }
 
-const COMMANDS: &str = "new import add remove render check check-image pins inspect why diff report sbom cold-start fit \
-    lock vendor reproduce images init plan copy run records replay snapshots prepare verify prune doctor schema completions";
+/// The commands that a page of the help lists.
+pub fn listed_in(help: &str) -> Vec<&str> {
+    let list = help.lines().take_while(|line| !line.to_lowercase().ends_with("options:"));
+    let words = list.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    words.filter(|word| word.starts_with(|c: char| c.is_ascii_lowercase()) && *word != "help").collect()
+}
+
+/// `docs/commands.md` is the help of every command, and `INSTA_UPDATE=always` writes it anew.
+fn the_reference_is_the_programs_own_help() {
+    let world = World::new();
+    let help = |command: &str| world.run(&format!("{command} --help")).exits(0).stdout;
+    let mut page = format!(
+        "# Commands\n\nThis page is generated from the program's own help.\n\n```text\n{}```\n",
+        help("")
+    );
+    let mut add = |command: &str, text: &str| {
+        // Each of these sections is the same wherever it stands, so only its first place has it.
+        let is_repeated = |section: &&str| {
+            ["Global options:", "Conditions:", "Where it runs:", "Build options:"]
+                .iter()
+                .any(|title| section.starts_with(title))
+                && page.contains(section.trim_end())
+        };
+        let shorten = |section: &str| {
+            if is_repeated(&section) {
+                format!("{} as above", section.lines().next().unwrap())
+            } else {
+                section.to_owned()
+            }
+        };
+        let text = Vec::from_iter(text.split("\n\n").map(shorten)).join("\n\n");
+        page += &format!("\n## {command}\n\n```text\n{}\n```\n", text.trim_end());
+    };
+    for command in listed_in(&help("")) {
+        let text = help(command);
+        add(command, &text);
+        for verb in listed_in(text.split_once("\nCommands:").map_or("", |(_, list)| list)) {
+            add(&format!("{command} {verb}"), &help(&format!("{command} {verb}")));
+        }
+    }
+    let path = repository().join("docs/commands.md");
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        fs_err::write(&path, &page).unwrap();
+    }
+    assert!(
+        fs_err::read_to_string(path).unwrap() == page,
+        "run `INSTA_UPDATE=always cargo test transcripts`"
+    );
+}
 
 fn help() {
-    let each: String = COMMANDS.split(' ').map(|command| format!("{command} --help\n")).collect();
     Transcript::of(&World::new())
-        .run("--help\n--version\nno-such-command\ncompletions none\n-C nowhere check")
-        .run(&each)
+        .run("--version\nno-such-command\ncompletions none\n-C nowhere check")
         .matches("help");
     Transcript::of(&World::new())
         .run("schema\nschema project\nschema profile\nschema nothing")
         .matches("schemas");
+}
+
+fn sandboxes() {
+    let (mut world, image) = (World::new(), busybox());
+    world.set("USER", "owner");
+    world.write("app/file", "one\n");
+    world.render("dev", &json!({ "from": image }));
+    Transcript::of(&world)
+        .run(&format!(
+            "sandbox create {image} --name box --workspace app
+            sandbox create {image} --name box
+            exec box -- sh -c 'echo two >> file; echo done; exit 3'
+            changes box
+            sandbox sync box
+            sandbox allow box a.test
+            stop box
+            sandbox remove box
+            run {image} --id one -- echo said
+            logs one
+            wait one
+            events nothing
+            exec nothing -- true
+            pool {image} --size 0
+            agent nothing
+            serve --listen 0.0.0.0:3000
+            mcp {image} --memory none
+            outdated nothing
+            hot nothing
+            audit oci:nothing"
+        ))
+        .matches_but_for_the_build("sandboxes");
 }
 
 fn editing() {

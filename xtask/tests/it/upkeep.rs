@@ -34,7 +34,7 @@ fn doctor_names_what_mends_each_lack() {
     world.use_legacy_builder();
     assert_eq!(mend(&world, "builder"), "unset DOCKER_BUILDKIT");
     world.set("DOCKER_HOST", &format!("unix://{}", world.outside("no.sock").display()));
-    world.run("doctor").exits(1).says("systemctl start docker").says(&registry.host);
+    world.run("doctor").exits(1).prints("systemctl start docker").prints(&registry.host);
 }
 
 fn prune_clears_bases_pools_and_caches() {
@@ -43,17 +43,22 @@ fn prune_clears_bases_pools_and_caches() {
     let base = world.run("check-image --base oci:base --json").exits(0);
     let base = base.stderr.split_whitespace().find(|word| word.starts_with("sandcast.local/base:")).unwrap();
     world.run(&format!("pool {} --size 1", busybox())).exits(0);
-    let container = world.sh("cat ../home/state/pools/*/*.id");
+    let container = world.containers();
     let left = || {
         world.sh(&format!("docker inspect -f found {base} {container} 2> /dev/null | grep -c found || true; find ../home/cache -mindepth 2 -type f ! -path '*/bases/*' | head -n1 | wc -l"))
     };
 
     world.run("prune --yes").exits(0);
-    world.run("prune --keep 0s --cache-size 0").exits(0).says(base).says("the pool of").says("cached files");
+    world
+        .run("prune --keep 0s --cache-size 0")
+        .exits(0)
+        .prints(base)
+        .prints("the pool of")
+        .prints("cached files");
     assert_eq!(left(), "2\n1");
     world.run("prune --keep 0s --cache-size 0 --yes");
     assert_eq!(left(), "0\n0");
-    world.run("prune --cache-size 5").exits(2).says("such as 500MB");
+    world.run("prune --cache-size 5").exits(2).tells("such as 500MB");
 }
 
 fn a_build_trims_the_cache_but_for_what_is_in_use() {
@@ -72,6 +77,6 @@ fn a_run_says_when_its_pool_is_outdated() {
     let world = World::with_class(&json!({ "from": busybox() }));
     world.run("pool demo --size 1").exits(0);
     world.render("demo", &json!({ "from": busybox(), "env": { "A": "1" } }));
-    world.run("run demo -- true").exits(0).says("is of an earlier image");
+    world.run("run demo -- true").exits(0).tells("is of an earlier image");
     assert!(!world.run("pool demo --size 0").exits(0).stderr.contains("Building"));
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::images::{busybox, debian, with_python};
+use crate::support::images::{busybox, with_python};
 use crate::support::servers::{free_port, wait_until};
-use crate::support::{Run, SANDCAST, World, find, images, text};
+use crate::support::{GIT, Run, SANDCAST, World, find, text};
 
 crate::tests! {
     every_kind_of_change_comes_back "docker busybox git",
@@ -16,8 +16,6 @@ crate::tests! {
     a_port_is_published_beside_allowed_hosts "docker apt-get node22 python3 git curl",
     changes_are_kept_behind_the_proxy "docker git apt-get",
 }
-
-const GIT: &str = "git -c user.name=sandcast -c user.email=test@localhost -c protocol.file.allow=always";
 
 fn run(world: &World, flags: &str, script: &str) -> Run {
     world.run(&format!("run {} {flags} -- sh -c {}", busybox(), shlex::try_quote(script).unwrap()))
@@ -36,9 +34,9 @@ fn every_kind_of_change_comes_back() {
         mkdir -p deep/.git; echo evil | tee deep/.git/config > .git/config"#;
     run(&world, "--id one --workspace app --secret TOKEN", script)
         .exits(0)
-        .says("10 files; `sandcast changes one`")
-        .says(".env is copied in")
-        .says("leaked held a secret");
+        .tells("10 files; `sandcast changes one`")
+        .tells(".env is copied in")
+        .tells("leaked held a secret");
     let files = world.run("changes one --json").exits(0).json()["files"].take();
     assert_eq!(
         ["gone", "tool", "link"].map(|path| text(&find(&files, "path", path)["status"])),
@@ -63,7 +61,7 @@ fn every_kind_of_change_comes_back() {
     let before = state();
     run(&world, "--workspace app --secret TOKEN --branch fix", &format!("test ! -e .env && {script}"))
         .exits(0)
-        .says("on the branch fix");
+        .tells("on the branch fix");
     assert_eq!(state(), before);
     assert_eq!(
         world.sh(&format!(
@@ -77,21 +75,21 @@ fn every_kind_of_change_comes_back() {
         ("app --branch a..b", "cannot be the name"),
         (". --branch new", "no git repository"),
     ] {
-        run(&world, &format!("--workspace {flags}"), "true").exits(125).says(words);
+        run(&world, &format!("--workspace {flags}"), "true").exits(125).tells(words);
     }
 
     // A part of a repository, whose patch counts from the top.
     run(&world, "--id part --workspace app/own --branch part", "echo new > file; touch built")
         .exits(0)
-        .says("1 file");
+        .tells("1 file");
     assert_eq!(
         world.sh(&format!(
             "cd app/own && {SANDCAST} changes part | git apply && cat file && git show part:own/file"
         )),
         "new\nnew"
     );
-    world.run("prune --keep 0s --yes").exits(0).says("changes of 3 runs");
-    world.run("changes one").exits(2).says("until `prune`");
+    world.run("prune --keep 0s --yes").exits(0).tells("changes of 3 runs");
+    world.run("changes one").exits(2).tells("until `prune`");
 }
 
 fn a_replay_checks_out_the_recorded_commit() {
@@ -102,9 +100,9 @@ fn a_replay_checks_out_the_recorded_commit() {
         ))
     };
     commit("first");
-    run(&world, "--id one --workspace app", "cat file").exits(0).says("no file");
+    run(&world, "--id one --workspace app", "cat file").exits(0).tells("no file");
     commit("second");
-    assert_eq!(world.run("replay one").exits(0).says("Checking out").stdout, "first\n");
+    assert_eq!(world.run("replay one").exits(0).tells("Checking out").stdout, "first\n");
 }
 
 fn a_long_run_goes_on_by_itself() {
@@ -144,11 +142,11 @@ fn a_long_run_goes_on_by_itself() {
         assert_eq!(of_run("stop ID --json").exits(0).json()["exitCode"], 5);
         following.join().unwrap()
     });
-    assert_eq!(followed.says("last\n").stdout, of_run("logs ID").stdout);
-    of_run("changes ID").exits(0).says("+page");
-    of_run("exec ID -- true").exits(125).says("not going on");
+    assert_eq!(followed.prints("last\n").stdout, of_run("logs ID").stdout);
+    of_run("changes ID").exits(0).prints("+page");
+    of_run("exec ID -- true").exits(125).tells("not going on");
     of_run("stop ID").exits(0);
-    run(&world, "--detach --user nobody-at-all", "true").exits(125).says("did not start");
+    run(&world, "--detach --user nobody-at-all", "true").exits(125).tells("did not start");
 
     assert_eq!(
         run(&world, "--timeout 1s --json --id late", "echo early; sleep 600").exits(124).json()["timedOut"],
@@ -161,6 +159,16 @@ fn a_long_run_goes_on_by_itself() {
     );
 }
 
+/// The short ids of the containers that wait in a pool, which are also their host names.
+pub fn ready_in_pool(world: &World) -> String {
+    let query = "SELECT name FROM sandboxes WHERE entry ->> 'state' = 'pooled'";
+    let store = rusqlite::Connection::open(world.outside("home/state/records.sqlite")).unwrap();
+    let mut rows = store.prepare(query).unwrap();
+    let names = rows.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap);
+    let ids = names.map(|name| world.sh(&format!("docker ps --all --quiet --filter name={name}")));
+    Vec::from_iter(ids).join("\n")
+}
+
 fn a_pooled_container_is_used_once_and_only_as_it_was_made() {
     for through_client in [false, true] {
         let mut world = World::new();
@@ -170,8 +178,7 @@ fn a_pooled_container_is_used_once_and_only_as_it_was_made() {
             world.before_engine("");
         }
         let resize = |size: usize| world.run(&format!("pool {} --size {size} --env A=b", busybox())).exits(0);
-        let ready =
-            || world.sh("cat /dev/null ../home/state/pools/*/*.id 2> /dev/null | fold -w 64 | cut -c-12");
+        let ready = || ready_in_pool(&world);
         let mut used = Vec::new();
         resize(2);
         assert!(!ready().contains(run(&world, "--env A=c", "hostname").exits(0).stdout.trim()));
@@ -196,12 +203,12 @@ fn a_pooled_container_is_used_once_and_only_as_it_was_made() {
             );
             let name = Run::of(&command.stdin_bytes("typed\n"))
                 .exits(code)
-                .says(if code == 7 { "typed" } else { "" })
+                .tells(if code == 7 { "typed" } else { "" })
                 .stdout;
             assert!(before.contains(name.trim()) && !used.contains(&name), "{name} in {before}");
             used.push(name);
         }
-        world.run("changes with-files").exits(0).says("+new");
+        world.run("changes with-files").exits(0).prints("+new");
         wait_until("the pool is full", || ready().lines().count() == 2);
         used.extend(ready().lines().map(str::to_owned));
         world.sh(&format!("echo '{}' | xargs docker kill", ready()));
@@ -221,7 +228,7 @@ fn conditions_come_from_the_project_and_the_profile() {
     let ran = world
         .run("run demo --env B=flag --pids 50 --json -- sh -c 'echo $A $B'")
         .exits(0)
-        .says("$(a) flag")
+        .tells("$(a) flag")
         .json();
     assert_eq!(json!([ran["memory"], ran["pids"], ran["timeout"]]), json!(["512m", 50, "5m"]));
 
@@ -229,8 +236,8 @@ fn conditions_come_from_the_project_and_the_profile() {
     world
         .run("init --profile profile.toml")
         .exits(0)
-        .says("kubernetes.yaml does not enforce `allow`, `timeout`, `pids`")
-        .says("devcontainer.json does not enforce `allow`, `timeout` of");
+        .tells("kubernetes.yaml does not enforce `allow`, `timeout`, `pids`")
+        .tells("devcontainer.json does not enforce `allow`, `timeout` of");
     for (file, words) in [
         ("deploy/demo/kubernetes.yaml", r#""requests":{"cpu":"250m","memory":"512Mi"}"#),
         ("deploy/demo/kubernetes.yaml", r#"{"name":"A","value":"$$(a)"}"#),
@@ -243,12 +250,8 @@ fn conditions_come_from_the_project_and_the_profile() {
 }
 
 fn git_works_inside_a_worktree() {
-    let (world, clients) = (World::new(), "sandcast-test/git:1");
-    images::build(
-        clients,
-        &format!("FROM {}\n{}RUN useradd agent\nUSER agent", debian(), images::apt_step("git")),
-        &world.path("").to_string_lossy(),
-    );
+    let world = World::new();
+    let clients = crate::branches::with_git();
     world.sh(&format!(
         "for name in inner main; do git init -q $name && echo a > $name/file && git -C $name add -A && {GIT} -C $name commit -qm first; done
         cd main && {GIT} submodule add -q ../inner && {GIT} commit -qm second && git worktree add -q ../tree && cd ../tree && {GIT} submodule -q update --init
@@ -275,7 +278,7 @@ fn a_port_is_published_beside_allowed_hosts() {
     let fetch = format!("curl -sf --noproxy '*' 127.0.0.1:{port}/perl | sha256sum");
     let expected = world.inside(with_python(), "sha256sum < /usr/bin/perl");
     wait_until("the server answers", || world.sh(&fetch) == expected);
-    world.run("exec one -- curl -s http://b.test/").exits(0).says("--allow b.test");
+    world.run("exec one -- curl -s http://b.test/").exits(0).prints("--allow b.test");
     assert_eq!(world.run("stop one --json").exits(0).json()["connections"][0]["host"], "b.test");
 }
 
@@ -286,6 +289,6 @@ fn changes_are_kept_behind_the_proxy() {
     world
         .run(&format!("run {} {flags} -- sh -c 'echo 2 >> kept'", crate::support::images::debian()))
         .exits(0);
-    world.run("changes edit").exits(0).says(" 1\n+2\n");
+    world.run("changes edit").exits(0).prints(" 1\n+2\n");
     world.run("snapshots drop edit").exits(0);
 }

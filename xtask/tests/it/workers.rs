@@ -2,11 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::World;
 use crate::support::images::{busybox, debian};
-use crate::support::release::operator;
+use crate::support::release::{checkout, operator};
 use crate::support::servers::{Daemon, Registry, free_port, wait_until};
-use crate::support::{Run, fetched, items, release::checkout, repository, text};
+use crate::support::{Run, World, fetched, items, repository, text};
 
 crate::tests! {
     the_worker_for_0_12 "docker busybox node22 curl",
@@ -94,7 +93,7 @@ impl<'a> Worker<'a> {
             "{later}"
         );
         self.world.write("../answers.json", format!("{first} {later} {first}"));
-        self.world.run("records add ../answers.json").exits(0).says("2 runs; 1 known already");
+        self.world.run("records add ../answers.json").exits(0).tells("2 runs; 1 known already");
         assert_eq!(
             self.ask("DELETE", json!({ "thread": "WWW-" })),
             json!({ "image": image, "thread": "WWW-", "ended": true })
@@ -107,7 +106,7 @@ impl<'a> Worker<'a> {
         );
         let measured =
             self.world.run(&format!("cold-start demo --url http://127.0.0.1:{} --runs 2 --json", self.port));
-        let samples = measured.exits(1).says("over-budget").json()["results"][0]["samplesMs"].take();
+        let samples = measured.exits(1).prints("over-budget").json()["results"][0]["samplesMs"].take();
         assert_eq!(items(&samples).iter().filter(|ms| ms.as_u64() >= Some(1500)).count(), 2);
         self.world.write("deploy/images.toml", settings);
         wait_until("the containers are gone", || self.containers().is_empty());
@@ -123,7 +122,7 @@ impl Drop for Worker<'_> {
 fn the_worker_for_0_12() {
     let mut world =
         operator("registry.invalid", "registry.invalid", "classes = ['demo']\ntargets = ['wrangler']");
-    world.run("init --profile profile.toml").exits(0).says("pulls only from its own registry, Docker Hub");
+    world.run("init --profile profile.toml").exits(0).tells("pulls only from its own registry, Docker Hub");
     world.render("demo", &json!({ "from": busybox() }));
     world.write("deploy/images.toml", "");
     world.set("IMAGE_TAG", busybox());
@@ -137,7 +136,7 @@ fn the_worker_for_1_0_built_by_wrangler() {
     world.render("demo", &json!({ "from": busybox(), "env": { "PATH": path, "MORE": path, "TEXT": "$a \"`\\" }, "config": { "user": "app", "workdir": "/w" } }));
     world.write("profile.toml", "images = 'build'\ncloudflare = { internet = true, inactivity = '2s', instance = { vcpu = 1, memoryMib = 4096, diskMb = 4000 } }");
     world.run("init --profile profile.toml").exits(0);
-    world.run("plan --profile profile.toml").exits(0).says("may go ahead");
+    world.run("plan --profile profile.toml").exits(0).prints("may go ahead");
     let (worker, script) =
         (Worker::serve(&world, "secret"), "id -un; pwd; echo $HOME $PATH $MORE $TEXT; ls /sys/class/net");
     let local = world.run(&format!("run demo --network bridge -- sh -c '{script}'")).exits(0).stdout;
@@ -176,7 +175,7 @@ fn the_worker_for_1_0_from_the_registry() {
         ["init", "plan"].iter().for_each(|command| drop(run(command).exits(0)));
         format!("{}/account/acme-demo@{}", account.host, text(&digest))
     };
-    run("init").exits(1).says("sandcast images");
+    run("init").exits(1).prints("sandcast images");
     let (first, worker) = (release(), Worker::serve(&world, "secret"));
     assert_eq!(
         serde_json::from_str::<Value>(&world.read("deploy/demo/package.json")).unwrap()["type"],
@@ -204,7 +203,7 @@ fn the_worker_for_1_0_from_the_registry() {
         "sdk = 1",
         "sdk = 1, instance = { vcpu = 1, memoryMib = 3072, diskMb = 100 }",
     );
-    ["init", "plan"].iter().for_each(|command| drop(run(command).exits(1).says("set a larger `instance`")));
+    ["init", "plan"].iter().for_each(|command| drop(run(command).exits(1).prints("set a larger `instance`")));
 }
 
 fn what_would_fail_after_a_deploy_is_refused() {
@@ -215,8 +214,8 @@ fn what_would_fail_after_a_deploy_is_refused() {
         world.write("profile.toml", format!("published = 'registry.invalid'\n{profile}"));
         world.run("init --profile profile.toml")
     };
-    init("registry = 'docker.io/team'\ntargets = ['wrangler']").exits(1).says("registry = \"cloudflare\"");
-    init("registry = 'docker.io/team'").exits(0).says("cannot use docker.io");
+    init("registry = 'docker.io/team'\ntargets = ['wrangler']").exits(1).tells("registry = \"cloudflare\"");
+    init("registry = 'docker.io/team'").exits(0).tells("cannot use docker.io");
     assert!(
         world.path("deploy/demo/kubernetes.yaml").exists()
             && !world.path("deploy/demo/wrangler.jsonc").exists()
@@ -231,7 +230,7 @@ fn what_would_fail_after_a_deploy_is_refused() {
         ("sdk = 2", "sdk"),
         ("sdk = 0, internet = true", "add `sdk = 1`"),
     ] {
-        init(&format!("images = 'build'\ncloudflare = {{ {table} }}")).exits(2).says(words);
+        init(&format!("images = 'build'\ncloudflare = {{ {table} }}")).exits(2).tells(words);
     }
     let container = json!([{ "class_name": "Sandbox", "image": "a", "max_instances": 1 }]);
     world.write(
@@ -241,19 +240,19 @@ fn what_would_fail_after_a_deploy_is_refused() {
     );
     init("images = 'build'")
         .exits(1)
-        .says("refuses `image`")
-        .says("refuses `max_instances`")
-        .says("refuses `instance_type`");
-    world.run("plan --profile profile.toml").exits(1).says("refuses `image`");
+        .tells("refuses `image`")
+        .tells("refuses `max_instances`")
+        .tells("refuses `instance_type`");
+    world.run("plan --profile profile.toml").exits(1).tells("refuses `image`");
     world.sh("rm deploy/demo/wrangler.template.jsonc");
 
     let shim = json!({ "image": "cloudflare/sandbox:1.0.1", "source": "/usr/local/bin/sandbox-shim", "path": "/usr/local/bin/sandbox-shim" });
     world.render("demo", &json!({ "from": "127.0.0.1:1/base:1", "copies": [shim] }));
-    init("images = 'build'").exits(0).says("lacks any `ENV`");
+    init("images = 'build'").exits(0).tells("lacks any `ENV`");
     assert!(world.read("deploy/demo/package.json").contains(r#""@cloudflare/sandbox": "1.0.1""#));
     world.write("deploy/demo/package.json", r#"{ "dependencies": { "@cloudflare/sandbox": "1.0.0" } }"#);
-    world.run("check").exits(1).says("the shim's tag is `1.0.1`");
-    world.run("new other --from cloudflare/sandbox:1.0.0").exits(2).says("is no base");
+    world.run("check").exits(1).tells("the shim's tag is `1.0.1`");
+    world.run("new other --from cloudflare/sandbox:1.0.0").exits(2).tells("is no base");
 
     let old = World::new();
     ["a", "b"]

@@ -1,8 +1,9 @@
 //! Rust: `Cargo.toml`, with `Cargo.lock` if there is one.
 
+use sandcast_core::manifest::requirement::is_exact_semver;
+use sandcast_core::support::{Result, document, problem};
+
 use super::{Declared, Files, locked_packages};
-use crate::manifest::requirement::is_exact_semver;
-use crate::support::{Result, document, problem};
 
 pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
     let Some(top) = files.get("Cargo.toml")? else { return Ok(()) };
@@ -21,7 +22,8 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
                 .flatten()
                 .filter(|(_, wanted)| wanted["workspace"].is_null() && wanted["path"].is_null())
             {
-                let (name, at) = (wanted["package"].as_str().unwrap_or(key), table.locate(key));
+                let name = wanted["package"].as_str().unwrap_or(key);
+                let at = table.locate(key);
                 let range = wanted.as_str().or(wanted["version"].as_str()).unwrap_or("*");
                 let is_exact = wanted["rev"].is_string()
                     || range.strip_prefix('=').is_some_and(|version| is_exact_semver(version.trim()));

@@ -1,13 +1,17 @@
 //! Go: `go.mod`, whose sums are in `go.sum`.
 
+use sandcast_core::manifest::requirement::is_exact_semver;
+use sandcast_core::support::{Result, Source, problem};
+
 use super::{Declared, Files, lines};
-use crate::manifest::requirement::is_exact_semver;
-use crate::support::{Result, Source, problem};
 
 pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
     let Some(file) = files.get("go.mod")? else { return Ok(()) };
-    let (sums, is_vendored) = (files.get("go.sum")?, files.has("vendor/modules.txt"));
-    let (mut block, mut required, mut replaced) = (None, Vec::new(), Vec::new());
+    let sums = files.get("go.sum")?;
+    let is_vendored = files.has("vendor/modules.txt");
+    let mut block = None;
+    let mut required = Vec::new();
+    let mut replaced = Vec::new();
     for (line, at) in lines(&file) {
         let words = Vec::from_iter(
             block.into_iter().chain(line.split("//").next().unwrap_or(line).split_whitespace()),
@@ -36,7 +40,9 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
         }
     }
     declared.require("go", "go");
-    declared.install.extend((!is_vendored).then(|| "go mod download".into()));
+    if !is_vendored {
+        declared.install.push("go mod download".into());
+    }
     declared.tests.push("GOPROXY=off go test ./...".into());
     declared.listings.push("grep -v /go.mod go.sum".into());
     Ok(())

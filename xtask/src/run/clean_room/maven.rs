@@ -1,9 +1,9 @@
 //! Java: each `pom.xml`. Maven has no lock, so every version must be exact where it is written.
 
 use roxmltree::{Document, Node};
+use sandcast_core::support::{Location, Result, Source, problem};
 
 use super::{Declared, Files};
-use crate::support::{Location, Result, Source, problem};
 
 /// Maven's own `go-offline` misses what the test runner fetches once it starts. So the tests are started, with `true`
 /// for a JVM. Whatever fails here, but for a download, fails again with no network and is reported then.
@@ -21,17 +21,15 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
             .descendants()
             .filter(|node| ["dependency", "plugin", "parent"].contains(&node.tag_name().name()))
         {
-            let (group, artifact) = (
-                text(used, "groupId").unwrap_or("org.apache.maven.plugins"),
-                text(used, "artifactId").unwrap_or_default(),
-            );
+            let group = text(used, "groupId").unwrap_or("org.apache.maven.plugins");
+            let artifact = text(used, "artifactId").unwrap_or_default();
             if projects.iter().any(|own| text(*own, "artifactId") == Some(artifact)) {
                 continue;
             }
             let is_managed = used.ancestors().any(|above| above.has_tag_name("dependencyManagement"));
-            declared.names.extend(
-                (used.has_tag_name("dependency") && !is_managed).then(|| format!("{group}:{artifact}")),
-            );
+            if used.has_tag_name("dependency") && !is_managed {
+                declared.names.push(format!("{group}:{artifact}"));
+            }
             let Some(written) = child(used, "version") else { continue };
             let version = written.text().unwrap_or_default().trim();
             let property = version.strip_prefix("${").and_then(|name| {

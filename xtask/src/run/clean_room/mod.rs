@@ -6,19 +6,25 @@ mod maven;
 mod node;
 pub mod output;
 mod python;
+pub mod toolchains;
 
 use std::sync::Arc;
 
-use crate::support::{Diagnostic, Location, Result, Source, problem};
+pub use python::VENV;
+use sandcast_core::host::{Root, files};
+use sandcast_core::support::{Diagnostic, Location, Result, Source, problem};
 
 /// Where a package manager goes that the project needs and the image lacks.
-const TOOLS: &str = "/tmp/sandcast-tools";
+pub const TOOLS: &str = "/tmp/sandcast-tools";
+const MAX_LOCK_BYTES: u64 = 50_000_000;
 
+/// A project's files, of which the readers open only those that they know.
 pub struct Files<'a> {
     pub paths: &'a [String],
     pub read: &'a dyn Fn(&str) -> Result<Arc<Source>>,
 }
 
+/// What a project's files say that it depends on, and how it is installed and tested.
 #[derive(Debug, Default)]
 pub struct Declared {
     pub names: Vec<String>,
@@ -33,10 +39,39 @@ pub struct Declared {
     pub tests: Vec<String>,
     /// Each prints one line for each package that is installed.
     pub listings: Vec<String>,
+    /// The toolchains that the install needs, by conda-forge's names.
+    pub tools: Vec<&'static str>,
+    /// Whether it is for daily work. The image is then made for it, and Python's environment has its own pip.
+    is_daily: bool,
 }
 
+/// Reads one of a project's files. A lock may be far larger than any file that a person writes.
+pub fn read(root: &Root, name: &str) -> Result<Arc<Source>> {
+    if !(name.contains("lock") || name.contains("shrinkwrap") || name.ends_with(".sum")) {
+        return root.read(name);
+    }
+    let bytes = files::read_bytes(&root.join(name), name, MAX_LOCK_BYTES)?;
+    Ok(Source::new(name, &String::from_utf8_lossy(&bytes)))
+}
+
+/// What a clean room installs: exactly what the project declares.
 pub fn declared(files: &Files) -> Result<Declared> {
-    let mut declared = Declared::default();
+    read_all(files, Declared::default())
+}
+
+/// What a sandbox for daily work installs. That includes what only the project's own build can tell.
+pub fn for_daily_work(files: &Files) -> Result<Declared> {
+    let mut declared = read_all(files, Declared { is_daily: true, ..Declared::default() })?;
+    if declared.unread.iter().any(|name| ["setup.py", "setup.cfg", "pyproject.toml"].contains(name)) {
+        if !declared.tools.contains(&"python") {
+            python::environment(&mut declared, None);
+        }
+        declared.install.push(format!("{VENV}/bin/pip install --no-cache-dir --editable ."));
+    }
+    Ok(declared)
+}
+
+fn read_all(files: &Files, mut declared: Declared) -> Result<Declared> {
     for read in [python::read, node::read, cargo::read, go::read, maven::read] {
         read(files, &mut declared)?;
     }
@@ -53,6 +88,7 @@ pub fn declared(files: &Files) -> Result<Declared> {
     Ok(declared)
 }
 
+/// Joins commands into one line of shell, with the paths that installs and tests need.
 pub fn script(commands: &[String]) -> String {
     format!(
         "unset NODE_PATH; export PYTHONPATH=src PATH={TOOLS}/node_modules/.bin:$PATH; {}",
@@ -60,21 +96,22 @@ pub fn script(commands: &[String]) -> String {
     )
 }
 
-/// `commands` in the environment that the install made.
+/// Joins commands into a line of shell that runs in the environment that the install made.
 pub fn with_environment(commands: &[String]) -> String {
     format!("export PATH={}/bin:$PATH; {}", python::VENV, script(commands))
 }
 
 impl Files<'_> {
-    fn has(&self, path: &str) -> bool {
+    pub fn has(&self, path: &str) -> bool {
         self.paths.iter().any(|known| known == path)
     }
 
-    fn get(&self, path: &str) -> Result<Option<Arc<Source>>> {
-        self.has(path).then(|| (self.read)(path)).transpose()
+    /// Reads a file, if the project has it.
+    pub fn get(&self, path: &str) -> Result<Option<Arc<Source>>> {
+        if self.has(path) { (self.read)(path).map(Some) } else { Ok(None) }
     }
 
-    /// Those of this name in any folder but one that holds samples.
+    /// Reads the files of this name, in any folder but one that holds samples.
     fn named(&self, name: &str) -> Result<Vec<Arc<Source>>> {
         self.paths
             .iter()
@@ -90,8 +127,12 @@ impl Files<'_> {
 }
 
 impl Declared {
-    /// `package` is conda-forge's name for what brings the command.
-    fn require(&mut self, command: &str, package: &str) {
+    /// Notes that the project needs a command. `package` is conda-forge's name for what brings the command.
+    fn require(&mut self, command: &str, package: &'static str) {
+        self.tools.push(package);
+        if self.is_daily {
+            return;
+        }
         self.install.push(format!("{{ command -v {command} > /dev/null || {{ echo 'the image has no {command}; `sandcast add CLASS conda {package}` brings it'; exit 127; }}; }}"));
     }
 

@@ -1,8 +1,9 @@
 //! Node: `package.json`, installed by whichever of npm, pnpm and yarn wrote its lock.
 
+use sandcast_core::manifest::Requirement;
+use sandcast_core::support::{Result, Source, document, problem, quote};
+
 use super::{Declared, Files, TOOLS};
-use crate::manifest::Requirement;
-use crate::support::{Result, Source, document, problem, quote};
 
 pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
     let Some(file) = files.get("package.json")? else { return Ok(()) };
@@ -25,8 +26,8 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
     for section in ["dependencies", "devDependencies"] {
         for (name, wanted) in tree.to_value()[section].as_object().into_iter().flatten() {
             declared.names.push(name.clone());
-            let (wanted, at) =
-                (wanted.as_str().unwrap_or_default(), tree.locate(&format!("{section}/{name}")));
+            let wanted = wanted.as_str().unwrap_or_default();
+            let at = tree.locate(&format!("{section}/{name}"));
             match (&locked, Requirement::npm(&format!("{name}@{wanted}"))) {
                 (Some((tool, lock)), Requirement::Exact { .. } | Requirement::Floating { .. })
                     if !mentions(lock, name) && tree.get("workspaces").is_none() =>
@@ -71,7 +72,7 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
     Ok(())
 }
 
-/// In any of the three formats. The tool itself then checks the versions.
+/// Whether a lock file, in any of the three formats, names a package. The tool itself then checks the versions.
 fn mentions(lock: &Source, name: &str) -> bool {
     lock.text.match_indices(name).any(|(at, _)| {
         lock.text[..at].ends_with([' ', '\n', '"', '\'', '/'])

@@ -3,13 +3,13 @@
 use std::str::FromStr;
 
 use pep440_rs::{Version, VersionSpecifiers};
+use sandcast_core::manifest::Requirement;
+use sandcast_core::manifest::kinds::certificate::BUNDLE;
+use sandcast_core::manifest::requirement::{normalize_pip_name, pip_name};
+use sandcast_core::support::{Location, Node, Result, Source, document, problem, quote};
 use serde_json::Value;
 
 use super::{Declared, Files, TOOLS, lines, locked_packages};
-use crate::manifest::Requirement;
-use crate::manifest::kinds::certificate::BUNDLE;
-use crate::manifest::requirement::{normalize_pip_name, pip_name};
-use crate::support::{Location, Node, Result, Source, document, problem, quote};
 
 /// An environment that sees nothing of what the image has installed.
 pub const VENV: &str = "/tmp/sandcast-venv";
@@ -31,7 +31,9 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
         for (line, at) in lines(&file) {
             let spec =
                 line.split(['#', '\\']).next().unwrap_or(line).split(" --").next().unwrap_or_default().trim();
-            specs.extend((!spec.is_empty() && !spec.starts_with('-')).then(|| (spec.to_owned(), at)));
+            if !spec.is_empty() && !spec.starts_with('-') {
+                specs.push((spec.to_owned(), at));
+            }
         }
     }
     for (spec, at) in specs {
@@ -61,17 +63,21 @@ pub fn read(files: &Files, declared: &mut Declared) -> Result<()> {
 }
 
 pub fn environment(declared: &mut Declared, install: Option<String>) {
-    declared.install.extend([format!("python3 -m venv --without-pip {VENV}")].into_iter().chain(install));
+    let flag = if declared.is_daily { "" } else { " --without-pip" };
+    declared.install.push(format!("python3 -m venv{flag} {VENV}"));
+    declared.install.extend(install);
     run_in_environment(declared);
 }
 
 fn run_in_environment(declared: &mut Declared) {
+    declared.tools.push("python");
     declared.tests.push("if python -c 'import pytest' 2> /dev/null; then python -m pytest; else python -m unittest discover $(test -d tests -a ! -e tests/__init__.py && echo -s tests); fi".into());
     declared.listings.push(format!("find {VENV} -name '*.dist-info' -prune"));
 }
 
 fn from_lock(declared: &mut Declared, tree: &Node, lock: &Source, specs: Vec<(String, Location)>) {
-    let (tool, locked) = (lock.name.trim_end_matches(".lock"), locked_packages(lock));
+    let tool = lock.name.trim_end_matches(".lock");
+    let locked = locked_packages(lock);
     declared.locks.push(lock.name.clone());
     for (spec, at) in specs {
         let name = pip_name(&spec);
@@ -149,7 +155,7 @@ fn own_needs(lock: &Source) -> impl Iterator<Item = &str> {
     list.lines().filter_map(|line| line.split('"').nth(1))
 }
 
-/// Each requirement as pip takes it.
+/// The requirements of a `pyproject.toml`, each as pip takes it.
 fn of_project(tree: &Node, unread: &mut Vec<&'static str>) -> Vec<(String, Location)> {
     let optional = ["project/optional-dependencies", "dependency-groups"]
         .into_iter()
@@ -175,7 +181,9 @@ fn of_project(tree: &Node, unread: &mut Vec<&'static str>) -> Vec<(String, Locat
     let is_dynamic = tree
         .at("project/dynamic")
         .is_some_and(|list| list.items().iter().any(|item| item.as_str() == Some("dependencies")));
-    unread.extend((is_dynamic && tree.at("tool/poetry").is_none()).then_some("pyproject.toml"));
+    if is_dynamic && tree.at("tool/poetry").is_none() {
+        unread.push("pyproject.toml");
+    }
     specs
 }
 

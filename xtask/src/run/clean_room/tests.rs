@@ -28,8 +28,8 @@ fn a_python_lock_must_hold_each_requirement_within_its_range() {
 fn the_lock_chooses_the_tool_unless_the_project_names_one() {
     let package = r#"{ "dependencies": { "ms": "^2.0.0" } }"#;
     let named = r#"{ "packageManager": "yarn@4.1.0", "dependencies": { "ms": "^2.0.0", "m": "1" } }"#;
-    let (pnpm, yarn) =
-        (("pnpm-lock.yaml", "  ms@2.1.3:\n"), ("yarn.lock", "\n__metadata:\n\"ms@npm:^2.0.0\":\n"));
+    let pnpm = ("pnpm-lock.yaml", "  ms@2.1.3:\n");
+    let yarn = ("yarn.lock", "\n__metadata:\n\"ms@npm:^2.0.0\":\n");
     assert_eq!(
         of(&[("package.json", package), pnpm, yarn]).install.last().unwrap(),
         "pnpm install --frozen-lockfile"

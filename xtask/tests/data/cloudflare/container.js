@@ -40,7 +40,8 @@ export class Container {
 
   async exec(words, options = {}) {
     only(options, ["cwd", "env", "user", "stdin", "stdout", "stderr", "signal"], "exec");
-    const { cwd = "/", env = {}, user = "root" } = options;
+    const { cwd = "/", env = {}, user = "0:0" } = options;
+    if (!/^\d+:\d+$/.test(user)) throw new TypeError(`a user is uid:gid, not ${user}`);
     if (!Array.isArray(words) || !words.length) throw new TypeError("a command is a list");
     if ([cwd, user, ...Object.entries(env).flat()].some((text) => text.includes("\0"))) throw new TypeError("null character");
     if (!this.running) throw new Error("the container is not running");

@@ -12,6 +12,10 @@ pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 /// Debian from this machine's mirror, with no curl.
 pub fn debian() -> &'static str {
     static NAME: LazyLock<&str> = LazyLock::new(|| {
+        // The node's network reaches no mirror, so the test that starts the node has made it.
+        if super::cluster::is_around() {
+            return "sandcast-test/debian:12";
+        }
         let world = World::with_class(&json!({ "from": "debian:12" }));
         let digest = &world.run("check-image --base bootstrap --json").exits(0).json()["images"][0]["recipe"]
             ["base"]["digest"];

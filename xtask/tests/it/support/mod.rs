@@ -1,11 +1,14 @@
 //! What the tests share: an isolated folder and home, servers on loopback, and small images.
 
+pub mod cluster;
 pub mod hosted;
 pub mod images;
 pub mod needs;
 pub mod packages;
+pub mod postgres;
 pub mod proxy;
 pub mod release;
+pub mod serve;
 pub mod servers;
 pub mod transcript;
 
@@ -16,6 +19,9 @@ use serde_json::Value;
 use sha2::Digest as _;
 
 pub const SANDCAST: &str = env!("CARGO_BIN_EXE_sandcast");
+
+/// The names of the only tests that there are, for [`own_tests`].
+pub const ONLY: &str = "SANDCAST_TEST_ONLY";
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -36,6 +42,21 @@ pub fn which(program: &str) -> Option<PathBuf> {
 pub fn legacy_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// git with an author, and able to take a submodule from a folder.
+pub const GIT: &str = "git -c user.name=sandcast -c user.email=test@localhost -c protocol.file.allow=always";
+
+/// The arguments of `run` for a script in the image.
+pub fn run_in(image: &str, flags: &str, script: &str) -> String {
+    format!("run {image} {flags} -- sh -c {}", shlex::try_quote(script).unwrap())
+}
+
+/// This program again, to run the tests of these names with other variables, or in another place.
+pub fn own_tests(wrapper: &[PathBuf], names: &[&str]) -> duct::Expression {
+    let mut words = wrapper.to_vec();
+    words.push(std::env::current_exe().unwrap());
+    duct::cmd(&words[0], &words[1..]).env(ONLY, names.join(" ")).unchecked()
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -63,6 +84,9 @@ impl World {
             [("SANDCAST_HOME", "home"), ("DOCKER_CONFIG", "docker"), ("GITHUB_STEP_SUMMARY", "summary.md")]
         {
             world.set(name, &world.outside(value).to_string_lossy());
+        }
+        if let Ok(server) = std::env::var(postgres::FOR_EVERY_WORLD) {
+            world.set("SANDCAST_STORE", &postgres::new_database(&server));
         }
         if let Some(plugin) = which("docker-buildx") {
             fs_err::create_dir_all(world.outside("docker/cli-plugins")).unwrap();
@@ -153,14 +177,66 @@ impl World {
     }
 
     pub fn command(&self, program: &str, arguments: &str) -> duct::Expression {
+        self.surround(duct::cmd(program, shlex::split(arguments).unwrap()))
+    }
+
+    /// The command in this world's folder, with its variables.
+    pub fn surround(&self, command: duct::Expression) -> duct::Expression {
         // duct lets the innermost setting win, so the latest goes on first.
-        let command = duct::cmd(program, shlex::split(arguments).unwrap()).dir(self.path(""));
         self.env
             .iter()
             .rev()
-            .fold(command, |command, (name, value)| command.env(name, value))
+            .fold(command.dir(self.path("")), |command, (name, value)| command.env(name, value))
             .env_remove("GITHUB_ACTIONS")
             .unchecked()
+    }
+
+    /// The ids of the containers that this world's sandcast has made and not removed, one on each line.
+    pub fn containers(&self) -> String {
+        let store = sha256(self.outside("home/state/").as_os_str().as_encoded_bytes());
+        self.sh(&format!("docker ps --all --quiet --filter label=sandcast.store={store:.12}"))
+    }
+
+    /// What the tags of this folder's classes start with.
+    pub fn fingerprint(&self) -> String {
+        format!("{:.8}", sha256(self.path("").canonicalize().unwrap().as_os_str().as_encoded_bytes()))
+    }
+
+    /// Starts sandcast with its output going to a file, and waits until that has `words`.
+    pub fn start_until(&self, arguments: &str, words: &str) -> duct::Handle {
+        let said = self.outside(&format!("said-{:.12}", sha256(arguments)));
+        let command = self.command(SANDCAST, arguments).stdin_null().stderr_to_stdout().stdout_path(&said);
+        let running = command.start().unwrap();
+        let has_spoken = || fs_err::read_to_string(&said).unwrap().contains(words);
+        servers::wait_until(words, || has_spoken() || running.try_wait().unwrap().is_some());
+        assert!(has_spoken(), "{}", fs_err::read_to_string(&said).unwrap());
+        running
+    }
+
+    /// Runs sandcast until it has said `words`, and then kills it.
+    pub fn kill_after(&self, arguments: &str, words: &str) {
+        let running = self.start_until(arguments, words);
+        running.kill().unwrap();
+        running.wait().unwrap();
+    }
+
+    /// The run's events so far.
+    pub fn events(&self, run: &str) -> Vec<Value> {
+        let printed = self.run(&format!("events {run}")).exits(0).stdout;
+        printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// What a script prints in a named sandbox.
+    #[track_caller]
+    pub fn exec(&self, sandbox: &str, script: &str) -> String {
+        let ran = self.run(&format!("exec {sandbox} -- sh -ec {}", shlex::try_quote(script).unwrap()));
+        ran.exits(0).stdout.trim_end().to_owned()
+    }
+
+    /// What `sandbox list` says of one sandbox.
+    #[track_caller]
+    pub fn listed(&self, sandbox: &str) -> Value {
+        find(&self.run("sandbox list --json").exits(0).json()["sandboxes"], "name", sandbox).clone()
     }
 
     /// What a script prints in a container of the image, as the image's user.
@@ -173,12 +249,17 @@ impl World {
 }
 
 impl Drop for World {
-    /// Removes the tags that sandcast gave this folder's classes.
+    /// Removes the containers of its named sandboxes, and the tags that sandcast gave this folder's classes.
     fn drop(&mut self) {
+        let has_store = self.outside("home/state/locks").exists()
+            || self.env.iter().any(|(name, _)| name == "SANDCAST_STORE");
+        if has_store && !self.containers().is_empty() {
+            Run::of(&self.command("docker", &format!("rm --force {}", self.containers())));
+        }
         if self.outside("home/cache/normalized").exists() {
-            let tag = sha256(self.path("").canonicalize().unwrap().as_os_str().as_encoded_bytes());
+            let tag = self.fingerprint();
             let script = format!(
-                "docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' 'sandcast.local/*:{tag:.8}*' | xargs -r docker rmi"
+                "docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' 'sandcast.local/*:{tag}*' | xargs -r docker rmi"
             );
             Run::of(&duct::cmd!("sh", "-c", script).unchecked());
         }
@@ -202,13 +283,26 @@ impl Run {
         self
     }
 
+    /// Checks standard output.
     #[track_caller]
-    pub fn says(self, words: &str) -> Self {
+    pub fn prints(self, words: &str) -> Self {
         assert!(
-            self.stdout.contains(words) || self.stderr.contains(words),
-            "no {words:?} in:\n{}\n{}",
+            self.stdout.contains(words),
+            "no {words:?} on stdout:\n{}\nstderr:\n{}",
             self.stdout,
             self.stderr
+        );
+        self
+    }
+
+    /// Checks standard error, which has the progress and the diagnostics.
+    #[track_caller]
+    pub fn tells(self, words: &str) -> Self {
+        assert!(
+            self.stderr.contains(words),
+            "no {words:?} on stderr:\n{}\nstdout:\n{}",
+            self.stderr,
+            self.stdout
         );
         self
     }

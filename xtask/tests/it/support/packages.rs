@@ -19,6 +19,12 @@ impl Mirror {
         Self { server: Server::of_folder(files.path("")), files }
     }
 
+    /// One that asks for this `USER:PASSWORD`.
+    pub fn private(login: &'static str) -> Self {
+        let files = World::new();
+        Self { server: Server::guarding(files.path(""), Some(login)), files }
+    }
+
     /// The `url` and `sha256` of a file that is served from now on.
     pub fn download(&self, path: &str, bytes: impl AsRef<[u8]>) -> (String, String) {
         self.files.write(path, &bytes);

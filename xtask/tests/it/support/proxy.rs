@@ -55,3 +55,24 @@ fn relay(mut client: TcpStream, registry: &str, decide: impl Fn(&str) -> Fault) 
     upstream.read_to_end(&mut answer)?;
     client.write_all(&answer[..answer.len() / share])
 }
+
+/// A proxy that joins every tunnel to one port of loopback, whichever host it is for. It ends with the tests.
+pub fn to_one_port(own: u16, target: u16) {
+    let listener = std::net::TcpListener::bind(("127.0.0.1", own)).unwrap();
+    let tunnel = move |mut client: std::net::TcpStream| {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            let mut byte = [0];
+            std::io::Read::read_exact(&mut client, &mut byte)?;
+            head.extend(byte);
+        }
+        let mut server = std::net::TcpStream::connect(("127.0.0.1", target))?;
+        std::io::Write::write_all(&mut client, b"HTTP/1.1 200 OK\r\n\r\n")?;
+        let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
+        std::thread::spawn(move || std::io::copy(&mut from_client, &mut to_server));
+        std::io::copy(&mut server, &mut client)
+    };
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|client| drop(std::thread::spawn(move || tunnel(client))))
+    });
+}

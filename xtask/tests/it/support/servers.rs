@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use tiny_http::{Header, Request, Response};
 
 use super::World;
@@ -35,7 +36,22 @@ impl Server {
 
     /// Serves a folder; a folder's own URL gives its `index`.
     pub fn of_folder(folder: PathBuf) -> Self {
+        Self::guarding(folder, None)
+    }
+
+    /// The same. With a `login`, as `USER:PASSWORD`, it serves only who has that, or the password as a bearer's token.
+    pub fn guarding(folder: PathBuf, login: Option<&'static str>) -> Self {
         Self::new(move |request| {
+            let is_known = |login: &str| {
+                let ways = [
+                    format!("Basic {}", BASE64_STANDARD.encode(login)),
+                    format!("Bearer {}", login.split_once(':').unwrap().1),
+                ];
+                ways.iter().any(|way| way == header(request, "Authorization"))
+            };
+            if !login.is_none_or(is_known) {
+                return reply(401, &[("WWW-Authenticate", "Basic realm=\"private\"")], "");
+            }
             let path = folder.join(request.url().trim_start_matches('/').replace("%2f", "/"));
             match std::fs::read(if path.is_dir() { path.join("index") } else { path.clone() }) {
                 Ok(bytes) if path.is_dir() && bytes.starts_with(b"<") => {
@@ -141,6 +157,10 @@ impl Registry {
         })
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.storage.path()
+    }
+
     /// A pattern for the files in which the registry notes that `repository` holds a blob.
     pub fn blob_links(&self, repository: &str) -> String {
         let root = self.storage.path().display();
@@ -176,6 +196,11 @@ impl Origin {
     pub const ADDRESSES: &str = "--add-host model.test:127.0.0.1 --add-host other.test:127.0.0.1";
 
     pub fn start() -> Self {
+        Self::on("127.0.0.1")
+    }
+
+    /// The address must be loopback's, or all.
+    pub fn on(address: &str) -> Self {
         let (files, secure, plain) = (World::new(), free_port(), free_port());
         files.sh(&certificates("DNS:model.test,DNS:other.test"));
         files.write("requests", "");
@@ -186,7 +211,12 @@ impl Origin {
             secure.to_string(),
             plain.to_string()
         );
-        Self { _daemon: Daemon::listening(&server.dir(files.path("")), plain), files, secure, plain }
+        Self {
+            _daemon: Daemon::listening(&server.dir(files.path("")).env("ADDRESS", address), plain),
+            files,
+            secure,
+            plain,
+        }
     }
 
     /// A caller who trusts it, and has a key for it.
@@ -206,6 +236,6 @@ impl Origin {
 /// A script that writes `ca.crt`, and under it `tls.crt` and `tls.key` for these names.
 pub fn certificates(names: &str) -> String {
     let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    format!("{new} -keyout ca.key -out ca.crt -subj /CN=authority
+    format!("{new} -keyout ca.key -out ca.crt -subj /CN=authority -addext keyUsage=keyCertSign
         {new} -keyout tls.key -out tls.crt -subj /CN=server -CA ca.crt -CAkey ca.key -addext subjectAltName={names} -addext basicConstraints=CA:FALSE")
 }

@@ -13,6 +13,11 @@ const VARYING: &[(&str, &str)] = &[
 
 /// What also depends on the engine, the machine's busybox or the clock, and with it the width of columns.
 const BUILT: &[(&str, &str)] = &[
+    (r#"(?s)\n      "footprint": \{.*?\n      \}"#, "\n      \"footprint\": [FOOTPRINT]"),
+    (
+        r#"executor failed running \[(.*?)\]|process \\?"(.*?)\\?" did not complete successfully"#,
+        "[FAILED] $1$2",
+    ),
     (r"\b[0-9a-f]{40,64}\b", "[HEX]"),
     (r"\b[0-9a-f]{12}\b", "[ID]"),
     (r"([:/])[0-9a-f]{8}\b", "$1[CHECKOUT]"),

@@ -128,9 +128,13 @@ fn a_release_shares_layers_and_reuses_what_is_unchanged() {
     let mut release = |world: &World| {
         version += 1;
         commit(world, &format!("1.{version}.0"));
-        let steps = world.run("images --reuse --json").exits(0).json();
-        let built = items(&steps["images"]).iter().filter(|step| step["reused"].is_null());
-        built.map(|step| text(&step["class"])).collect::<Vec<_>>().join(" ")
+        let [foreseen, built] = ["--dry-run", ""].map(|flag| {
+            let steps = world.run(&format!("images --reuse --json {flag}")).exits(0).json();
+            let built = items(&steps["images"]).iter().filter(|step| step["reused"].is_null());
+            built.map(|step| text(&step["class"])).collect::<Vec<_>>().join(" ")
+        });
+        assert_eq!(foreseen, built);
+        built
     };
     world.write("manifests/app.json", format!("// a comment\n{}", world.read("manifests/app.json")));
     world.set("SANDCAST_ENGINE", "false");
@@ -255,6 +259,8 @@ fn only_a_trusted_release_is_reused() {
     release("1.0.0", "").exits(0);
     assert_eq!(release("1.1.0", "--reuse").exits(1).findings(), ["null:untrusted"]);
     release("1.1.0", "--sign ../cosign.key").exits(0);
+    commit(&world, "1.2.0");
+    world.run("images --profile profile.toml --reuse --dry-run").exits(0).prints("would try to reuse 1.1.0");
     let reused = release("1.2.0", "--reuse").exits(0).json()["images"][0]["reused"].take();
     assert!(text(&reused).contains(":1.1.0@"), "{reused}");
 }

@@ -28,25 +28,9 @@ impl Images {
 
 fn table(steps: &[Step]) -> String {
     let rows = steps.iter().map(|step| {
-        let parent = step.parent.as_ref().and_then(|parent| parent.tag.as_deref());
-        let state = match (step.is_done, parent) {
-            _ if step.present => "present".to_owned(),
-            _ if !step.waits_for.is_empty() => format!("waits for {}", step.waits_for.join(" and ")),
-            (true, _) if step.reused.is_some() => {
-                format!(
-                    "reused {}",
-                    step.reused.iter().filter_map(|release| release.tag.clone()).collect::<String>()
-                )
-            }
-            (true, Some(parent)) => format!("pushed {} on {parent}", size(step.pushed_bytes)),
-            (true, None) if step.pushed_bytes == 0 => "tagged; its layers were there".to_owned(),
-            (true, None) => format!("pushed {}", size(step.pushed_bytes)),
-            (false, Some(parent)) => format!("absent; would try a delta on {parent}"),
-            (false, None) => "absent".to_owned(),
-        };
         let digest = step.digest.as_ref().map(|digest| digest.short().to_owned()).unwrap_or_default();
         let size = step.size_bytes.map(size).unwrap_or_default();
-        [step.class.clone(), json::word(&step.source), step.target.to_string(), state, digest, size]
+        [step.class.clone(), json::word(&step.source), step.target.to_string(), state(step), digest, size]
     });
     let formats = steps.iter().flat_map(|step| {
         step.formats.iter().map(|(format, digest)| format!("{format}: {}\n", step.target.with_digest(digest)))
@@ -58,5 +42,26 @@ fn table(steps: &[Step]) -> String {
             Table::new(&["class", "source", "target", "state", "digest", ">size"], rows),
             String::from_iter(formats)
         ),
+    }
+}
+
+/// What was done about an image or, in a dry run, what would be.
+fn state(step: &Step) -> String {
+    if step.present {
+        return "present".to_owned();
+    }
+    if !step.waits_for.is_empty() {
+        return format!("waits for {}", step.waits_for.join(" and "));
+    }
+    let reused = step.reused.as_ref().and_then(|release| release.tag.as_deref());
+    let parent = step.parent.as_ref().and_then(|release| release.tag.as_deref());
+    match (step.is_done, reused, parent) {
+        (true, Some(reused), _) => format!("reused {reused}"),
+        (true, None, Some(parent)) => format!("pushed {} on {parent}", size(step.pushed_bytes)),
+        (true, None, None) if step.pushed_bytes == 0 => "tagged; its layers were there".to_owned(),
+        (true, None, None) => format!("pushed {}", size(step.pushed_bytes)),
+        (false, Some(reused), _) => format!("absent; would try to reuse {reused}"),
+        (false, None, Some(parent)) => format!("absent; would try a delta on {parent}"),
+        (false, None, None) => "absent".to_owned(),
     }
 }

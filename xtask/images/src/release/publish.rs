@@ -3,7 +3,7 @@
 use sandcast_core::host;
 use sandcast_core::host::terminal;
 use sandcast_core::manifest::{Manifest, Recipe};
-use sandcast_core::oci::Platform;
+use sandcast_core::oci::{Platform, Reference};
 use sandcast_core::support::{Diagnostic, Exit, Result, count, json, problem, usage};
 
 use super::parts::{self, Parts};
@@ -107,8 +107,8 @@ impl Request {
         let vet = || if to_build.is_empty() { Ok(()) } else { built::vet(&deployment, &to_build) };
         if self.dry_run {
             context.or_note(vet());
-            for step in absent.iter_mut().filter(|step| self.delta && step.source == Source::Built) {
-                step.parent = delta::parent(context, &deployment, step, None)?.map(|parent| parent.reference);
+            for step in absent.iter_mut().filter(|step| step.source == Source::Built) {
+                self.foresee(context, &deployment, step)?;
             }
         } else if !absent.is_empty() && findings.is_empty() {
             vet()?;
@@ -133,6 +133,15 @@ impl Request {
             push_all(context, &deployment, &mut absent, made, signer.as_ref())?;
         }
         Ok((steps, findings))
+    }
+
+    /// For a dry run, notes the earlier release that a class would reuse, or else be a delta on.
+    fn foresee(&self, context: &Context, deployment: &Deployment, step: &mut Step) -> Result<()> {
+        step.reused = self.reusable(context, deployment, step, self.platform.as_ref())?;
+        if self.delta && step.reused.is_none() {
+            step.parent = delta::parent(context, deployment, step, None)?.map(|parent| parent.reference);
+        }
+        Ok(())
     }
 
     fn confirm(&self, deployment: &Deployment, images: usize) -> Result<()> {
@@ -220,7 +229,8 @@ impl Request {
         let can_make = |platform: &Platform| match &self.platform {
             Some(only) => Ok(only.accepts(platform)),
             None => {
-                Ok(self.can_reuse(context, deployment, step, platform)? || context.engine.runs(platform)?)
+                let reusable = self.reusable(context, deployment, step, Some(platform))?;
+                Ok(reusable.is_some() || context.engine.runs(platform)?)
             }
         };
         for platform in parts.left_to_build(step, can_make)? {
@@ -230,18 +240,20 @@ impl Request {
         Ok(parts.join(step)?.map_or(Made::Parts(parts), |whole| Made::Whole(whole.into())))
     }
 
-    fn can_reuse(
+    /// With `--reuse`, the last release of a step's class if that has the checkout's inputs.
+    fn reusable(
         &self,
         context: &Context,
         deployment: &Deployment,
         step: &Step,
-        platform: &Platform,
-    ) -> Result<bool> {
+        platform: Option<&Platform>,
+    ) -> Result<Option<Reference>> {
         if !self.reuse || step.source != Source::Built {
-            return Ok(false);
+            return Ok(None);
         }
+        let class = deployment.checkout()?.class(&step.class)?;
         let releases = Releases { context, deployment, below: Some(&deployment.installation.version) };
-        Ok(releases.find(&deployment.checkout()?.class(&step.class)?, Some(platform), None)?.is_some())
+        Ok(releases.find(&class, platform, None)?.map(|release| release.reference))
     }
 
     fn make(

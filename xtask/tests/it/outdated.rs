@@ -99,11 +99,10 @@ fn the_workflows_pass_their_linter() {
     assert!(!world.path(".github").exists());
     world.write("deploy/images.toml", world.read("deploy/images.toml") + "targets = ['github']\n");
     world.run("init").exits(0).tells("do not name its action");
-    world.write(
-        "deploy/images.toml",
-        world.read("deploy/images.toml") + &format!("action = 'acme/sandcast@{:.40}'\n", sha256("a commit")),
-    );
-    world.run("init").exits(0);
+    world.write("deploy/images.toml", world.read("deploy/images.toml") + "action = 'acme/sandcast@main'\n");
+    world.run("init").exits(0).tells("floating-action");
+    world.edit("deploy/images.toml", "@main", &format!("@{:.40}", sha256("a commit")));
+    assert!(!world.run("init").exits(0).stderr.contains("floating-action"));
     world.sh("actionlint");
     world.run("pins --strict .github").exits(0);
     let upkeep = world.read(".github/workflows/sandcast-upkeep.yml");

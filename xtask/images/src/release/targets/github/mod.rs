@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use sandcast_core::manifest::requirement::is_commit;
 use sandcast_core::manifest::validate::made_of;
 use sandcast_core::support::generated::header;
-use sandcast_core::support::{Generated, Location, Result, problem, quote};
+use sandcast_core::support::{Diagnostic, Generated, Location, Result, problem, quote};
 
 use crate::deployment::Deployment;
 use crate::image::Context;
@@ -78,17 +79,22 @@ pub fn render(context: &Context, deployment: &Deployment, remake: &str) -> Resul
     Ok(WORKFLOWS.map(workflow).into())
 }
 
-/// The one that the settings name, or else the commit that this program was released from.
+/// The action that the settings name, or else the commit that this program was released from.
 fn action(context: &Context, deployment: &Deployment) -> String {
+    let advise = |note: Diagnostic| {
+        let note = note.at(Location::new(&deployment.origin, 1));
+        context.note(note.hint("set `action = \"OWNER/REPOSITORY@COMMIT\"`"));
+    };
     let released = option_env!("SANDCAST_ACTION").map(str::to_owned);
-    deployment.installation.action.clone().or(released).unwrap_or_else(|| {
-        let note = problem!(
+    let Some(action) = deployment.installation.action.clone().or(released) else {
+        advise(problem!(
             Unresolved,
             "this sandcast was not built by a release, so the workflows do not name its action"
-        );
-        context.note(
-            note.at(Location::new(&deployment.origin, 1)).hint("set `action = \"OWNER/REPOSITORY@COMMIT\"`"),
-        );
-        format!("OWNER/sandcast@v{TOOL_VERSION}")
-    })
+        ));
+        return format!("OWNER/sandcast@v{TOOL_VERSION}");
+    };
+    if action.rsplit_once('@').is_some_and(|(_, revision)| !is_commit(revision)) {
+        advise(problem!(FloatingAction, "`action` is not pinned to a commit"));
+    }
+    action
 }

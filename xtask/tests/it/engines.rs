@@ -28,7 +28,10 @@ fn with_the_legacy_builder() {
 
 /// The Docker that is installed, which is 20.10 on Debian 12. In CI the other tests have a later one.
 fn with_the_installed_docker() {
-    with_own_docker("/usr", json!({ "storage-driver": "overlay2" }), &["docker "]);
+    // Such as `Docker version 20.10.24+dfsg1, build 5d6db84`.
+    let banner = World::new().sh("/usr/sbin/dockerd --version");
+    let version = banner.split([' ', ',']).nth(2).unwrap();
+    with_own_docker("/usr", json!({ "storage-driver": "overlay2" }), &[&format!("docker {version}")]);
 }
 
 fn with_docker_28_on_containerd() {

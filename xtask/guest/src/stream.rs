@@ -8,8 +8,7 @@ use bytes::Bytes;
 use h2::{RecvStream, SendStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// One stream of the connection. Both halves of a stream. Shutting the writer down ends only that half, as on a
-/// socket.
+/// Both halves of one stream of the connection. Shutting the writer down ends only that half, as on a socket.
 pub type Stream = tokio::io::Join<Reader, Writer>;
 
 /// The half of a stream that receives.

@@ -6,9 +6,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import ROOT, SANDCAST, bare_image, built, compare, measure, sh, timed
+from harness import (
+    OPTIONS,
+    ROOT,
+    SANDCAST,
+    bare_image,
+    built,
+    compare,
+    measure,
+    sh,
+    timed,
+)
 
-OPTIONS = "--init --interactive --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
 DOWNLOAD_MB = 2000
 
 
@@ -42,7 +51,7 @@ def rested(script: str) -> Callable[[], tuple[float, float]]:
 def bench_agent(work: Path, _source: str) -> None:
     image, ours = bare_image(work)["image"], f"SANDCAST_HOME={work}/home {SANDCAST}"
     sh(f"{ours} pool {image} --size 2")
-    compare("a pooled run", 15, {"sandcast": rested(f"{ours} run {image} -- true < /dev/null"), "docker run": rested(f"docker run --rm {OPTIONS} {image} true < /dev/null")})
+    compare("a pooled run", 15, {"sandcast": rested(f"{ours} run {image} -- true < /dev/null"), "docker run": rested(f"docker run --rm --interactive {OPTIONS} {image} true < /dev/null")})
     sh(f"sleep 2; {ours} pool {image} --size 0")
 
     start = f"{ours} run {image} FLAGS -- true < /dev/null"

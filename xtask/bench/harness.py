@@ -15,6 +15,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 SANDCAST = os.environ.get("SANDCAST", f"{ROOT}/target/release/sandcast")
+# The options that give `docker run` the conditions of a plain `sandcast run`.
+OPTIONS = "--init --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
 
 
 def sh(script: str) -> str:

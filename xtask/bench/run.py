@@ -17,6 +17,7 @@ from agents import bench_agent
 from audit import bench_audit
 from compiles import bench_compile
 from harness import (
+    OPTIONS,
     ROOT,
     SANDCAST,
     bare_image,
@@ -137,8 +138,7 @@ def bench_cold_start(work: Path, source: str) -> None:
 
 def bench_run(work: Path, _source: str) -> None:
     image, ours = bare_image(work)["image"], f"SANDCAST_HOME={work}/home {SANDCAST}"
-    options = "--init --interactive --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
-    compare("run", 40, {"docker run": timed(f"docker run --rm {options} {image} true < /dev/null"), "sandcast": timed(f"{ours} run {image} -- true < /dev/null")})
+    compare("run", 40, {"docker run": timed(f"docker run --rm --interactive {OPTIONS} {image} true < /dev/null"), "sandcast": timed(f"{ours} run {image} -- true < /dev/null")})
 
     set_up = "sh -c 'apt-get update && apt-get install -y --no-install-recommends python3 jq'"
     key = sh(f"{ours} prepare {image} --network bridge -- {set_up}")

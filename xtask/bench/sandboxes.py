@@ -3,9 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import ROOT, SANDCAST, bare_image, built, compare, measure, sh, timed
+from harness import (
+    OPTIONS,
+    ROOT,
+    SANDCAST,
+    bare_image,
+    built,
+    compare,
+    measure,
+    sh,
+    timed,
+)
 
-OPTIONS = "--init --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
 FOLDERS = 200
 FILES_IN_EACH = 100
 

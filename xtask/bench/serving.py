@@ -16,9 +16,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness import ROOT, SANDCAST, bare_image, compare, sh, timed
+from harness import OPTIONS, ROOT, SANDCAST, bare_image, compare, sh, timed
 
-OPTIONS = "--init --network=none --memory=4g --pids-limit=1024 --security-opt=no-new-privileges"
 KEY = "e2b_" + "0a" * 20
 PORT = 23_456
 Contender = Callable[[], tuple[float, float]]
